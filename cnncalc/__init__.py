@@ -1,0 +1,7 @@
+"""An exact, instant calculator and a profiler for convolutional networks."""
+
+from cnncalc.api import analyze, compare
+from cnncalc.errors import Error, LimitError, MachineError, SizeError
+
+__version__ = "0.1.0"
+__all__ = ["Error", "LimitError", "MachineError", "SizeError", "analyze", "compare"]

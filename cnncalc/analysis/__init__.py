@@ -1,0 +1,1 @@
+"""Passes over a graph. None of them imports torch."""

@@ -1,0 +1,94 @@
+"""Everything that the calculator says of one network."""
+
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.cost import count
+from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fields
+from cnncalc.graph.network import Graph, Node
+from cnncalc.results import SCHEMA, Result
+
+
+class LayerFigures(NamedTuple):
+    node: Node
+    params: int
+    backward_macs: int
+    extent: Extent | None
+    is_global: bool
+
+
+class Report(Result):
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.name = graph.name
+        self.fields = fields = trace_fields(graph)
+        params, backward_macs, self.totals = count(graph)
+        self.layers = []
+        for node, own, backward in zip(graph.nodes, params, backward_macs):
+            field = fields[node.outputs[0]]
+            self.layers.append(LayerFigures(node, own, backward, extent_of(node.outputs[0], field), field.is_global))
+        self.field_tensor = tensor = last_with_field(graph, fields)
+        self.extent = extent_of(tensor, fields[tensor]) if tensor else None
+        self.is_global = fields[tensor or next(iter(graph.outputs.values()))].is_global
+        self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
+
+    @property
+    def complete(self) -> bool:
+        return not self.uncounted
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [f"{self.name}: {warning}" for warning in self.graph.warnings]
+        if self.uncounted:
+            names = ", ".join(dict.fromkeys(node.describe() for node in self.uncounted))
+            found.append(f"{self.name}: the totals are incomplete; these ops could not be counted: {names}")
+        return found
+
+    def to_dict(self) -> dict[str, Any]:
+        extent = self.extent
+        return {
+            "schema": SCHEMA,
+            "model": self.name,
+            "complete": self.complete,
+            "uncounted": [{"name": node.name, "op": node.describe()} for node in self.uncounted],
+            "inputs": [{"name": tensor.name, "shape": list(tensor.type.shape)} for tensor in self.graph.inputs],
+            "outputs": [{"name": name, "shape": list(t.type.shape)} for name, t in self.graph.outputs.items()],
+            "layers": list(map(_layer_dict, self.layers)),
+            "totals": {
+                **self.totals._asdict(),
+                "other_ops": dict(self.totals.other_ops),
+                "receptive_field": extent and list(extent.span),
+                "receptive_field_min": extent and list(extent.span_min),
+                "output_stride": extent and list(extent.stride),
+                "global": self.is_global,
+            },
+        }
+
+
+class Comparison(Result):
+    def __init__(self, reports: list[Report]) -> None:
+        self.reports = reports
+
+    @property
+    def warnings(self) -> list[str]:
+        return [warning for report in self.reports for warning in report.warnings]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, "models": [report.to_dict() for report in self.reports]}
+
+
+def _layer_dict(layer: LayerFigures) -> dict[str, Any]:
+    node, params, backward_macs, extent, is_global = layer
+    counted = node.op.is_counted
+    return {
+        "name": node.name,
+        "op": node.op.name,
+        "inputs": [tensor.name for tensor in node.inputs],
+        "shape": list(node.outputs[0].type.shape),
+        "params": params,
+        "macs": node.facts.macs if counted else None,
+        "backward_macs": backward_macs if counted else None,
+        "receptive_field": extent and list(extent.span),
+        "receptive_field_min": extent and list(extent.span_min),
+        "output_stride": extent and list(extent.stride),
+        "global": is_global,
+    }

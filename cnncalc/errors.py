@@ -1,0 +1,74 @@
+"""The exceptions that cnncalc raises, and how they read."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    file: str
+    line: int  # counts from 1
+    text: str
+
+
+class Error(Exception):
+    """Something is wrong with the input: what, where, and how to mend it."""
+
+    exit_status = 2
+
+    def __init__(self, message: str, help: str | None = None, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.help = help
+        self.location = location
+        self.layer: str | None = None
+
+    def __str__(self) -> str:
+        lines = [self.message]
+        if self.location:
+            file, line, text = self.location
+            lines.append(f"  --> {file}:{line}" + (f" ({self.layer})" if self.layer else ""))
+            lines.append(f"{line} | {shorten(text, 200)}")
+        elif self.layer:
+            lines.append(f"  --> {self.layer}")
+        if self.help:
+            lines.append(f"help: {self.help}")
+        return "\n".join(lines)
+
+
+class SizeError(Error):
+    """Sizes clash, and might not at another input size."""
+
+
+class LimitError(Error):
+    """The input is past one of the stated limits."""
+
+
+class MachineError(Error):
+    """The input is fine, but this machine cannot run it."""
+
+    exit_status = 3
+
+
+def shorten(text: str, most: int = 60) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def either(words: Iterable[str], conjunction: str = "or") -> str:
+    *rest, last = words
+    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
+
+
+def suggest(word: str, known: Iterable[str], otherwise: str | None = None) -> str | None:
+    """A did-you-mean hint; failing that, `otherwise`, or the choices when they are few."""
+    from difflib import get_close_matches
+
+    choices = {choice.lower(): choice for choice in known}
+    if close := get_close_matches(word.lower()[:100], choices, n=3):
+        return f"did you mean {either(choices[match] for match in close)}?"
+    if otherwise is None and 0 < len(choices) <= 16:
+        return f"choose from {either(choices.values())}"
+    return otherwise
+
+
+def unknown(what: str, word: str, known: Iterable[str], otherwise: str | None = None) -> Error:
+    return Error(f"unknown {what} '{shorten(word)}'", suggest(word, known, otherwise))

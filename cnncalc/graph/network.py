@@ -1,0 +1,124 @@
+"""A network: nodes in running order, joined by tensors."""
+
+from collections.abc import Iterable, Sequence
+from math import prod
+
+from cnncalc.errors import LimitError
+from cnncalc.graph.op import Facts, Op, apply
+from cnncalc.graph.tensor import Shape, TensorType
+
+MAX_LAYERS = 100_000
+
+
+class Tensor:
+    __slots__ = ("base", "name", "producer", "type")
+
+    def __init__(self, name: str, type: TensorType, producer: int | None = None, base: "Tensor | None" = None) -> None:
+        self.name = name
+        self.type = type
+        self.producer = producer  # an index into Graph.nodes; None for an input of the network
+        self.base = base  # for a view, the tensor whose storage it uses
+
+    @property
+    def storage(self) -> "Tensor":
+        return self.base or self
+
+
+class Weight:
+    """A parameter or buffer. Layers that hold the same object are tied."""
+
+    __slots__ = ("computed_from", "frozen", "is_buffer", "shape")
+
+    def __init__(
+        self, shape: Shape, is_buffer: bool = False, frozen: bool = False, computed_from: Tensor | None = None
+    ) -> None:
+        self.shape = shape
+        self.is_buffer = is_buffer
+        self.frozen = frozen
+        self.computed_from = computed_from  # as under weight norm: the parameters are then counted upstream
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_trainable(self) -> bool:
+        return not (self.frozen or self.is_buffer or self.computed_from)
+
+
+class Node:
+    __slots__ = ("facts", "inputs", "name", "op", "outputs", "reads", "weights")
+
+    def __init__(
+        self,
+        name: str,
+        facts: Facts,
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        weights: Sequence[Weight],
+        reads: Sequence[Tensor],
+    ) -> None:
+        self.name = name  # a dotted path, unique in the graph
+        self.op = facts.op
+        self.facts = facts
+        self.inputs = inputs
+        self.outputs = outputs
+        self.weights = weights  # in the order of facts.weights
+        self.reads = reads  # the inputs, and the tensors that weights are computed from
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[0]
+
+    def named_weights(self) -> dict[str, Weight]:
+        return {wanted.name: weight for wanted, weight in zip(self.facts.weights, self.weights)}
+
+    def describe(self) -> str:
+        return self.op.describe(self.facts.inputs)
+
+
+class Graph:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.inputs: list[Tensor] = []
+        self.nodes: list[Node] = []
+        self.outputs: dict[str, Tensor] = {}
+        self.groups: dict[str, str] = {}  # what stands at a dotted path that holds several nodes: "bottleneck"
+        self.warnings: list[str] = []
+
+    def add_input(self, name: str, type: TensorType) -> Tensor:
+        self.inputs.append(Tensor(name, type))
+        return self.inputs[-1]
+
+    def add(
+        self, name: str, op: Op, inputs: Sequence[Tensor], weights: Sequence[Weight] | None = None, frozen: bool = False
+    ) -> Node:
+        """Append a node. It gets new weights unless `weights` gives them, in the order of `op.weights`."""
+        index = len(self.nodes)
+        if index >= MAX_LAYERS:
+            raise LimitError(f"the network has more than {MAX_LAYERS:,} layers, which is the limit")
+        facts = apply(op, (inputs[0].type,) if len(inputs) == 1 else tuple([tensor.type for tensor in inputs]))
+        reads = inputs
+        if weights is None:
+            weights = [Weight(shape, is_buffer, frozen) for _, shape, is_buffer in facts.weights]
+        else:
+            reads = [*inputs, *(weight.computed_from for weight in weights if weight.computed_from)]
+        base = inputs[0].storage if inputs and facts.op.kind == "view" else None
+        if len(facts.outputs) == 1:
+            outputs = [Tensor(name, facts.outputs[0], index, base)]
+        else:
+            outputs = [Tensor(f"{name}:{n}", type, index, base) for n, type in enumerate(facts.outputs)]
+        node = Node(name, facts, inputs, outputs, weights, reads)
+        self.nodes.append(node)
+        return node
+
+    def upstream(self, tensors: Iterable[Tensor]) -> list[Node]:
+        """The nodes that `tensors` are computed from, in running order."""
+        needed = {tensor.producer for tensor in tensors}
+        found = []
+        for index in reversed(range(len(self.nodes))):
+            if index in needed:
+                found.append(self.nodes[index])
+                for tensor in self.nodes[index].reads:
+                    needed.add(tensor.producer)
+        return found[::-1]

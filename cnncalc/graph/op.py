@@ -1,0 +1,192 @@
+"""What every primitive op must say about itself."""
+
+from collections.abc import Sequence
+from dataclasses import Field as DataclassField
+from dataclasses import dataclass, field, fields
+from fractions import Fraction
+from functools import cached_property, lru_cache
+from inspect import get_annotations
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
+
+from cnncalc.errors import Error
+from cnncalc.graph.field import Field
+from cnncalc.graph.tensor import Shape, TensorType, Types
+
+# The types of an op's fields are its schema: `spec.values` reads each of them from YAML.
+Count = Annotated[int, "a whole number, 1 or more"]
+Sizes = Annotated[tuple[int, ...], "a size, or one per axis"]
+Margins = Annotated[tuple[int, ...], "a whole number, 0 or more, or one per axis"]
+Indices = Annotated[tuple[int, ...], "a list of whole numbers"]
+Scales = Annotated[tuple[Fraction, ...], "a factor, or one per axis"]
+Pairs = Annotated[tuple[tuple[int, int], ...], "a number, one per axis, or a [before, after] pair per axis"]
+Padding = Annotated[str | tuple[tuple[int, int], ...], "a number, one per axis, pairs, valid, same or causal"]
+Probability = Annotated[float, "a number from 0 to 1"]
+Axis = Annotated[str | int, "channels, tokens, height, width, depth or an index"]
+PaddingMode = Literal["zeros", "reflect", "replicate", "circular"]
+
+# Ops of one kind cost alike. A view moves no data; a copy moves it and computes next to nothing.
+Kind = Literal["conv", "linear", "attention", "matmul", "norm", "activation", "pool", "merge", "copy", "view", "other"]
+
+# An input of an op by its index, or a weight by its name.
+Operand = int | str
+
+# The field of each channel of a tensor, in order.
+Lanes = list[Field]
+
+T = TypeVar("T")
+
+SPEC_OPS: dict[str, type["Op"]] = {}
+
+
+class WeightShape(NamedTuple):
+    name: str  # as in the PyTorch module
+    shape: Shape
+    is_buffer: bool = False
+
+
+class Product(NamedTuple):
+    """One conv or matmul within an op, and what each of its two sides is computed from."""
+
+    macs: int
+    left: tuple[Operand, ...] = (0,)
+    right: tuple[Operand, ...] = ("weight",)
+
+
+def internal(default: T) -> T:
+    """A field that only readers of foreign models set; it is no part of the spec language."""
+    return field(default=default, metadata={"internal": True})
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Op:
+    """A primitive. Each subclass is a frozen dataclass, and `class X(Op, name="x")` adds it to the spec language.
+
+    The first line of its docstring is its entry in the layer reference. The defaults below describe an op with one
+    input, no weights and no MACs that leaves shapes alone and works on each position by itself.
+    """
+
+    __dataclass_fields__: ClassVar[dict[str, DataclassField[Any]]]
+
+    name: ClassVar[str]
+    kind: ClassVar[Kind]
+    arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
+    is_counted: ClassVar[bool] = True  # false where the MACs are unknown
+    can_overwrite_input: ClassVar[bool] = False
+    # In a spec, `norm` and `act` may append layers, and this op is then NAME.<part>.
+    appends: ClassVar[tuple[str, ...]] = ()
+    part: ClassVar[str] = ""
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        # Equality and repr are written once below: generating them for every class would slow start-up.
+        if get_annotations(cls) or not hasattr(cls, "__dataclass_fields__"):
+            cls.__doc__ = cls.__doc__ or cls.__name__
+            dataclass(frozen=True, eq=False, repr=False, match_args=False)(cls)
+        if name:
+            if name in SPEC_OPS:
+                raise TypeError(f"two ops are named {name}")
+            cls.name = name
+            SPEC_OPS[name] = cls
+
+    @classmethod
+    def spec_fields(cls) -> list[DataclassField[Any]]:
+        return [found for found in fields(cls) if not found.metadata.get("internal")]
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (found.name for found in fields(self))}
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((type(self), *self.settings.values()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Op) and type(self) is type(other) and self.settings == other.settings
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
+
+    def specialize(self, inputs: Types) -> "Op":
+        """The op that this one is shorthand for, once its inputs are known."""
+        return self
+
+    def infer(self, inputs: Types) -> TensorType:
+        """The output, or an Error that gives the clashing numbers."""
+        return inputs[0]
+
+    def infer_all(self, inputs: Types) -> Types:
+        """Overridden in place of `infer` by ops with several outputs."""
+        return (self.infer(inputs),)
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return ()
+
+    def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
+        return ()
+
+    def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
+        """Elements produced by work that is not MACs."""
+        return {self.name: output.elements} if self.kind in ("norm", "activation", "pool", "merge") else {}
+
+    def elements_moved(self, inputs: Types, outputs: Types) -> int:
+        """The least that must be read and written, weights apart."""
+        return 0 if self.kind == "view" else sum(tensor.elements for tensor in (*inputs, *outputs))
+
+    def output_is_disposable(self, inputs: Types) -> bool:
+        """Whether the output is a tensor of its own that this op's backward pass does not need."""
+        return False
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0]
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        """What each output channel reads, merged over the input channels, or None where that cannot be told.
+
+        Only networks that pick channels out of a concat need this; see `analysis.fields`.
+        """
+        return None
+
+    def picks_channels(self, inputs: Types) -> bool:
+        """Whether a position of the output reads only some of the input's channels."""
+        return False
+
+    def describe(self, inputs: Types) -> str:
+        """The op and its settings, in the few characters that a table can spare."""
+        return self.name
+
+
+class Channelwise(Op):
+    """An op whose channels do not mix."""
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        return lanes[0]
+
+
+class Facts(NamedTuple):
+    """All that follows from an op and the types of its inputs."""
+
+    op: Op
+    inputs: Types
+    outputs: Types
+    weights: tuple[WeightShape, ...]
+    products: tuple[Product, ...]
+    macs: int
+    other_ops: dict[str, int]
+
+
+@lru_cache(maxsize=4096)
+def apply(op: Op, inputs: Types) -> Facts:
+    fewest, most = op.arity
+    if len(inputs) < fewest or (most is not None and len(inputs) > most):
+        wanted = f"{fewest} or more" if most is None else str(fewest) if fewest == most else f"{fewest} to {most}"
+        raise Error(
+            f"{op.name} takes {wanted} input{'' if most == 1 else 's'}, but gets {len(inputs)}",
+            "name them with from: [a, b]" if len(inputs) < fewest else "merge them first, with add or concat",
+        )
+    op = op.specialize(inputs)
+    outputs = op.infer_all(inputs)
+    products = op.products(inputs, outputs[0])
+    macs = sum([product.macs for product in products])
+    return Facts(op, inputs, outputs, op.weights(inputs), products, macs, op.other_ops(inputs, outputs[0]))

@@ -1,0 +1,145 @@
+"""Ops that rearrange or select values and compute nothing."""
+
+from collections.abc import Sequence
+from math import prod
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.field import Field
+from cnncalc.graph.op import Axis, Channelwise, Count, Indices, Lanes, Op
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, VECTOR, Shape, TensorType, Types, format_sizes
+
+
+class Reshaping(Op):
+    """An op that keeps the values in their order."""
+
+    kind = "view"
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].reshape(inputs[0].shape, output.shape)
+
+
+class Flatten(Reshaping, name="flatten"):
+    """Lays each sample out as one vector."""
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        return TensorType((source.shape[0], prod(source.shape[1:])), VECTOR, source.dtype)
+
+
+class Reshape(Reshaping, name="reshape"):
+    """Gives each sample a new shape, in which one size may be -1."""
+
+    shape: Indices
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        if self.shape.count(-1) > 1 or any(size < 1 and size != -1 for size in self.shape):
+            raise Error(f"cannot reshape to {format_sizes(self.shape)}", "sizes are 1 or more, and one may be -1")
+        values, stated = prod(source.shape[1:]), abs(prod(self.shape))
+        shape = tuple(values // stated if size == -1 else size for size in self.shape)
+        if prod(shape) != values:
+            raise SizeError(f"cannot reshape {source} ({values:,} values) to {format_sizes(self.shape)}")
+        return TensorType((source.shape[0], *shape), BATCH + _reshaped_roles(source, shape), source.dtype)
+
+
+def _reshaped_roles(source: TensorType, shape: Shape) -> str:
+    """Tokens that stay in front and channels that stay last keep their roles; all else is channels first."""
+    rest = len(shape) - 1
+    if rest and source.roles[1] == TOKEN and shape[0] == source.shape[1]:
+        return TOKEN + (CHANNEL if rest == 1 else UNKNOWN * rest)
+    if rest and len(source.shape) > 2 and source.roles[-1] == CHANNEL and shape[-1] == source.shape[-1]:
+        return (TOKEN if rest == 1 else SPATIAL * rest) + CHANNEL
+    return CHANNEL + SPATIAL * rest
+
+
+class Transposing(Channelwise):
+    """An op that puts the axes in another order."""
+
+    kind = "view"
+
+    def full_order(self, source: TensorType) -> Sequence[int]:
+        """The axis of the input that each axis of the output is, the batch included."""
+        raise NotImplementedError
+
+    def infer(self, inputs: Types) -> TensorType:
+        shape, roles, dtype = inputs[0]
+        order = self.full_order(inputs[0])
+        return TensorType(tuple(shape[axis] for axis in order), "".join(roles[axis] for axis in order), dtype)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        order = self.full_order(inputs[0])
+        return fields[0].move([order.index(axis) for axis in range(len(order))])
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        return lanes[0] if CHANNEL in output.roles else None
+
+
+class Permute(Transposing, name="permute"):
+    """Puts the axes in a new `order`, counted from 0 without the batch."""
+
+    order: Indices
+
+    def full_order(self, source: TensorType) -> Sequence[int]:
+        axes = list(range(len(source.shape) - 1))
+        if sorted(self.order) != axes:
+            raise Error(f"{list(self.order)} is not an order of the axes of {source}", f"use each of {axes} once")
+        return (0, *(axis + 1 for axis in self.order))
+
+
+class Slice(Op, name="slice"):
+    """Keeps the units from `start` up to, but not including, `stop` along an axis. Negatives count from the end."""
+
+    kind = "view"
+
+    start: int = 0
+    stop: int | None = None
+    axis: Axis = "channels"
+    step: Count = 1
+
+    def units(self, source: TensorType) -> range:
+        size = source.shape[source.axis(self.axis)]
+        units = range(size)[self.start : self.stop : self.step]
+        if not units or self.start < -size or (self.stop or 0) > size:
+            stop = "the end" if self.stop is None else self.stop
+            raise SizeError(f"cannot slice from {self.start} to {stop} of the {size} along that axis of {source}")
+        return units
+
+    def infer(self, inputs: Types) -> TensorType:
+        units = self.units(inputs[0])
+        return inputs[0].resized(inputs[0].axis(self.axis), (units[-1] - units.start) // units.step + 1)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        axis = output.axis(self.axis)
+        return fields[0].select(axis, inputs[0].shape[axis], self.units(inputs[0]))
+
+    def picks_channels(self, inputs: Types) -> bool:
+        return inputs[0].roles[inputs[0].axis(self.axis)] in (CHANNEL, UNKNOWN)
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        if output.axis(self.axis) == output.channel_axis:
+            return lanes[0][self.start : self.stop : self.step]
+        return lanes[0]
+
+    def describe(self, inputs: Types) -> str:
+        units = self.units(inputs[0])
+        return f"slice {units.start}:{units.stop}" + (f":{self.step}" if self.step > 1 else "")
+
+
+class ChannelShuffle(Op, name="channel_shuffle"):
+    """Deals the channels of each group out across all the groups."""
+
+    kind = "copy"
+
+    groups: Count
+
+    def infer(self, inputs: Types) -> TensorType:
+        if inputs[0].channels % self.groups:
+            raise Error(f"{inputs[0].channels} channels do not split into {self.groups} groups")
+        return inputs[0]
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        width = len(lanes[0]) // self.groups
+        return [lane for start in range(width) for lane in lanes[0][start::width]]
+
+    def describe(self, inputs: Types) -> str:
+        return f"channel_shuffle g{self.groups}"

@@ -1,0 +1,138 @@
+"""Ops that join several tensors."""
+
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from typing import ClassVar
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.field import Field, merge
+from cnncalc.graph.op import Axis, Lanes, Op, internal
+from cnncalc.graph.tensor import SPATIAL, TOKENS, UNKNOWN, VECTOR, Shape, TensorType, Types
+
+_MATCH_SIZES = "match the sizes with padding, or with crop or upsample and like: NAME"
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape | None:
+    """NumPy's rule; None if the shapes clash."""
+    result = []
+    for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        stretched = set(sizes) - {1}
+        if len(stretched) > 1:
+            return None
+        result.append(stretched.pop() if stretched else 1)
+    return tuple(result[::-1])
+
+
+def _same_layout(a: TensorType, b: TensorType) -> bool:
+    """False for different ranks, and for tokens beside a 1D map, whose sizes could agree only by chance."""
+    return len(a.shape) == len(b.shape) and {a.roles, b.roles} != {TOKENS, VECTOR + SPATIAL}
+
+
+class Elementwise(Op):
+    kind = "merge"
+    arity = (2, None)
+    phrase: ClassVar[str]
+
+    from_last_axis: bool = internal(False)  # line operands up as NumPy does, whatever their axes hold
+
+    def placements(self, inputs: Types) -> list[Sequence[int]]:
+        """For each input, the axes of the output that its own axes line up with."""
+        widest = max(inputs, key=lambda source: len(source.shape))
+        rank = len(widest.shape)
+        found: list[Sequence[int]] = []
+        for source in inputs:
+            if self.from_last_axis or _same_layout(source, widest):
+                found.append(range(rank - len(source.shape), rank))
+            elif source.roles == VECTOR:
+                found.append((0, widest.channel_axis))
+            else:
+                raise Error("cannot " + self.phrase.format(widest, source), "their axes do not hold the same things")
+        return found
+
+    def aligned_shapes(self, inputs: Types) -> list[Shape]:
+        rank = max(len(source.shape) for source in inputs)
+        sizes = [dict(zip(axes, source.shape)) for source, axes in zip(inputs, self.placements(inputs))]
+        return [tuple(by_axis.get(axis, 1) for axis in range(rank)) for by_axis in sizes]
+
+    def infer(self, inputs: Types) -> TensorType:
+        if len(set(inputs)) == 1:
+            return inputs[0]
+        widest = max(inputs, key=lambda source: (len(source.shape), -source.roles.count(UNKNOWN)))
+        shapes = self.aligned_shapes(inputs)
+        if (shape := broadcast_shapes(shapes)) is not None:
+            return widest._replace(shape=shape)
+        second = next(n for n in range(len(shapes)) if broadcast_shapes(shapes[: n + 1]) is None)
+        first = next(n for n in range(second) if broadcast_shapes([shapes[n], shapes[second]]) is None)
+        channels = {shapes[n][widest.channel_axis] for n in (first, second)} - {1}
+        raise SizeError(
+            "cannot " + self.phrase.format(inputs[first], inputs[second]),
+            "match the channels with a conv of kernel 1" if len(channels) > 1 else _MATCH_SIZES,
+        )
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        if all(source.shape == output.shape for source in inputs):
+            return merge(fields)
+        aligned = []
+        for field, source, axes in zip(fields, inputs, self.placements(inputs)):
+            stretched = any(source.shape[track.axis] != output.shape[axes[track.axis]] for track in field.tracks)
+            aligned.append(field.lost() if stretched else field.move(axes))
+        return merge(aligned)
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        if any(source.shape != output.shape for source in inputs):
+            return None
+        return [merge(sources) for sources in zip(*lanes)]
+
+
+class Add(Elementwise, name="add"):
+    """The sum of its inputs."""
+
+    phrase = "add {} and {}"
+    can_overwrite_input = True
+
+    def output_is_disposable(self, inputs: Types) -> bool:
+        return True
+
+
+class Subtract(Elementwise, name="subtract"):
+    """The first input less the others."""
+
+    phrase = "subtract {1} from {0}"
+
+
+class Multiply(Elementwise, name="multiply"):
+    """The product of its inputs, value by value."""
+
+    phrase = "multiply {} by {}"
+
+
+class Concat(Op, name="concat"):
+    """Its inputs, one after another along an axis."""
+
+    kind = "merge"
+    arity = (1, None)
+
+    axis: Axis = "channels"
+
+    def infer(self, inputs: Types) -> TensorType:
+        first = inputs[0]
+        axis = first.axis(self.axis)
+        for other in inputs:
+            if not _same_layout(first, other):
+                raise Error(f"cannot concatenate {first} with {other}", "their axes do not hold the same things")
+            if other.resized(axis, 1).shape != first.resized(axis, 1).shape:
+                raise SizeError(f"cannot concatenate {first} with {other}", _MATCH_SIZES)
+        return first.resized(axis, sum(source.shape[axis] for source in inputs))
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        axis = output.axis(self.axis)
+        along = [any(track.axis == axis for track in field.tracks) for field in fields]
+        if not any(along):
+            return merge(fields)
+        if any(field.tracks for field in fields[:-1]):
+            return merge(field.lost() for field in fields)  # positions start again in each piece
+        size = inputs[-1].shape[axis]
+        return merge((*fields[:-1], fields[-1].prepend(axis, size, output.shape[axis] - size)))
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        return list(chain(*lanes)) if output.axis(self.axis) == output.channel_axis else None

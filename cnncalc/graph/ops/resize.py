@@ -1,0 +1,172 @@
+"""Ops that change the size of a map: upsampling, padding, cropping and pixel shuffles."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import floor
+from typing import Literal
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.field import UNKNOWN_FIELD, Field
+from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes
+from cnncalc.graph.ops.sliding import format_setting
+from cnncalc.graph.tensor import TensorType, Types, format_sizes
+from cnncalc.graph.window import (
+    Sampling,
+    Window,
+    adaptive_sampling,
+    interpolation_sampling,
+    per_axis,
+)
+
+_HALF = Fraction(1, 2)
+_RADIUS = {"linear": 1, "bilinear": 1, "trilinear": 1, "bicubic": 2}
+
+
+class Upsample(Channelwise, name="upsample"):
+    """Resizes a map by a `scale`, to a `size`, or to the size of the layer `like`."""
+
+    kind = "copy"
+
+    scale: Scales | None = None
+    size: Sizes | None = None
+    mode: Literal["nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic", "area"] = "nearest"
+    align_corners: bool = False
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        sizes = source.map_sizes(self.name)
+        if self.mode == "bicubic" and len(sizes) != 2:
+            raise Error(f"bicubic needs 2 spatial axes, but gets {source}", "use mode: linear")
+        if self.align_corners and self.mode not in _RADIUS:
+            raise Error(f"align_corners does not apply to mode: {self.mode}", "leave it out, or use mode: bilinear")
+        if self.size and not self.scale:
+            return source.as_map(source.shape[1], per_axis(self.size, len(sizes), "size"))
+        if self.size or not self.scale:
+            raise Error("upsample takes exactly one of scale, size and like", "for example, upsample: 2")
+        scaled = [floor(size * scale) for size, scale in zip(sizes, per_axis(self.scale, len(sizes), "scale"))]
+        if min(scaled) < 1:
+            raise SizeError(f"a scale of {format_setting(self.scale)} leaves nothing of {source}")
+        return source.as_map(source.shape[1], scaled)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        old, new = inputs[0].shape[2:], output.shape[2:]
+        scales = per_axis(self.scale, len(old), "scale") if self.scale else map(Fraction, new, old)
+        return fields[0].slide(tuple(map(self._sampling, old, new, scales)))
+
+    def _sampling(self, size: int, new_size: int, scale: Fraction) -> Sampling | None:
+        if self.mode == "area":
+            return adaptive_sampling(size, new_size)
+        radius, ratio = _RADIUS.get(self.mode, 0), 1 / scale
+        if self.align_corners:
+            return interpolation_sampling(Fraction(size - 1, max(new_size - 1, 1)), Fraction(0), radius)
+        offset = Fraction(0) if self.mode == "nearest" else ratio / 2 - _HALF if radius else ratio / 2
+        return interpolation_sampling(ratio, offset, radius)
+
+    def describe(self, inputs: Types) -> str:
+        scale = f" *{format_setting([f'{float(s):g}' for s in self.scale])}" if self.scale else ""
+        return f"upsample{scale}" + ("" if self.mode == "nearest" else f" {self.mode}")
+
+
+def check_padding_fits(source: TensorType, pairs: Sequence[tuple[int, int]], mode: str) -> None:
+    """Reflecting or wrapping round can use each pixel only once."""
+    for size, pair in zip(source.shape[2:], pairs):
+        if (mode == "reflect" and max(pair) >= size) or (mode == "circular" and max(pair) > size):
+            raise SizeError(f"{source} is too small for {mode} padding of {max(pair)}", "pad with zeros, or less")
+
+
+class Border(Channelwise):
+    """An op that adds units at the ends of each spatial axis, or takes them off."""
+
+    def margins(self, source: TensorType) -> Sequence[tuple[int, int]]:
+        """Units added before and after; negative where they are cut."""
+        raise NotImplementedError
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        return source.as_map(
+            source.shape[1], (n + sum(pair) for pair, n in zip(self.margins(source), source.shape[2:]))
+        )
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].slide(tuple(Sampling.shift(-before) for before, _ in self.margins(inputs[0])))
+
+
+class Pad(Border, name="pad"):
+    """Adds a border."""
+
+    kind = "copy"
+
+    padding: Pairs
+    mode: PaddingMode = "zeros"
+
+    def margins(self, source: TensorType) -> Sequence[tuple[int, int]]:
+        pairs = per_axis(self.padding, len(source.map_sizes(self.name)), "padding")
+        check_padding_fits(source, pairs, self.mode)
+        return pairs
+
+
+class Crop(Border, name="crop"):
+    """Cuts out the centre, to a `size` or to the size of the layer `like`. An odd pixel is cut after."""
+
+    kind = "view"
+
+    size: Sizes
+
+    def margins(self, source: TensorType) -> Sequence[tuple[int, int]]:
+        sizes = source.map_sizes(self.name)
+        wanted = per_axis(self.size, len(sizes), "size")
+        cuts = [size - new_size for size, new_size in zip(sizes, wanted)]
+        if min(cuts) < 0:
+            raise SizeError(f"cannot crop {source} to {format_sizes(wanted)}", "crop the larger of the two")
+        return [(-(cut // 2), cut // 2 - cut) for cut in cuts]
+
+
+class PixelShuffle(Op, name="pixel_shuffle"):
+    """Trades channels for space: each axis grows by `scale`."""
+
+    kind = "copy"
+
+    scale: Count
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        sizes = source.map_sizes(self.name)
+        cell = self.scale ** len(sizes)
+        if source.shape[1] % cell:
+            raise Error(f"pixel_shuffle by {self.scale} needs a multiple of {cell} channels, but gets {source}")
+        return source.as_map(source.shape[1] // cell, (size * self.scale for size in sizes))
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].slide((Window(self.scale, self.scale).transposed_sampling(),) * (len(output.shape) - 2))
+
+    def picks_channels(self, inputs: Types) -> bool:
+        return True
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        width = len(lanes[0]) // output.channels
+        cells = [set(lanes[0][start : start + width]) for start in range(0, len(lanes[0]), width)]
+        return [cell.pop() if len(cell) == 1 else UNKNOWN_FIELD for cell in cells]
+
+    def describe(self, inputs: Types) -> str:
+        return f"pixel_shuffle *{self.scale}"
+
+
+class PixelUnshuffle(Op, name="pixel_unshuffle"):
+    """Trades space for channels: each axis shrinks by `scale`."""
+
+    kind = "copy"
+
+    scale: Count
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        sizes = source.map_sizes(self.name)
+        if any(size % self.scale for size in sizes):
+            raise SizeError(f"pixel_unshuffle by {self.scale} needs sizes that it divides, but gets {source}")
+        return source.as_map(source.shape[1] * self.scale ** len(sizes), (size // self.scale for size in sizes))
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].slide((Window(self.scale, self.scale).sampling(),) * (len(output.shape) - 2))
+
+    def describe(self, inputs: Types) -> str:
+        return f"pixel_unshuffle /{self.scale}"

@@ -1,0 +1,41 @@
+"""What convolutions and pooling have in common: a window that slides over a map."""
+
+from collections.abc import Sequence
+
+from cnncalc.errors import SizeError
+from cnncalc.graph.field import Field
+from cnncalc.graph.op import Op
+from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
+from cnncalc.graph.window import Window
+
+
+def format_setting(values: Sequence[object]) -> str:
+    """One value where the axes agree."""
+    return str(values[0]) if len(set(values)) == 1 else format_sizes(values)
+
+
+class Sliding(Op):
+    def windows(self, source: TensorType) -> tuple[Window, ...]:
+        raise NotImplementedError
+
+    def output_sizes(self, source: TensorType) -> Shape:
+        windows = self.windows(source)
+        sizes = tuple(map(Window.output_size, windows, source.shape[2:]))
+        if min(sizes) < 1:
+            padded = format_sizes(size + w.before + w.after for w, size in zip(windows, source.shape[2:]))
+            raise SizeError(
+                f"a {format_sizes(w.span for w in windows)} window does not fit in {source} ({padded} with padding)",
+                "add padding, or use a smaller kernel or a larger input",
+            )
+        return sizes
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].slide(tuple(map(Window.sampling, self.windows(inputs[0]))))
+
+    def describe(self, inputs: Types) -> str:
+        windows = self.windows(inputs[0])
+        text = f"{self.name} {format_sizes(w.kernel for w in windows)}"
+        for mark, values in ("/", [w.stride for w in windows]), ("d", [w.dilation for w in windows]):
+            if max(values) > 1:
+                text += f" {mark}{format_setting(values)}"
+        return text

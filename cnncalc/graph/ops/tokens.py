@@ -1,0 +1,79 @@
+"""Ops that make and dress sequences of tokens."""
+
+from collections.abc import Sequence
+from math import prod
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.field import Field
+from cnncalc.graph.op import Channelwise, Sizes, WeightShape
+from cnncalc.graph.tensor import TOKENS, TensorType, Types, format_sizes
+
+_SWAP_LAST_TWO = (0, 2, 1)
+
+
+def require_tokens(source: TensorType, op_name: str) -> None:
+    if len(source.shape) != 3 or source.channel_axis != 2:
+        raise Error(f"{op_name} needs tokens, but gets {source}", "put tokens before it")
+
+
+class Tokens(Channelwise, name="tokens"):
+    """Turns a CxHxW map into HW tokens of C channels."""
+
+    kind = "view"
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        return TensorType((source.shape[0], prod(source.map_sizes(self.name)), source.shape[1]), TOKENS, source.dtype)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        batch, count, channels = output.shape
+        return fields[0].reshape(inputs[0].shape, (batch, channels, count)).move(_SWAP_LAST_TWO)
+
+
+class Untokens(Channelwise, name="untokens"):
+    """Turns tokens back into a map of a `size`, or of the size of the layer `like`."""
+
+    kind = "view"
+
+    size: Sizes
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        require_tokens(source, self.name)
+        count = source.shape[1]
+        sizes = self.size * 2 if len(self.size) == 1 and self.size[0] != count else self.size
+        if prod(sizes) != count:
+            raise SizeError(
+                f"{count} tokens do not fill a map of {format_sizes(sizes)}",
+                "slice off the class token first" if count == prod(sizes) + 1 else None,
+            )
+        return source.as_map(source.channels, sizes)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        batch, count, channels = inputs[0].shape
+        return fields[0].move(_SWAP_LAST_TWO).reshape((batch, channels, count), output.shape)
+
+
+class ClassToken(Channelwise, name="class_token"):
+    """Puts one learned token in front."""
+
+    kind = "copy"
+
+    def infer(self, inputs: Types) -> TensorType:
+        require_tokens(inputs[0], self.name)
+        return inputs[0].resized(1, inputs[0].shape[1] + 1)
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return (WeightShape("weight", (1, 1, inputs[0].channels)),)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].prepend(1, inputs[0].shape[1], 1)
+
+
+class PositionEmbedding(Channelwise, name="position_embedding"):
+    """Adds a learned value for every position and channel."""
+
+    kind = "merge"
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return (WeightShape("weight", (1, *inputs[0].shape[1:])),)

@@ -1,0 +1,86 @@
+"""What is known of a tensor without computing it."""
+
+from collections.abc import Iterable
+from math import prod
+from typing import NamedTuple
+
+from cnncalc.errors import Error
+
+Shape = tuple[int, ...]
+
+# The roles of axes, one letter each: an image is "NCSS" and a sequence of tokens "NTC".
+BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN = "N", "C", "S", "T", "?"
+VECTOR = BATCH + CHANNEL
+TOKENS = BATCH + TOKEN + CHANNEL
+
+_SPATIAL_FROM_LAST = {"width": 1, "length": 1, "height": 2, "depth": 3}
+AXIS_NAMES = ("channels", "tokens", *_SPATIAL_FROM_LAST)
+
+
+def format_sizes(sizes: Iterable[object]) -> str:
+    return "x".join(map(str, sizes))
+
+
+class TensorType(NamedTuple):
+    shape: Shape  # with the batch
+    roles: str
+    dtype: str = "float32"
+
+    @property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def channel_axis(self) -> int:
+        """Where no axis is known to hold channels, they come first, as in PyTorch."""
+        found = self.roles.find(CHANNEL)
+        return found if found >= 0 else min(1, len(self.shape) - 1)
+
+    @property
+    def channels(self) -> int:
+        return self.shape[self.channel_axis]
+
+    def axes(self, role: str) -> tuple[int, ...]:
+        return tuple(axis for axis, found in enumerate(self.roles) if found == role)
+
+    def axis(self, which: str | int) -> int:
+        """The position in `shape` of a named axis, or of an index that leaves out the batch."""
+        rank = len(self.shape)
+        if isinstance(which, int):
+            if not -rank <= which < rank - 1:
+                raise Error(f"{self} has no axis {which}", "axes count from 0 and leave out the batch")
+            return which + 1 if which >= 0 else which + rank
+        if which == "channels":
+            return self.channel_axis
+        found = self.axes(TOKEN if which == "tokens" else SPATIAL)
+        from_last = _SPATIAL_FROM_LAST.get(which, 1)
+        if len(found) < from_last:
+            raise Error(f"{self} has no {which} axis")
+        return found[-from_last]
+
+    def resized(self, axis: int, size: int) -> "TensorType":
+        return TensorType((*self.shape[:axis], size, *self.shape[axis + 1 :]), self.roles, self.dtype)
+
+    def as_map(self, channels: int, sizes: Iterable[int]) -> "TensorType":
+        """A channels-first map with this tensor's batch and dtype."""
+        shape = (self.shape[0], channels, *sizes)
+        return TensorType(shape, VECTOR + SPATIAL * (len(shape) - 2), self.dtype)
+
+    def map_sizes(self, op_name: str) -> Shape:
+        """The spatial sizes, for an op that needs a channels-first map."""
+        if self.roles == TOKENS:
+            raise Error(f"{op_name} needs a map, but gets {self} tokens", "turn them back into a map with untokens")
+        if len(self.shape) < 3:
+            raise Error(
+                f"{op_name} needs a map, but gets a vector of {self}",
+                "reshape it first, or give the global pooling before it keepdims: true",
+            )
+        if len(self.shape) > 5:
+            raise Error(f"{op_name} needs 1, 2 or 3 spatial axes, but gets {self}")
+        return self.shape[2:]
+
+    def __str__(self) -> str:
+        return format_sizes(self.shape[1:] if self.roles.startswith(BATCH) else self.shape) or "scalar"
+
+
+Types = tuple[TensorType, ...]

@@ -1,0 +1,159 @@
+"""From what the user wrote to a model: one resolver for every command and for the Python API."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, TypeAlias
+
+from cnncalc.errors import Error, shorten, suggest, unknown
+from cnncalc.graph.network import Graph
+from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.spec.calls import first_parameter
+from cnncalc.spec.definitions import Spec, Variant
+from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, read_source
+from cnncalc.spec.inputs import InputRequest
+from cnncalc.spec.loading import builtin_names, find_builtin, find_zoo_model, load_source, load_tree
+from cnncalc.spec.model import SpecModel
+from cnncalc.spec.primitives import find_primitive
+from cnncalc.spec.typed import parse_call, read_value
+from cnncalc.spec.values import Value
+
+if TYPE_CHECKING:
+    from torch import nn
+
+ModelLike: TypeAlias = "str | os.PathLike[str] | Mapping[str, object] | nn.Module"
+InputLike: TypeAlias = int | str | Sequence[int] | Sequence[str] | Mapping[str, object] | None
+ArgsLike: TypeAlias = Mapping[str, object] | None
+
+_SPEC_FILE = re.compile(r"(.+\.(?:ya?ml|json))(?::([^:/\\]+))?", re.IGNORECASE)
+
+
+class Model(Protocol):
+    """A network that can be read at any input size. Its methods return new models."""
+
+    @property
+    def name(self) -> str: ...
+
+    def with_input(self, request: InputRequest) -> "Model": ...
+
+    def with_argument(self, name: str, value: Value) -> "Model":
+        """Raises an Error if the model has no such argument."""
+
+    def graph(self, batch: int = 1, explain_sizes: bool = True) -> Graph: ...
+
+
+def resolve(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> Model:
+    return resolve_all([model], input, args)[0]
+
+
+def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: ArgsLike = None) -> list[Model]:
+    """Each of `args` goes to the models that have it. What a model's own name states wins over both options."""
+    request = read_input_request(input)
+    opened = [_open(model) for model in models]
+    resolved = [model.with_input(request) if request else model for model, _ in opened]
+    for name, given in (args or {}).items():
+        resolved = _set_argument(resolved, str(name), read_value(given))
+    for index, (_, stated) in enumerate(opened):
+        for name, value in stated.items():
+            (resolved[index],) = _set_argument([resolved[index]], name, value)
+    return resolved
+
+
+def _set_argument(models: list[Model], name: str, value: Value) -> list[Model]:
+    changed, refusals = [], []
+    for model in models:
+        try:
+            changed.append(model.with_argument(name, value))
+        except Error as refusal:
+            changed.append(model.with_input({None: value}) if name == "input" else model)
+            refusals.append(refusal)
+    if name != "input" and len(refusals) == len(models):
+        raise refusals[0] if len(models) == 1 else Error(f"no model has the argument '{name}'", refusals[0].help)
+    return changed
+
+
+def read_input_request(input: InputLike) -> InputRequest:
+    if input is None:
+        return {}
+    if isinstance(input, Mapping) and input.keys() != {"tokens", "channels"}:
+        return {str(name): read_value(shape) for name, shape in input.items()}
+    texts = [input] if isinstance(input, str) else input
+    if not (isinstance(texts, Sequence) and all(isinstance(text, str) for text in texts)):
+        return {None: read_value(input)}
+    request: dict[str | None, Value] = {}
+    for text in map(str, texts):
+        name, _, shape = text.rpartition("=")
+        if (name.strip() or None) in request:
+            raise Error("the same input is given twice", "for several inputs, write NAME=SHAPE for each")
+        request[name.strip() or None] = read_value(shape)
+    return request
+
+
+def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
+    """The model, and the arguments that its name states in brackets."""
+    if isinstance(model, Mapping):
+        return _spec_model(load_tree(from_python(model, Source("<dict>"))), None), {}
+    if not isinstance(model, str | os.PathLike):
+        raise Error(f"cannot read a model from a {type(model).__name__}", "give a name, a path or a spec as a dict")
+    text = os.fspath(model).strip()
+    if text == "-":
+        return _spec_model(load_source(Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))), None), {}
+    word, positional, keywords = (text, None, {}) if _is_file(text) else parse_call(text)
+    if file := _SPEC_FILE.fullmatch(word):
+        found = _spec_model(_load_file(Path(file[1])), file[2])
+    elif variant := find_zoo_model(word):
+        found = SpecModel(variant.model.name, variant, {})
+    elif find_builtin(word) or find_primitive(word):
+        return _lone_layer(text, word, positional, keywords)
+    elif _is_file(word) or isinstance(model, os.PathLike):
+        found = _spec_model(_load_file(Path(word)), None)
+    else:
+        raise _unknown_model(word)
+    stated = {name: read_value(item) for name, item in keywords.items()}
+    if positional:
+        stated[first_parameter(found.variant.model)] = read_value(positional)
+    return found._replace(name=found.name + text.removeprefix(word).strip()), stated
+
+
+def _is_file(text: str) -> bool:
+    return os.path.exists(text) and not os.path.isdir(text)  # a pipe will do
+
+
+def _load_file(path: Path) -> Spec:
+    try:
+        source = read_source(path)
+    except Error as error:
+        if os.path.isdir(path.parent):
+            siblings = (str(other) for other in path.parent.glob("*.*") if _SPEC_FILE.fullmatch(other.name))
+            error.help = suggest(str(path), siblings, "cnncalc models NAME prints a spec to start from")
+        raise
+    return load_source(source)
+
+
+def _spec_model(spec: Spec, variant_name: str | None) -> SpecModel:
+    variant = spec.variant(variant_name)
+    return SpecModel(variant.model.name, variant, {})
+
+
+def _lone_layer(
+    text: str, word: str, positional: Item | None, keywords: dict[str, Item]
+) -> tuple[Model, dict[str, Value]]:
+    """A block or op by itself is a spec with one layer."""
+    target = find_primitive(word) or find_builtin(word)
+    assert target
+    stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
+    if positional:
+        keywords[first_parameter(target)] = positional
+    source = Source(text)
+    layer = Item({word: Item(keywords, source)}, source)
+    spec = load_tree(Item({"layers": Item([layer], source)}, source))
+    return SpecModel(text, Variant(spec.model), {}), stated
+
+
+def _unknown_model(word: str) -> Error:
+    for suffix in ".yaml", ".yml":
+        if _is_file(word + suffix):
+            return Error(f"unknown model '{shorten(word)}'", f"did you mean {word}{suffix}?")
+    return unknown("model", word, [*builtin_names(), *SPEC_OPS], "give a spec file, or a name from cnncalc models")

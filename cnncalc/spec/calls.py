@@ -1,0 +1,200 @@
+"""One line of a `layers` list, parsed: what it calls, with which arguments, and its common keys."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from cnncalc.errors import Error, shorten, suggest
+from cnncalc.spec.aliases import ARGUMENT_ALIASES, fold, op_spelling
+from cnncalc.spec.document import Item
+from cnncalc.spec.expressions import Constant, Formula, compile_item
+from cnncalc.spec.primitives import Primitive, find_primitive
+
+if TYPE_CHECKING:
+    from cnncalc.spec.definitions import Block, Spec
+
+Target: TypeAlias = "Primitive | Block"
+
+COMMON_KEYS = ("name", "from", "repeat", "first", "if", "share", "frozen")
+_MERGES = ("add", "subtract", "multiply", "concat")
+_NAMING_ARGUMENTS = ("like", "until")  # their values are names of layers, and so taken as typed
+_USES_INDEX = re.compile(r"\$i\b")
+
+
+class Binding(NamedTuple):
+    """A call's arguments under the names that its target gives them."""
+
+    target: Target
+    arguments: dict[str, Formula]
+    first: dict[str, Formula]  # for the first copy
+
+
+class Call:
+    def __init__(self, item: Item, spec: "Spec", within: str | None = None) -> None:
+        self.item = item
+        self.spec = spec
+        self.word, self.value, entries = _split(item)
+        # In a block named after an op, that name is still the op.
+        is_own_block = fold(self.word) in spec.blocks and not (fold(self.word) == within and find_primitive(self.word))
+        self.is_residual = not is_own_block and fold(self.word) == "residual"
+        self.is_use = not is_own_block and fold(self.word) == "use"
+        self.primitive = None if is_own_block else find_primitive("add" if self.is_residual else self.word)
+        self.rank = op_spelling(self.word)[1] if self.primitive else None
+
+        self.given = _by_folded_name(entries)
+        take = self._take
+        self.name = check_name(name.text("name"), name) if (name := take("name")) else ""
+        self.sources = [part.text("from") for part in source.one_or_more()] if (source := take("from")) else None
+        self.share = share.text("share") if (share := take("share")) else None
+        self.repeat = compile_item(repeat) if (repeat := take("repeat")) else None
+        self.frozen = compile_item(frozen) if (frozen := take("frozen")) else None
+        self.condition = compile_item(condition) if (condition := take("if")) else None
+        self.condition_per_copy = bool(self.repeat and condition and _USES_INDEX.search(str(condition.content)))
+        self.first = _by_folded_name(first.entries("first")) if (first := take("first")) else {}
+        self.branches = self._parse_branches(within)
+        self.block_choice = self._parse_block_choice() if self.is_use else None
+        self._bindings: dict[Target, Binding] = {}
+        if self.sources == []:
+            raise item.error("from names no layer")
+        if self.share and self.branches is not None:
+            raise item.error("a merge has no weights of its own to share", "make it a block, and share that")
+
+    def _take(self, key: str) -> Item | None:
+        return self.given.pop(key)[1] if key in self.given else None
+
+    def _parse_branches(self, within: str | None) -> "list[list[Call]] | None":
+        is_merge = self.primitive and self.primitive.name in _MERGES
+        if self.is_residual:
+            body = self._take("body") or self.value
+            if body is None:
+                raise self.item.error("residual needs a body", "write residual: {body: [...], shortcut: [...]}")
+            self.value = None
+            lists = [body, self._take("shortcut") or Item([], body.source)]
+        elif is_merge and (branches := self._take("branches")):
+            lists = branches.items("branches")
+        else:
+            if is_merge and self.value and isinstance(self.value.content, list):  # add: [a, b]
+                self.sources, self.value = [part.text("from") for part in self.value.content], None
+            return None
+        return [
+            [Call(layer, self.spec, within) for layer in part.one_or_more() if layer.content != ""] for part in lists
+        ]
+
+    def _parse_block_choice(self) -> Formula:
+        choice = self._take("block") or self.value
+        if choice is None:
+            raise self.item.error("use needs the name of a block", "write use: {block: NAME, ...}")
+        self.value = None
+        return compile_item(choice)
+
+    @property
+    def stem(self) -> str:
+        """What an unnamed layer is named after."""
+        if self.is_use or self.is_residual:
+            return "block" if self.is_use else "residual"
+        return self.primitive.name if self.primitive else self.word.lower()
+
+    def walk(self) -> "Iterator[Call]":
+        """The layers of its branches, then itself: running order."""
+        for branch in self.branches or ():
+            for call in branch:
+                yield from call.walk()
+        yield self
+
+    @cached_property
+    def binding(self) -> Binding:
+        with self.item.blamed():
+            return self.bind(self.primitive or self.spec.find_block(self.word))
+
+    def bind(self, target: Target) -> Binding:
+        if target not in self._bindings:
+            arguments = self._compile(target, self.given)
+            if self.value:
+                if (name := first_parameter(target)) in arguments:
+                    raise Error(f"{name} is given twice")
+                arguments[name] = compile_item(self.value)
+            self._bindings[target] = Binding(target, arguments, arguments | self._compile(target, self.first))
+        return self._bindings[target]
+
+    def _compile(self, target: Target, given: dict[str, tuple[str, Item]]) -> dict[str, Formula]:
+        arguments: dict[str, Formula] = {}
+        for typed, item in given.values():
+            with item.blamed():
+                name = parameter_name(target, typed, also=("body", "shortcut") if self.is_residual else ())
+            if name == "size" and fold(self.word).startswith("upsampling"):
+                name = "scale"  # Keras's UpSampling2D calls its factor `size`
+            if name in arguments:
+                raise item.error(f"{name} is given twice")
+            is_name = name in _NAMING_ARGUMENTS and isinstance(item.content, str) and "$" not in item.content
+            arguments[name] = Constant(item.text(name) or None) if is_name else compile_item(item)
+        return arguments
+
+
+def first_parameter(target: Target) -> str:
+    if not target.parameters:
+        raise Error(f"{target.name} takes no value", f"write just {target.name}")
+    return target.parameters[0]
+
+
+def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> str:
+    folded = fold(typed)
+    if name := target.spellings.get(folded) or target.spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):
+        return name
+    own = [*target.parameters, *also]
+    help = suggest(typed, [*own, *COMMON_KEYS], f"it takes {', '.join(own) or 'no arguments'}")
+    raise Error(f"{target.name} has no argument '{shorten(typed)}'", help)
+
+
+def _split(item: Item) -> tuple[str, Item | None, dict[str, Item]]:
+    """The word, its bare value and its keyed arguments, from `op`, `op: VALUE` or `op: {arguments}`."""
+    if isinstance(item.content, str) and item.content:
+        return item.content, None, {}
+    if not isinstance(item.content, dict) or not item.content:
+        raise item.error("a layer is op, op: VALUE or op: {arguments}", "for example, - conv: {out: 64, kernel: 3}")
+    (word, value), *others = item.content.items()
+    if key := next((key for key in ("type", "op") if key in item.content), None):
+        arguments = {name: part for name, part in item.content.items() if name != key}
+        return item.content[key].text(key), None, arguments
+    if others:
+        raise others[0][1].error(
+            f"'{shorten(others[0][0])}' stands beside '{shorten(word)}', not among its arguments",
+            "indent it further, or put it inside the braces; a new layer starts with '- '",
+        )
+    if isinstance(value.content, dict):
+        return word, None, value.content
+    return word, None if value.content == "" else value, {}
+
+
+def _by_folded_name(entries: dict[str, Item]) -> dict[str, tuple[str, Item]]:
+    found: dict[str, tuple[str, Item]] = {}
+    for typed, item in entries.items():
+        if fold(typed) in found:
+            raise item.error(f"{shorten(typed)} is given twice")
+        found[fold(typed)] = typed, item
+    return found
+
+
+def check_name(name: str, item: Item, reserved: tuple[str, ...] = ("prev", "input")) -> str:
+    if not name or name in reserved or "." in name or name == "*":
+        raise item.error(f"'{shorten(name)}' cannot be a name", "a name has no dots, and is not prev, input or *")
+    return name
+
+
+def name_layers(layers: list[Call], inputs: list[str]) -> None:
+    """Number the unnamed layers of one scope. A layer that `if` turns off keeps its number, so names are stable."""
+    calls = [call for layer in layers for call in layer.walk()]
+    taken = set(inputs)
+    for call in calls:
+        if call.name in taken:
+            raise call.item.error(f"the name '{shorten(call.name)}' is already taken here", "choose another")
+        if call.name:
+            taken.add(call.name)
+    counts: Counter[str] = Counter()
+    for call in calls:
+        stem = call.stem + ("_" if call.stem[-1].isdigit() else "")
+        while not call.name:
+            counts[stem] += 1
+            if (name := f"{stem}{counts[stem]}") not in taken:
+                call.name = name

@@ -1,0 +1,176 @@
+"""A parsed spec file: its arguments, inputs, blocks, layers and variants."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from cnncalc.errors import Error, shorten, unknown
+from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.spec.aliases import fold
+from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
+from cnncalc.spec.document import Item
+from cnncalc.spec.expressions import Formula, compile_item
+
+VERSION = 1
+_ABOUT_KEYS = ("description", "paper", "year")
+_BLOCK_KEYS = ("args", "inputs", "layers", *_ABOUT_KEYS)
+_FILE_KEYS = (*_BLOCK_KEYS, "version", "name", "input", "outputs", "blocks", "include", "variants")
+
+
+class Library(NamedTuple):
+    """Where a spec turns for what it does not define itself."""
+
+    include: Callable[[Item], "Spec"]
+    find: Callable[[str], "Block | None"]
+    names: Callable[[], list[str]]
+
+
+class Block:
+    """Layers with arguments, to be called like an op. A whole model is one too."""
+
+    def __init__(self, name: str, spec: "Spec", entries: dict[str, Item], inputs: list[str], is_model: bool) -> None:
+        self.name = name
+        self.spec = spec
+        self.entries = entries
+        self.inputs = inputs
+        self.is_model = is_model
+        self.about = {key: entries[key].text(key) for key in _ABOUT_KEYS if key in entries}
+        self.default_items = entries["args"].entries("args") if "args" in entries else {}
+        for argument, item in self.default_items.items():
+            if fold(argument) in COMMON_KEYS and not is_model:
+                raise item.error(f"every layer takes '{argument}', so an argument cannot be named that", "rename it")
+        self.parameters = [*self.default_items, *(["until"] if is_model else [])]
+        self.spellings = {fold(parameter): parameter for parameter in self.parameters}
+
+    @cached_property
+    def defaults(self) -> dict[str, Formula | None]:
+        """None for an argument that is required."""
+        return {
+            name: None if item.content == "required" else compile_item(item)
+            for name, item in self.default_items.items()
+        }
+
+    @cached_property
+    def layers(self) -> list[Call]:
+        within = None if self.is_model else fold(self.name)
+        calls = [Call(item, self.spec, within) for item in self.entries["layers"].items("layers")]
+        name_layers(calls, self.inputs)
+        return calls
+
+    @cached_property
+    def outputs(self) -> list[Item]:
+        return self.entries["outputs"].one_or_more() if "outputs" in self.entries else []
+
+    def check(self) -> None:
+        """Report unknown ops and arguments now, even in layers that these arguments never reach."""
+        _ = self.defaults
+        for layer in self.layers:
+            for call in layer.walk():
+                if not call.is_use:
+                    _ = call.binding
+
+
+class Variant(NamedTuple):
+    model: Block
+    input: Item | None = None
+
+
+class Spec:
+    def __init__(self, root: Item, library: Library) -> None:
+        self.root = root
+        self.source = root.source
+        self.library = library
+        if isinstance(root.content, list):
+            raise root.error("a spec is a mapping, not a list", "put input: and layers: above the list")
+        self.entries = _known_entries(root, "a spec", _FILE_KEYS)
+        if "version" in self.entries and (version := self.entries["version"]).content != str(VERSION):
+            raise version.error(f"this cnncalc reads specs of version {VERSION} only", "upgrade cnncalc")
+        if "input" in self.entries and "inputs" in self.entries:
+            raise self.entries["inputs"].error("a spec has input or inputs, not both")
+        stem = self.source.path.stem if self.source.path else "model"
+        self.name = self.entries["name"].text("name") if "name" in self.entries else stem
+
+        self.blocks: dict[str, Block] = {}
+        for item in self.entries["include"].one_or_more() if "include" in self.entries else ():
+            self.blocks |= library.include(item).blocks
+        own = self._section("blocks")
+        self.own_blocks = [self._parse_block(name, item) for name, item in own.items()]
+        if len({fold(name) for name in own}) < len(own):
+            raise self.entries["blocks"].error("two blocks have names that differ only in case or underscores")
+        self.blocks |= {fold(block.name): block for block in self.own_blocks}
+
+        self.inputs = {"input": self.entries["input"]} if "input" in self.entries else self._section("inputs")
+        for name, item in self.inputs.items():
+            check_name(name, item, reserved=("prev",))
+        self.model = Block(self.name, self, self.entries, list(self.inputs), is_model=True)
+        self.variant_items = self._section("variants")
+        self._variants: dict[str, Variant] = {}
+
+    def _section(self, key: str) -> dict[str, Item]:
+        return self.entries[key].entries(key) if key in self.entries else {}
+
+    def _parse_block(self, name: str, item: Item) -> Block:
+        entries = {"layers": item} if isinstance(item.content, list) else _known_entries(item, "a block", _BLOCK_KEYS)
+        if "layers" not in entries:
+            raise item.error(f"the block {shorten(name)} has no layers")
+        inputs = entries["inputs"].one_or_more() if "inputs" in entries else []
+        names = [check_name(part.text("an input"), part, reserved=("prev",)) for part in inputs]
+        return Block(check_name(name, item), self, entries, names, is_model=False)
+
+    def variant(self, name: str | None) -> Variant:
+        """The file's model, with a variant's arguments as its defaults."""
+        if "layers" not in self.entries:
+            raise self.root.error(f"{self.source.name} has no layers", "a spec needs input: and layers:")
+        if name is None:
+            return Variant(self.model)
+        if name not in self.variant_items:
+            raise unknown("variant", name, self.variant_items, None if self.variant_items else "the file has none")
+        if name not in self._variants:
+            self._variants[name] = self._parse_variant(name, self.variant_items[name])
+        return self._variants[name]
+
+    def _parse_variant(self, name: str, item: Item) -> Variant:
+        defaults, entries, input = dict(self.model.default_items), dict(self.entries), None
+        for key, value in item.entries("a variant").items():
+            if (argument := self.model.spellings.get(fold(key))) in defaults:
+                defaults[str(argument)] = value
+            elif key in _ABOUT_KEYS:
+                entries[key] = value
+            elif key == "input":
+                input = value
+            else:
+                raise value.place(unknown("argument", key, [*defaults, "input", *_ABOUT_KEYS]))
+        entries["args"] = Item(defaults, item.source, item.line)
+        return Variant(Block(name, self, entries, self.model.inputs, is_model=True), input)
+
+    def check(self) -> None:
+        for block in self.own_blocks:
+            block.check()
+        if "layers" in self.entries:
+            self.model.check()
+            for name in self.variant_items:
+                self.variant(name)
+
+    def find_block(self, word: str, callers: "Sequence[Spec]" = ()) -> Block:
+        block = self.blocks.get(fold(word)) or self.library.find(word)
+        for caller in callers:
+            block = block or caller.blocks.get(fold(word))
+        if block is None:
+            raise self._unknown_layer(word)
+        return block
+
+    def _unknown_layer(self, word: str) -> Error:
+        if ":" in word or "(" in word or " " in word:
+            return Error(f"unknown layer '{shorten(word)}'", "write op: VALUE or op: {key: value}, with the spaces")
+        known = [*SPEC_OPS, "residual", "use", *(block.name for block in self.blocks.values()), *self.library.names()]
+        return unknown("layer", word, known, "cnncalc models lists the layers, blocks and models")
+
+
+def _known_entries(item: Item, what: str, keys: Sequence[str]) -> dict[str, Item]:
+    entries: dict[str, Item] = {}
+    for key, value in item.entries(what).items():
+        if key.lower() not in keys:
+            raise value.place(unknown("key", key, keys))
+        if entries.setdefault(key.lower(), value) is not value:
+            raise value.error(f"the key '{key}' appears twice", "remove one of them")
+    return entries

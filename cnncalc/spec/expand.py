@@ -1,0 +1,236 @@
+"""Runs through a spec's layers, blocks and repeats, adding each primitive to a graph."""
+
+from collections.abc import Mapping
+
+from cnncalc.errors import Error, LimitError, either, shorten, suggest
+from cnncalc.graph.network import MAX_LAYERS, Graph, Tensor
+from cnncalc.graph.tensor import TensorType
+from cnncalc.spec.calls import Call, Target
+from cnncalc.spec.definitions import Block, Spec
+from cnncalc.spec.document import MAX_NESTING, nesting_error
+from cnncalc.spec.primitives import Primitive, make_recipe
+from cnncalc.spec.scope import Arguments, Layer, Scope
+from cnncalc.spec.sharing import inherited_arguments, shared_weights
+from cnncalc.spec.targets import appended_layer, find_target
+from cnncalc.spec.values import Value, as_flag, show
+
+_MAX_STEPS = 4 * MAX_LAYERS  # blocks, copies and skipped layers take time although they add no node
+
+
+class _Reached(Exception):
+    """The layer that an `until` names is done."""
+
+    def __init__(self, layer: Layer) -> None:
+        self.layer = layer
+
+
+class Expansion:
+    def __init__(self, name: str) -> None:
+        self.graph = Graph(name)
+        self.steps = 0
+        self.origins: list[Call | None] = []  # for each node, the line to blame for it
+        self.last_inputs: list[Tensor] = []  # of the primitive that was tried last
+        self._origin: Call | None = None  # the innermost line of the user's own, or else of the zoo
+        self._depth = 0
+        self._layers: dict[str, Layer] = {}
+        self._stops: set[str] = set()
+
+    def run(self, model: Block, arguments: Arguments, inputs: Mapping[str, TensorType]) -> Graph:
+        tensors = [self.graph.add_input(name, type) for name, type in inputs.items()]
+        self.graph.outputs = self._run_block(model, Layer("", tensors, arguments, False, None), {})
+        if not self.graph.nodes:
+            raise model.entries["layers"].error(f"{model.name} has no layers to run")
+        return self.graph
+
+    def _run_lines(self, calls: list[Call], scope: Scope, source: Tensor) -> Tensor:
+        outer = self._origin
+        keeps_outer = outer is not None and not outer.item.source.is_builtin
+        self._depth += 1
+        try:
+            for call in calls:
+                self._origin = origin = outer if keeps_outer and outer and call.item.source.is_builtin else call
+                scope.prev = source
+                try:
+                    source = self._run_line(call, scope, source).output
+                except Error as error:
+                    error.layer = error.layer or scope.prefix + call.name
+                    raise origin.item.place(error) from None
+        finally:
+            self._origin = outer
+            self._depth -= 1
+        return source
+
+    def _run_line(self, call: Call, scope: Scope, source: Tensor) -> Layer:
+        """One line of a `layers` list, with all its copies."""
+        if self._depth > MAX_NESTING:
+            raise nesting_error("does a block call itself?")
+        inputs = scope.tensors(call.sources) if call.sources else [source]
+        twin = None if scope.twin_prefix is None else scope.twin_prefix + call.name
+        layer = Layer(scope.prefix + call.name, inputs, {}, scope.frozen, twin)
+        scope.subject = inputs[0]
+        if call.condition and not call.condition_per_copy and not as_flag(call.condition(scope)):
+            layer.is_skipped = True
+        else:
+            shared = scope.layer(call.share) if call.share else None
+            if call.repeat or (shared and shared.copies is not None):
+                self._run_copies(call, scope, layer, shared)
+            else:
+                self._run_copy(call, scope, layer, shared, is_first=True)
+        return self._finish(layer)
+
+    def _run_copies(self, call: Call, scope: Scope, group: Layer, shared: Layer | None) -> None:
+        originals = shared.copies if shared else None
+        count = _repeat_count(call.repeat(scope)) if call.repeat else len(originals or ())
+        if shared and originals is not None and count > len(originals):
+            raise Error(f"{count} copies cannot share the weights of the {len(originals)} in {shared.path}")
+        outer_index, group.copies = scope.index, []
+        for index in range(count):
+            twin = group.twin and f"{group.twin}.{index}"
+            copy = Layer(f"{group.path}.{index}", [group.output, *group.inputs[1:]], {}, group.frozen, twin)
+            scope.index, scope.subject = index, group.output
+            if call.condition and call.condition_per_copy and not as_flag(call.condition(scope)):
+                copy.is_skipped = True
+            else:
+                self._run_copy(call, scope, copy, originals[index] if originals else shared, is_first=index == 0)
+            group.copies.append(self._finish(copy))
+            group.output = copy.output
+        scope.index = outer_index
+        label = self.graph.groups.get(f"{group.path}.0", call.stem)
+        self.graph.groups[group.path] = f"{label} x{count}" if count > 1 else label
+
+    def _run_copy(self, call: Call, scope: Scope, layer: Layer, shared: Layer | None, is_first: bool) -> None:
+        if call.block_choice:
+            target, formulas, first = call.bind(find_target(call.spec, (*scope.files,), show(call.block_choice(scope))))
+        else:
+            target, formulas, first = call.binding
+        layer.arguments = stated = {name: formula(scope) for name, formula in (first if is_first else formulas).items()}
+        if call.frozen and as_flag(call.frozen(scope)):
+            if shared and not shared.frozen:
+                raise Error(f"the weights are {shared.path}'s, which is not frozen", f"freeze {shared.path} itself")
+            layer.frozen = True
+        own_twin = layer.twin
+        if shared:
+            layer.arguments = inherited_arguments(shared, target) | stated
+            layer.twin, layer.frozen = shared.path, shared.frozen
+        if call.branches is not None:
+            layer.inputs = self._run_branches(call, scope, layer)
+        if call.rank and len(layer.inputs[0].type.shape) - 2 not in (call.rank, 0 if "norm" in call.stem else None):
+            raise Error(f"{call.word} is for {call.rank}D maps, but gets {layer.inputs[0].type}", f"write {call.stem}")
+        # A norm that a sharing layer states again is its own.
+        self._run_target(target, call, scope, layer, norm_twin=own_twin if "norm" in stated else layer.twin)
+
+    def _run_branches(self, call: Call, scope: Scope, layer: Layer) -> list[Tensor]:
+        if len(layer.inputs) > 1:
+            raise Error("branches all read one layer, but from names several", "use from or branches, not both")
+        if call.repeat:  # each copy needs names of its own
+            outer, scope = scope, Scope(self._layers, f"{layer.path}.", scope.inputs, scope.arguments, scope.files)
+            scope.outer, scope.index, scope.twin_prefix = outer, outer.index, layer.twin and f"{layer.twin}."
+            self.graph.groups[layer.path] = call.stem
+        was_frozen, scope.frozen = scope.frozen, layer.frozen
+        ends = [self._run_lines(branch, scope, layer.inputs[0]) for branch in call.branches or ()]
+        scope.frozen = was_frozen
+        return ends
+
+    def _run_target(self, target: Target, call: Call, scope: Scope, layer: Layer, norm_twin: str | None = None) -> None:
+        if isinstance(target, Primitive):
+            self._run_primitive(target, call, scope, layer, norm_twin)
+        else:
+            self.graph.groups[layer.path] = target.name
+            layer.output = next(iter(self._run_block(target, layer, scope.files).values()))
+
+    def _run_primitive(self, target: Primitive, call: Call, scope: Scope, layer: Layer, norm_twin: str | None) -> None:
+        arguments, inputs = layer.arguments, layer.inputs
+        if arguments.get("like") is not None:
+            if arguments.get("size") is not None:
+                raise Error(f"{target.name} takes size or like, not both")
+            arguments = arguments | {"size": scope.tensor(show(arguments["like"])).type.map_sizes("like")}
+        op, appended, in_channels = make_recipe(target, (*arguments,), *arguments.values())
+        if in_channels and in_channels != inputs[0].type.channels:
+            raise Error(
+                f"in_channels is {in_channels}, but the input has {inputs[0].type.channels}", "leave it to be inferred"
+            )
+        is_group = appended or (call.repeat and call.branches is not None)
+        path = f"{layer.path}.{op.part or op.name}" if is_group else layer.path
+        weights = shared_weights(op, layer, self._layers.get(layer.twin)) if layer.twin else None
+        self.last_inputs = inputs
+        layer.node = self.graph.add(path, op, inputs, weights, layer.frozen)
+        layer.output = layer.node.outputs[0]
+        self.origins.append(self._origin)
+        if not appended:
+            return
+        bare = Layer(path, inputs, arguments | {"norm": None, "act": None}, layer.frozen, None)
+        bare.node, bare.output = layer.node, layer.output
+        self._finish(bare)
+        for role, value in appended:
+            part_target, part_arguments, frozen = appended_layer(call.spec, (*scope.files,), role, value)
+            twin = norm_twin if role == "norm" else layer.twin
+            part_twin = twin and f"{twin}.{role}"
+            part = Layer(f"{layer.path}.{role}", [layer.output], part_arguments, layer.frozen or frozen, part_twin)
+            self._run_target(part_target, call, scope, part)
+            layer.output = self._finish(part).output
+
+    def _run_block(self, block: Block, layer: Layer, files: dict[Spec, Arguments]) -> dict[str, Tensor]:
+        names, inputs = block.inputs or ["input"], layer.inputs
+        if len(inputs) != len(names):
+            raise Error(
+                f"{block.name} takes {len(names)} input{'s' * (len(names) > 1)}, but gets {len(inputs)}",
+                f"give {either(names, 'and')} with from: [...]" if len(names) > 1 else "merge them first",
+            )
+        named_inputs = {"input": inputs[0], **dict(zip(names, inputs))}
+        scope = Scope(self._layers, layer.path and f"{layer.path}.", named_inputs, {}, files)
+        scope.frozen, scope.twin_prefix = layer.frozen, layer.twin and f"{layer.twin}."
+        if block.is_model:
+            scope.files = files | {block.spec: scope.arguments}
+        elif block.spec in files:
+            scope.arguments.update(files[block.spec])
+        elif block.spec.model.defaults:
+            scope.fill_arguments(block.spec.model, {})
+            scope.files = files | {block.spec: dict(scope.arguments)}
+        scope.fill_arguments(block, layer.arguments)
+        if block.is_model and (until := layer.arguments.get("until")) is not None:
+            return self._run_until(block, scope, show(until))
+        scope.prev = last = self._run_lines(block.layers, scope, inputs[0])
+        return _listed_outputs(block, scope) if block.outputs else {last.name: last}
+
+    def _run_until(self, model: Block, scope: Scope, name: str) -> dict[str, Tensor]:
+        path = scope.prefix + name
+        is_outer_stop_too = path in self._stops
+        self._stops.add(path)
+        try:
+            self._run_lines(model.layers, scope, scope.inputs["input"])
+        except _Reached as reached:
+            if reached.layer.path != path or is_outer_stop_too:
+                raise
+            return {name: reached.layer.output}
+        raise Error(f"{model.name} has no layer '{shorten(name)}'", suggest(name, [call.name for call in model.layers]))
+
+    def _finish(self, layer: Layer) -> Layer:
+        self._layers[layer.path] = layer
+        self.steps += 1
+        if self.steps > _MAX_STEPS:
+            raise LimitError(f"the spec expands far past {MAX_LAYERS:,} layers, which is the limit")
+        if layer.path in self._stops:
+            raise _Reached(layer)
+        return layer
+
+
+def _repeat_count(value: Value) -> int:
+    if type(value) is not int or value < 0:
+        raise Error(f"repeat must be a whole number, 0 or more, not {shorten(show(value))}")
+    if value > MAX_LAYERS:
+        raise LimitError(f"{value:,} copies are more than {MAX_LAYERS:,} layers, which is the limit")
+    return value
+
+
+def _listed_outputs(model: Block, scope: Scope) -> dict[str, Tensor]:
+    outputs: dict[str, Tensor] = {}
+    for item in model.outputs:
+        name = item.text("an output")
+        with item.blamed():
+            if name.endswith(".*"):
+                outputs |= {tensor.name: tensor for tensor in scope.tensors([name])}
+            elif not scope.is_turned_off(name):
+                outputs[name] = scope.tensor(name)
+    if not outputs:
+        raise model.entries["outputs"].error("every output is turned off by its if")
+    return outputs

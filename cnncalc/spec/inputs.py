@@ -1,0 +1,74 @@
+"""Input shapes: as a spec declares them, and as `--input` changes them."""
+
+from collections.abc import Mapping
+
+from cnncalc.errors import Error, either, shorten, unknown
+from cnncalc.graph.op import Count, Sizes
+from cnncalc.graph.tensor import SPATIAL, TOKEN, TOKENS, VECTOR, TensorType, format_sizes
+from cnncalc.spec.values import Keywords, Value, read_as, show
+
+Inputs = dict[str, TensorType]
+
+# What the user asked for, by input name; None stands for every input.
+InputRequest = Mapping[str | None, Value]
+
+
+def read_input(value: Value, batch: int) -> TensorType:
+    if isinstance(value, Keywords):
+        sizes = dict(value)
+        if sizes.keys() != {"tokens", "channels"}:
+            raise Error(f"cannot read the input {shorten(show(value))}", "tokens are {tokens: 197, channels: 768}")
+        return TensorType((batch, *(read_as(Count, sizes[key], key) for key in ("tokens", "channels"))), TOKENS)
+    try:
+        shape = read_as(Sizes, value, "input")
+    except Error:
+        raise Error(
+            f"cannot read the input {shorten(show(value))}", "write channels first and no batch, such as 3x224x224"
+        ) from None
+    if len(shape) > 4:
+        raise Error(
+            f"an input of {format_sizes(shape)} has over 3 spatial axes", "leave out the batch, and use --batch"
+        )
+    return TensorType((batch, *shape), VECTOR + SPATIAL * (len(shape) - 1))
+
+
+def change_input(declared: TensorType, value: Value) -> TensorType:
+    """One size, or one per spatial axis, keeps the channels. Anything else is a whole shape."""
+    given = read_input(value, declared.shape[0])
+    sizes = given.shape[1:]
+    axes = declared.axes(SPATIAL) or declared.axes(TOKEN)
+    if given.roles == TOKENS or not axes:
+        return given
+    if len(sizes) in (1, len(axes)):
+        for axis, size in zip(axes, sizes * len(axes)):
+            declared = declared.resized(axis, size)
+        return declared
+    return declared._replace(shape=given.shape) if len(given.shape) == len(declared.shape) else given
+
+
+def change_inputs(declared: Inputs, request: InputRequest, batch: int) -> Inputs:
+    inputs = dict(declared)
+    if not declared:
+        return {name or "input": read_input(value, batch) for name, value in request.items()}
+    if None in request:
+        # Among several inputs, a new size is for the maps; a vector beside them keeps its own.
+        maps = [name for name, type in declared.items() if type.roles != VECTOR] or list(declared)
+        inputs |= {name: change_input(declared[name], request[None]) for name in maps}
+    for name, value in request.items():
+        if name is not None:
+            if name not in declared:
+                raise unknown("input", name, declared, f"the model has {either(declared, 'and')}")
+            inputs[name] = change_input(declared[name], value)
+    return inputs
+
+
+def layout_doubt(inputs: Inputs) -> str | None:
+    """What to say of a shape that looks channels-last, or as if it had a batch axis."""
+    for type in inputs.values():
+        first, *rest = type.shape[1:]
+        if len(rest) >= 2 and rest[-1] in (1, 3, 4) and min(first, *rest[1:-1], rest[-2]) > 4 * rest[-1]:
+            meant = format_sizes((rest[-1], first, *rest[:-1]))
+            return f"channels come first: {type} has {first} channels; did you mean {meant}?"
+        if len(rest) == 3 and min(rest[1:]) > 4 and (rest[0] == 3 != first or rest[0] == first == 1):
+            return f"channels come first, with no batch: {type} is a 3D map; did you mean {format_sizes(rest)}?"
+    return None

@@ -1,0 +1,74 @@
+"""A spec with its arguments chosen: what the resolver hands to everything else."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Graph
+from cnncalc.spec.calls import parameter_name
+from cnncalc.spec.definitions import Variant
+from cnncalc.spec.expand import Expansion
+from cnncalc.spec.expressions import compile_item
+from cnncalc.spec.fitting import size_help
+from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
+from cnncalc.spec.scope import Arguments, Scope
+from cnncalc.spec.values import Value
+
+
+class SpecModel(NamedTuple):
+    name: str
+    variant: Variant
+    arguments: Arguments
+    requests: tuple[InputRequest, ...] = ()
+
+    def with_input(self, request: InputRequest) -> "SpecModel":
+        return self._replace(requests=(*self.requests, request))
+
+    def with_argument(self, name: str, value: Value) -> "SpecModel":
+        return self._replace(arguments=self.arguments | {parameter_name(self.variant.model, name): value})
+
+    def graph(self, batch: int = 1, explain_sizes: bool = True) -> Graph:
+        """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""
+        inputs = self._inputs(batch)
+        expansion = Expansion(self.name)
+        doubt = layout_doubt(inputs)
+        try:
+            graph = self._expand(expansion, inputs)
+        except Error as error:
+            if doubt:
+                error.help = (
+                    f"{error.help}\nhelp: {doubt}" if error.help and not isinstance(error, SizeError) else doubt
+                )
+            elif isinstance(error, SizeError) and explain_sizes:
+                error.help = size_help(expansion, inputs, self._expand) or error.help
+            raise
+        if doubt:
+            graph.warnings.append(doubt)
+        return graph
+
+    def _expand(self, expansion: Expansion, inputs: Inputs) -> Graph:
+        return expansion.run(self.variant.model, self.arguments, inputs)
+
+    def _inputs(self, batch: int) -> Inputs:
+        scope = self._input_scope()
+        inputs = {}
+        for name, item in self.variant.model.spec.inputs.items():
+            with item.blamed():
+                inputs[name] = read_input(compile_item(item)(scope), batch)
+        if resize := self.variant.input:
+            with resize.blamed():
+                inputs = change_inputs(inputs, {None: compile_item(resize)(scope)}, batch)
+        for request in self.requests:
+            inputs = change_inputs(inputs, request, batch)
+        if not inputs:
+            raise Error(f"{self.name} has no input", "add --input 3x224x224, or in a spec, input: 3x224x224")
+        return inputs
+
+    def _input_scope(self) -> Scope:
+        """The arguments that an input's shape may use: all but those that depend on the input themselves."""
+        scope = Scope({}, "", {}, dict(self.arguments), {})
+        for name, default in self.variant.model.defaults.items():
+            if default and name not in self.arguments:
+                with suppress(Error):  # a real fault is raised again when the layers run
+                    scope.arguments[name] = default(scope)
+        return scope

@@ -1,0 +1,142 @@
+"""What the layers of one block can refer to: arguments, inputs and earlier layers."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+
+from cnncalc.errors import Error, shorten, suggest, unknown
+from cnncalc.graph.network import Node, Tensor
+from cnncalc.graph.tensor import AXIS_NAMES
+from cnncalc.spec.definitions import Block, Spec
+from cnncalc.spec.values import Keywords, Value, show
+
+Arguments = dict[str, Value]
+
+
+class Layer:
+    """One call of an op or block, kept for the later lines that name it."""
+
+    __slots__ = ("arguments", "copies", "frozen", "inputs", "is_skipped", "node", "output", "path", "twin")
+
+    def __init__(self, path: str, inputs: list[Tensor], arguments: Arguments, frozen: bool, twin: str | None) -> None:
+        self.path = path
+        self.inputs = inputs
+        self.output = inputs[0]
+        self.arguments = arguments
+        self.frozen = frozen
+        self.twin = twin  # the path of the layer whose weights it uses
+        self.node: Node | None = None  # of a primitive
+        self.copies: list[Layer] | None = None  # of a repeated layer
+        self.is_skipped = False
+
+
+class Scope:
+    __slots__ = (
+        "arguments",
+        "files",
+        "frozen",
+        "index",
+        "inputs",
+        "layers",
+        "outer",
+        "prefix",
+        "prev",
+        "subject",
+        "twin_prefix",
+    )
+
+    def __init__(
+        self,
+        layers: dict[str, Layer],
+        prefix: str,
+        inputs: dict[str, Tensor],
+        arguments: Arguments,
+        files: dict[Spec, Arguments],
+    ) -> None:
+        self.layers = layers  # of the whole network, by path
+        self.prefix = prefix
+        self.inputs = inputs
+        self.arguments = arguments
+        self.files = files  # the file-level arguments of each spec on the way here
+        self.prev = self.subject = inputs.get("input")  # the layer above; the first input of the layer being read
+        self.index: int | None = None
+        self.frozen = False
+        self.twin_prefix: str | None = None  # where the layers are whose weights these ones share
+        self.outer: Scope | None = None  # around one copy of a repeated merge
+
+    def fill_arguments(self, block: Block, given: Arguments) -> None:
+        """In order, since a default may use the arguments before it."""
+        for name, default in block.defaults.items():
+            if name in given:
+                self.arguments[name] = given[name]
+            elif default is None:
+                raise Error(f"{block.name} needs {name}", f"write {block.name}: {{{name}: ...}}")
+            else:
+                try:
+                    self.arguments[name] = default(self)
+                except Error as error:
+                    item = block.default_items[name]
+                    raise (error if item.source.is_builtin else item.place(error)) from None
+
+    def layer(self, name: str) -> Layer:
+        scope: Scope | None = self
+        while scope:
+            if found := scope.layers.get(scope.prefix + name):
+                return found
+            scope = scope.outer
+        known = [path.removeprefix(self.prefix) for path in self.layers if path.startswith(self.prefix)]
+        help = suggest(name, [*known[-2000:], *self.inputs], "a layer can name only those above it in the same block")
+        raise Error(f"no layer above is named '{shorten(name)}'", help)
+
+    def is_turned_off(self, name: str) -> bool:
+        """Whether an `if` skipped that layer, or a block around it."""
+        paths = accumulate(name.split("."), "{}.{}".format)
+        return any((layer := self.layers.get(self.prefix + path)) and layer.is_skipped for path in paths)
+
+    def tensor(self, name: str) -> Tensor:
+        return (self.prev if name == "prev" else self.inputs.get(name)) or self.layer(name).output
+
+    def tensors(self, names: list[str]) -> list[Tensor]:
+        found = []
+        for name in names:
+            if not name.endswith(".*"):
+                found.append(self.tensor(name))
+            elif not (group := self.layer(name[:-2])).is_skipped:
+                if group.copies is None:
+                    raise Error(f"{shorten(name[:-2])} is not repeated", f"write from: {shorten(name[:-2])}")
+                found += [copy.output for copy in group.copies if not copy.is_skipped]
+        if not found:
+            raise Error(f"{shorten(', '.join(names))} has no copies to read")
+        return found
+
+    def variable(self, name: str) -> Value:
+        if name in self.arguments:
+            return self.arguments[name]
+        if name == "channels" and self.subject:
+            return self.subject.type.channels
+        if name == "i":
+            if self.index is None:
+                raise Error("$i counts the copies of a layer with repeat, and this one has none")
+            return self.index
+        raise unknown("variable", f"${name}", [f"${known}" for known in (*self.arguments, "channels")])
+
+    def member(self, path: Sequence[str]) -> Value:
+        if path[0] in self.arguments and (path[-1] not in AXIS_NAMES or isinstance(self.arguments[path[0]], Keywords)):
+            value = self.arguments[path[0]]
+            for part in path[1:]:
+                value = _item(value, part, path)
+            return value
+        if path[-1] not in AXIS_NAMES:
+            if path[-1].isdigit():
+                self.variable(path[0])
+            raise unknown("size", path[-1], AXIS_NAMES)
+        found = self.tensor(".".join(path[:-1])).type
+        return found.shape[found.axis(path[-1])]
+
+
+def _item(value: Value, key: str, path: Sequence[str]) -> Value:
+    items: dict[str, Value] = {}
+    if isinstance(value, tuple):
+        items = dict(value) if isinstance(value, Keywords) else {str(n): item for n, item in enumerate(value)}
+    if key not in items:
+        raise Error(f"${'.'.join(path)} does not exist: {shorten(show(value))} has no item {key}", "items count from 0")
+    return items[key]

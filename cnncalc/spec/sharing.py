@@ -1,0 +1,33 @@
+"""What `share` brings from the layer that it names."""
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Weight
+from cnncalc.graph.op import Op, apply
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.spec.calls import Target
+from cnncalc.spec.scope import Arguments, Layer
+
+
+def inherited_arguments(shared: Layer, target: Target) -> Arguments:
+    if shared.is_skipped:
+        raise Error(f"{shared.path} is turned off by its if, so it has no weights to share")
+    arguments = dict(shared.arguments)
+    if shared.node and "bias" in shared.node.op.settings:  # its default depends on a norm that may be restated
+        arguments["bias"] = shared.node.op.settings["bias"]
+    return {name: value for name, value in arguments.items() if name in target.parameters}
+
+
+def shared_weights(op: Op, layer: Layer, twin: Layer | None) -> list[Weight]:
+    theirs = twin.node.named_weights() if twin and twin.node else {}
+    weights = []
+    for name, shape, _ in apply(op, tuple(tensor.type for tensor in layer.inputs)).weights:
+        if name not in theirs:
+            raise Error(f"{layer.twin} has no {name} to share", "both layers must be of one kind, with like arguments")
+        if theirs[name].shape != shape:
+            raise Error(
+                f"cannot share the {format_sizes(theirs[name].shape)} {name} of {layer.twin}: "
+                f"this layer needs {format_sizes(shape)}",
+                "both layers must get the same number of channels",
+            )
+        weights.append(theirs[name])
+    return weights
