@@ -1,30 +1,152 @@
-"""The Python API of the calculator. The commands are thin wrappers over it."""
+"""The Python API. The commands are thin wrappers over it, and torch is imported only by the functions that need it."""
 
+import os
 from collections.abc import Sequence
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from cnncalc.analysis.report import Comparison, Report
-from cnncalc.errors import Error
+from cnncalc.analysis.report import Report
+from cnncalc.errors import Error, MachineError
 from cnncalc.graph.op import Count
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve, resolve_all
 from cnncalc.spec.typed import read_value
 from cnncalc.spec.values import read_as
 
+if TYPE_CHECKING:
+    from torch import nn
 
-def read_batch(batch: object) -> int:
-    return int(read_as(Count, read_value(batch), "batch"))
+    from cnncalc.analysis.budgets import Check
+    from cnncalc.analysis.comparison import Comparison
+    from cnncalc.analysis.diff import Diff
+    from cnncalc.measured.findings import Verification
+    from cnncalc.measured.rows import Profile
+    from cnncalc.runtime.profiling import Progress
+
+Quantity = str | float | None  # "26M", "5ms", "8GiB", or a plain number
 
 
 def analyze(
     model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None, device: str = "cuda"
 ) -> Report:
     """Shapes, receptive fields, parameters and MACs of one model, without running it."""
-    return Report(resolve(model, input, args).graph(read_batch(batch)))
+    return _reports([model], input, batch, args)[0]
 
 
 def compare(
-    models: Sequence[ModelLike], input: InputLike = None, batch: int = 1, args: ArgsLike = None, device: str = "cuda"
-) -> Comparison:
+    models: Sequence[ModelLike], input: InputLike = None, batch: int = 1, args: ArgsLike = None
+) -> "Comparison":
     """Several models side by side."""
-    if isinstance(models, str) or len(models) < 2:
+    from cnncalc.analysis.comparison import Comparison
+
+    if len(_several(models)) < 2:
         raise Error("compare needs two or more models", "for example, cnncalc compare vgg16 resnet50")
-    return Comparison([Report(model.graph(read_batch(batch))) for model in resolve_all(models, input, args)])
+    return Comparison(_reports(models, input, batch, args))
+
+
+def diff(models: Sequence[ModelLike], input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Diff":
+    """The layers added, removed and changed from the first of two models to the second."""
+    from cnncalc.analysis.diff import Diff
+
+    if len(_several(models)) != 2:
+        raise Error("a diff is of exactly two models", "for example, cnncalc compare old.yaml new.yaml --diff")
+    return Diff(*_reports(models, input, batch, args))
+
+
+def check(
+    models: "ModelLike | Sequence[ModelLike] | None" = None,
+    input: InputLike = None,
+    batch: int = 1,
+    args: ArgsLike = None,
+    *,
+    max_params: Quantity = None,
+    max_macs: Quantity = None,
+    min_receptive_field: Quantity = None,
+) -> "Check":
+    """Holds models to budgets. What is left out comes from `[tool.cnncalc]`."""
+    from cnncalc.analysis.budgets import Check, read_limits
+    from cnncalc.config import load_config
+
+    config = load_config()
+    chosen = _several(models) or config.get("models")
+    if not chosen:
+        raise Error("check needs a model", "name one, or list models in [tool.cnncalc] in pyproject.toml")
+    given = {"max_params": max_params, "max_macs": max_macs, "min_receptive_field": min_receptive_field}
+    limits = read_limits(given, config)
+    if not limits:
+        raise Error("check needs a budget", "give one such as --max-params 26M, or set it in [tool.cnncalc]")
+    return Check(_reports(chosen, input, batch, args), limits)
+
+
+def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
+    """A trainable, He-initialised module whose submodules are named as the layers are."""
+    graph = resolve(model, input, args).graph()
+    _require_torch()
+    from cnncalc.runtime.build import Network
+
+    return Network(graph)
+
+
+def verify(model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Verification":
+    """Runs the model in PyTorch, and checks every analytic figure against what really happens."""
+    resolved = resolve(model, input, args)
+    report = Report(resolved.graph(read_batch(batch)))
+    _require_torch()
+    from cnncalc.runtime.verify import verify_model
+
+    return verify_model(resolved, report)
+
+
+def profile(
+    model: "ModelLike | Sequence[ModelLike] | None" = None,
+    device: str | None = None,
+    *,
+    input: InputLike = None,
+    args: ArgsLike = None,
+    precision: str | Sequence[str] | None = None,
+    batch: int | str | Sequence[int] | None = None,
+    mode: str | None = None,
+    layout: str | None = None,
+    max_time: Quantity = None,
+    layers: bool | None = None,
+    train_step: bool | None = None,
+    optimizer: str | None = None,
+    weight_decay: float | None = None,
+    clip_norm: float | None = None,
+    clip_value: float | None = None,
+    max_latency: Quantity = None,
+    max_memory: Quantity = None,
+    baseline: str | os.PathLike[str] | None = None,
+    max_slowdown: str | None = None,
+    progress: "Progress | None" = None,
+) -> "Profile":
+    """Times real passes of one model or several.
+
+    An option left as None comes from the baseline, from `[tool.cnncalc]` or from the kind of device.
+    PyTorch's flags and random state are left as they were. After Ctrl-C it returns the rows that had finished.
+    """
+    options = dict(locals())
+    from cnncalc.measured.plan import Plan
+
+    plan = Plan(_several(model), input, args, options)
+    _require_torch()
+    from cnncalc.runtime.profiling import Profiler
+
+    return Profiler(plan, progress).run()
+
+
+def read_batch(batch: object) -> int:
+    return int(read_as(Count, read_value(batch), "batch"))
+
+
+def _reports(models: Sequence[ModelLike], input: InputLike, batch: int, args: ArgsLike) -> list[Report]:
+    return [Report(model.graph(read_batch(batch))) for model in resolve_all(models, input, args)]
+
+
+def _several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
+    return [] if models is None else list(models) if isinstance(models, list | tuple) else [models]  # type: ignore[list-item]
+
+
+def _require_torch() -> None:
+    for package in "torch", "fvcore":
+        if not find_spec(package):
+            raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 from cnncalc.errors import Error, shorten, suggest, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.readers import open_foreign
 from cnncalc.spec.calls import first_parameter
 from cnncalc.spec.definitions import Spec, Variant
 from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, read_source
@@ -41,7 +42,8 @@ class Model(Protocol):
     def with_argument(self, name: str, value: Value) -> "Model":
         """Raises an Error if the model has no such argument."""
 
-    def graph(self, batch: int = 1, explain_sizes: bool = True) -> Graph: ...
+    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
+        """`training` matters to a module whose code takes another path then, as auxiliary heads do."""
 
 
 def resolve(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> Model:
@@ -95,6 +97,8 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
     """The model, and the arguments that its name states in brackets."""
     if isinstance(model, Mapping):
         return _spec_model(load_tree(from_python(model, Source("<dict>"))), None), {}
+    if foreign := open_foreign(model):
+        return foreign, {}
     if not isinstance(model, str | os.PathLike):
         raise Error(f"cannot read a model from a {type(model).__name__}", "give a name, a path or a spec as a dict")
     text = os.fspath(model).strip()

@@ -1,11 +1,13 @@
 """What the results of all commands have in common."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 SCHEMA = 1
 
 
 class Result:
+    view: ClassVar[str]  # the module of render/ that lays it out
+
     def to_dict(self) -> dict[str, Any]:
         """The data of `--format json`."""
         raise NotImplementedError

@@ -17,6 +17,8 @@ class LayerFigures(NamedTuple):
 
 
 class Report(Result):
+    view = "shapes"
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.name = graph.name
@@ -62,18 +64,6 @@ class Report(Result):
                 "global": self.is_global,
             },
         }
-
-
-class Comparison(Result):
-    def __init__(self, reports: list[Report]) -> None:
-        self.reports = reports
-
-    @property
-    def warnings(self) -> list[str]:
-        return [warning for report in self.reports for warning in report.warnings]
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "models": [report.to_dict() for report in self.reports]}
 
 
 def _layer_dict(layer: LayerFigures) -> dict[str, Any]:

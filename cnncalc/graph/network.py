@@ -78,8 +78,9 @@ class Node:
 
 
 class Graph:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, batch: int = 1) -> None:
         self.name = name
+        self.batch = batch
         self.inputs: list[Tensor] = []
         self.nodes: list[Node] = []
         self.outputs: dict[str, Tensor] = {}

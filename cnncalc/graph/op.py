@@ -54,7 +54,7 @@ class Product(NamedTuple):
 
 def internal(default: T) -> T:
     """A field that only readers of foreign models set; it is no part of the spec language."""
-    return field(default=default, metadata={"internal": True})
+    return field(default=default, kw_only=True, metadata={"internal": True})
 
 
 @dataclass_transform(frozen_default=True, eq_default=False)
@@ -78,7 +78,7 @@ class Op:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         # Equality and repr are written once below: generating them for every class would slow start-up.
-        if get_annotations(cls) or not hasattr(cls, "__dataclass_fields__"):
+        if get_annotations(cls) or len(cls.__bases__) > 1 or not hasattr(cls, "__dataclass_fields__"):
             cls.__doc__ = cls.__doc__ or cls.__name__
             dataclass(frozen=True, eq=False, repr=False, match_args=False)(cls)
         if name:

@@ -246,3 +246,12 @@ def from_python(value: object, source: Source, depth: int = 0) -> Item:
     if isinstance(value, int) and value.bit_length() > 64:
         raise LimitError("a number is past 2**63, which is the limit")
     return Item("" if value is None else str(value), source)
+
+
+def flow_text(item: Item) -> str:
+    """An item on one line, as it could be typed."""
+    if isinstance(item.content, str):
+        return item.content
+    if isinstance(item.content, list):
+        return "[" + ", ".join(map(flow_text, item.content)) + "]"
+    return "{" + ", ".join(f"{key}: {flow_text(part)}" for key, part in item.content.items()) + "}"

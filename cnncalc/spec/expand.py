@@ -37,6 +37,7 @@ class Expansion:
 
     def run(self, model: Block, arguments: Arguments, inputs: Mapping[str, TensorType]) -> Graph:
         tensors = [self.graph.add_input(name, type) for name, type in inputs.items()]
+        self.graph.batch = tensors[0].type.shape[0]
         self.graph.outputs = self._run_block(model, Layer("", tensors, arguments, False, None), {})
         if not self.graph.nodes:
             raise model.entries["layers"].error(f"{model.name} has no layers to run")

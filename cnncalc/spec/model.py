@@ -27,7 +27,7 @@ class SpecModel(NamedTuple):
     def with_argument(self, name: str, value: Value) -> "SpecModel":
         return self._replace(arguments=self.arguments | {parameter_name(self.variant.model, name): value})
 
-    def graph(self, batch: int = 1, explain_sizes: bool = True) -> Graph:
+    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""
         inputs = self._inputs(batch)
         expansion = Expansion(self.name)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from cnncalc.errors import Error, shorten, suggest, unknown
+from cnncalc.errors import Error, either, shorten, suggest, unknown
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.tensor import AXIS_NAMES
 from cnncalc.spec.definitions import Block, Spec
@@ -138,5 +138,6 @@ def _item(value: Value, key: str, path: Sequence[str]) -> Value:
     if isinstance(value, tuple):
         items = dict(value) if isinstance(value, Keywords) else {str(n): item for n, item in enumerate(value)}
     if key not in items:
-        raise Error(f"${'.'.join(path)} does not exist: {shorten(show(value))} has no item {key}", "items count from 0")
+        help = f"choose from {either(items)}" if isinstance(value, Keywords) and items else "items count from 0"
+        raise Error(f"${'.'.join(path)} does not exist: {shorten(show(value))} has no item {key}", help)
     return items[key]

@@ -13,7 +13,8 @@ _SWAP_LAST_TWO = (0, 2, 1)
 
 def require_tokens(source: TensorType, op_name: str) -> None:
     if len(source.shape) != 3 or source.channel_axis != 2:
-        raise Error(f"{op_name} needs tokens, but gets {source}", "put tokens before it")
+        help = "put tokens before it, or if the input is tokens already, write {tokens: 197, channels: 768}"
+        raise Error(f"{op_name} needs tokens, but gets {source}", help)
 
 
 class Tokens(Channelwise, name="tokens"):

@@ -1,0 +1,76 @@
+"""Folds a long list of layers into about a screen of rows: by block, then by runs of neighbours."""
+
+from collections.abc import Callable, Hashable
+from itertools import groupby
+from typing import NamedTuple
+
+from cnncalc.graph.network import Graph
+
+SCREEN = 30
+ALL = 10**9  # a depth that folds nothing
+
+
+class Fold(NamedTuple):
+    """Neighbouring nodes, shown as one row."""
+
+    name: str
+    label: str
+    start: int
+    stop: int
+
+
+def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> list[Fold]:
+    """By the first `depth` parts of each name; without a depth, as deep as fits in `most` rows."""
+    paths = [node.name.split(".") for node in graph.nodes]
+    if depth is not None or len(paths) <= most:
+        return _by_depth(graph, paths, depth or ALL)
+
+    def output(fold: Fold) -> tuple[int, ...]:
+        return graph.nodes[fold.stop - 1].output.type.shape
+
+    best = None
+    for level in range(1, max(map(len, paths)) + 1):
+        folds = _by_depth(graph, paths, level)
+        if len(folds) > most:
+            folds = _join_runs(folds, lambda fold: (fold.name.rpartition(".")[0], fold.label, output(fold)))
+        if len(folds) > most:
+            break
+        best = folds
+    if best is None:
+        top = _by_depth(graph, paths, 1)
+        best = _join_runs(top, output)
+        if len(best) > most:
+            best = _join_runs(top, lambda fold: fold.start * most // len(paths))
+    return best
+
+
+def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
+    folds, start = [], 0
+    for prefix, members in groupby(paths, lambda path: path[:depth]):
+        stop = start + sum(1 for _ in members)
+        name, first = ".".join(prefix), graph.nodes[start]
+        label = graph.groups.get(name) if first.name != name else None
+        folds.append(Fold(name, label or _label(graph, start, stop), start, stop))
+        start = stop
+    return folds
+
+
+def _label(graph: Graph, start: int, stop: int) -> str:
+    """A conv with its norm and activation goes by the conv."""
+    first, *rest = graph.nodes[start:stop]
+    if len(rest) <= 2 and all(node.op.kind in ("norm", "activation") for node in rest):
+        return first.describe()
+    return f"{stop - start} layers"
+
+
+def _join_runs(folds: list[Fold], key: Callable[[Fold], Hashable]) -> list[Fold]:
+    joined = []
+    for _, members in groupby(folds, key):
+        first, *_ = run = list(members)
+        last = run[-1]
+        if len(run) > 1:
+            alike = all(fold.label == first.label for fold in run)
+            label = f"{first.label} x{len(run)}" if alike else f"{last.stop - first.start:,} layers"
+            first = Fold(f"{first.name}..{last.name.rpartition('.')[2]}", label, first.start, last.stop)
+        joined.append(first)
+    return joined

@@ -1,0 +1,71 @@
+"""The least time in which a device could run each layer, given its arithmetic rate and its memory bandwidth."""
+
+from math import prod
+from typing import NamedTuple
+
+from cnncalc.analysis.cost import tensors_needing_gradients
+from cnncalc.analysis.report import Report
+from cnncalc.graph.network import Node
+from cnncalc.graph.ops.conv import Convolution
+
+BYTES_PER_VALUE = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
+
+# Winograd's F(4x4, 3x3) multiplies 2.25 times per output where a direct conv does so 9 times; FFTs come near that
+# figure at any kernel size.
+_FEWEST_MULTIPLICATIONS = 2.25
+_RATE_MARGIN = 1.5  # a measured rate can fall short of the best that the device can do
+
+
+class Ceilings(NamedTuple):
+    flops_per_s: float
+    bytes_per_s: float
+
+
+class Work(NamedTuple):
+    macs: int
+    bytes: int
+    fewest_macs: float  # by the cleverest algorithm
+
+    def compute_ms(self, ceilings: Ceilings) -> float:
+        return 2e3 * self.macs / ceilings.flops_per_s
+
+    def memory_ms(self, ceilings: Ceilings) -> float:
+        return 1e3 * self.bytes / ceilings.bytes_per_s
+
+
+def bytes_moved(node: Node, precision: str) -> int:
+    """Each input and weight read once, and each output written once."""
+    values = node.op.elements_moved(node.facts.inputs, node.facts.outputs)
+    return BYTES_PER_VALUE[precision] * (values + sum(weight.elements for weight in node.weights))
+
+
+def _work(node: Node, macs: int, moved: int) -> Work:
+    taps = prod(node.facts.weights[0].shape[2:]) if isinstance(node.op, Convolution) else 1
+    return Work(macs, moved, macs / max(taps / _FEWEST_MULTIPLICATIONS, 1))
+
+
+def forward_work(report: Report, precision: str) -> list[Work]:
+    """Beside `graph.nodes`. A compiler may drop a layer that feeds no output, so it need take no time."""
+    live = set(report.graph.upstream(report.graph.outputs.values()))
+    works = [_work(node, node.facts.macs, bytes_moved(node, precision)) for node in report.graph.nodes]
+    return [work if node in live else work._replace(fewest_macs=0) for node, work in zip(report.graph.nodes, works)]
+
+
+def backward_work(report: Report, precision: str) -> list[Work]:
+    """A gradient is the size of its tensor, so a layer's backward pass moves at least what its forward pass does."""
+    needing = tensors_needing_gradients(report.graph)
+    live = set(report.graph.upstream(report.graph.outputs.values()))
+    return [
+        _work(node, macs, bytes_moved(node, precision) if node in live and node.output in needing else 0)
+        for node, _, macs, *_ in report.layers
+    ]
+
+
+def floor_ms(works: list[Work], ceilings: Ceilings) -> float:
+    """The roofline, layer by layer. Caches, fused kernels and fast convs can each beat it a little."""
+    return sum(max(work.compute_ms(ceilings), work.memory_ms(ceilings)) for work in works)
+
+
+def physical_limit_ms(works: list[Work], ceilings: Ceilings) -> float:
+    """What nothing can beat: the fewest multiplications at a generous rate, with memory traffic free."""
+    return 2e3 * sum(work.fewest_macs for work in works) / (_RATE_MARGIN * ceilings.flops_per_s)

@@ -1,0 +1,47 @@
+"""The command line: one module per command, each a thin wrapper over the Python API."""
+
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from cnncalc import __version__
+from cnncalc.cli.output import reporting_errors
+
+COMMANDS = ("shapes", "compare", "check", "verify", "profile", "models")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"cnncalc {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """An exact, instant calculator and a profiler for convolutional networks.
+
+    A MODEL is a spec file (net.yaml), a name from `cnncalc models` (resnet50), or a call ("resnet50(classes=10)").
+    """
+
+
+def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        name="cnncalc",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        callback=_root,
+        rich_markup_mode="markdown",
+    )
+    for name in commands:
+        app.command(name)(reporting_errors(getattr(import_module(f"cnncalc.cli.{name}"), name)))
+    return app
+
+
+def main() -> None:
+    # Typer inspects every command that it is given, so it is given only the one that was asked for.
+    asked = [name for name in sys.argv[1:2] if name in COMMANDS]
+    make_app(asked or COMMANDS)(prog_name="cnncalc")

@@ -1,0 +1,21 @@
+from typing import Annotated
+
+from typer import Option
+
+from cnncalc import api
+from cnncalc.cli.options import Batch, Format, Input, Models, Output, Set, read_settings
+from cnncalc.cli.output import Destination
+
+
+def compare(
+    models: Models = None,
+    diff: Annotated[bool, Option("--diff", help="List the layers added, removed and changed in the second.")] = False,
+    input: Input = None,
+    batch: Batch = 1,
+    set: Set = None,
+    format: Format = None,
+    output: Output = None,
+) -> None:
+    """Set two or more models side by side, and show where the cost of each sits."""
+    destination = Destination(format, output, models or ())
+    destination.finish((api.diff if diff else api.compare)(models or [], input, batch, read_settings(set)))

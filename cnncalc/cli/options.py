@@ -1,0 +1,44 @@
+"""The options that several commands have."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cnncalc.analysis.folding import ALL
+from cnncalc.errors import Error, shorten
+
+_MODEL_HELP = 'A spec file, a name from `cnncalc models`, or a call such as "resnet50(classes=10)".'
+
+Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL_HELP, show_default=False)]
+Models = Annotated[list[str] | None, Argument(metavar="MODEL...", help=_MODEL_HELP, show_default=False)]
+Input = Annotated[
+    list[str] | None,
+    Option("--input", metavar="SHAPE", help="3x320x320, or 320 to resize. For several inputs, NAME=SHAPE for each."),
+]
+Batch = Annotated[int, Option("--batch", metavar="N", help="Batch size.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of the model's arguments.")]
+Format = Annotated[
+    str | None, Option("--format", metavar="FORMAT", help="table (the default), json, csv, markdown or latex.")
+]
+Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whose extension gives the format.")
+]
+Depth = Annotated[int | None, Option("--depth", min=1, metavar="N", help="Fold layers to N parts of their names.")]
+All = Annotated[bool, Option("--all", help="Show every layer.")]
+
+
+def read_settings(pairs: list[str] | None) -> dict[str, str]:
+    settings = {}
+    for pair in pairs or ():
+        key, equals, value = pair.partition("=")
+        if not (equals and key.strip() and value.strip()):
+            raise Error(f"cannot read --set {shorten(pair)}", "write KEY=VALUE, such as --set width=96")
+        settings[key.strip()] = value
+    return settings
+
+
+def read_depth(depth: int | None, unfold: bool) -> int | None:
+    if depth and unfold:
+        raise Error("--depth and --all contradict each other", "give one of them")
+    return ALL if unfold else depth

@@ -1,0 +1,134 @@
+"""Where a command's result, warnings and errors go."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from functools import wraps
+from pathlib import Path
+from typing import Any, NoReturn
+
+import typer
+
+from cnncalc.errors import Error, MachineError, either, unknown
+from cnncalc.render import FORMATS, document_of
+from cnncalc.render.document import printable
+from cnncalc.render.terminal import to_lines, to_text
+from cnncalc.results import Result
+
+_EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+_FILE_WIDTH = 120
+
+
+def say(label: str, message: str, colour: str) -> None:
+    lines = "\n".join(map(printable, message.split("\n")))
+    typer.echo(
+        typer.style(f"{label}:", fg=colour, bold=True) + f" {lines}",
+        err=True,
+        color=False if os.environ.get("NO_COLOR") else None,
+    )
+
+
+def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except Error as error:
+            say("error", str(error), "red")
+            raise typer.Exit(error.exit_status) from None
+
+    return run
+
+
+class Destination:
+    """Checked when it is made, so that a long run never ends on a path that cannot be written."""
+
+    def __init__(self, format: str | None, path: Path | None, models: Iterable[str] = ()) -> None:
+        self.path = path
+        self.format = _choose_format(format, path)
+        if path:
+            check_writable(path, models)
+
+    def finish(self, result: Result, **options: Any) -> NoReturn:
+        if self.path:
+            write_file(self.path, result.render(self.format, width=_FILE_WIDTH, **options))
+        elif self.format == "table":
+            show_table(result, **options)
+        else:
+            write_stdout(result.render(self.format, **options))
+        for warning in result.warnings:
+            say("warning", warning, "yellow")
+        if self.path and result.exit_status:
+            show_table(result, **options)  # a failing job's log should say why
+        raise typer.Exit(result.exit_status)
+
+
+def _choose_format(format: str | None, path: Path | None) -> str:
+    if format:
+        chosen = _EXTENSIONS.get(f".{format.lower()}", format.lower())
+        if chosen not in FORMATS:
+            raise unknown("format", format, FORMATS)
+        return chosen
+    if path and path.suffix and path.suffix.lower() not in _EXTENSIONS:
+        raise Error(f"cannot tell the format of {path}", f"end its name in {either(_EXTENSIONS)}, or give --format")
+    return _EXTENSIONS.get(path.suffix.lower(), "table") if path else "table"
+
+
+def check_writable(path: Path, models: Iterable[str]) -> None:
+    if os.path.isdir(path) or not os.path.isdir(path.parent):
+        raise Error(
+            f"cannot write {path}: " + ("it is a folder" if os.path.isdir(path) else "its folder does not exist")
+        )
+    for model in models:
+        file = model.partition("(")[0].strip()
+        for candidate in model, file, file.rpartition(":")[0]:
+            if os.path.isfile(path) and os.path.isfile(candidate) and os.path.samefile(path, candidate):
+                raise Error(f"-o would overwrite {path}, which this command reads", "choose another name")
+
+
+def write_file(path: Path, text: str) -> None:
+    """The old file stays whole until the new one is."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
+    try:
+        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
+            path.write_text(text, encoding="utf-8")
+            return
+        try:
+            draft.write_text(text, encoding="utf-8")
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as problem:
+        raise Error(f"cannot write {path}: {problem.strerror}") from None
+
+
+def write_stdout(text: str) -> None:
+    try:
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.flush()
+    except OSError as problem:
+        # Otherwise Python fails again as it flushes on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(problem, BrokenPipeError):
+            raise MachineError(f"cannot write the output: {problem.strerror}") from None
+
+
+def show_table(result: Result, **options: Any) -> None:
+    document, width = document_of(result, **options), shutil.get_terminal_size().columns
+    ascii_only = not sys.stdout.encoding.lower().startswith("utf")
+    if not sys.stdout.isatty():
+        write_stdout(to_text(document, width, ascii_only))
+        return
+    from rich.console import Console
+    from rich.segment import Segment, Segments
+    from rich.style import Style
+
+    lines = [[*line, ("\n", "")] for line in to_lines(document, width, ascii_only)]
+    console = Console(width=width)
+    with console.capture() as styled:
+        console.print(Segments(Segment(text, Style.parse(style)) for line in lines for text, style in line), crop=False)
+    write_stdout(styled.get())

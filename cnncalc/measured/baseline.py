@@ -1,0 +1,147 @@
+"""An earlier profile, read back from its JSON to judge a new one by."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.diff import LayerSummary, align, summarise
+from cnncalc.errors import Error, either
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.measured.rows import PASSES, Row
+from cnncalc.measured.settings import STEP_OPTIONS, read_options
+from cnncalc.measured.timing import Timing
+from cnncalc.measured.verdicts import Culprit, Judgement, compare_timings
+from cnncalc.results import SCHEMA
+
+_RECORD_AGAIN = "record a new baseline with cnncalc profile ... -o FILE.json"
+_MUST_MATCH = {"device": "device", "torch": "torch version", "cudnn": "cuDNN version", "threads": "number of threads"}
+_MOST_CULPRITS = 5
+
+
+class StoredRow(NamedTuple):
+    layout: str
+    inputs: list[list[int]]
+    timings: dict[str, Timing]
+    peak_memory: dict[str, int]
+    layers: list[LayerSummary]
+    layers_ms: dict[str, float]  # forward and backward together, if they were timed
+
+
+def _layers_ms(records: list[dict[str, Any]]) -> dict[str, float]:
+    return {r["name"]: float(r["forward_ms"] + r.get("backward_ms", 0)) for r in records if "forward_ms" in r}
+
+
+def _stored_row(data: dict[str, Any]) -> StoredRow:
+    layers = [
+        LayerSummary(
+            str(r["name"]),
+            str(r["op"]),
+            str(r["label"]),
+            dict(r["settings"]),
+            tuple(r["shape"]),
+            int(r["params"]),
+            int(r["macs"]),
+        )
+        for r in data["layers"]
+    ]
+    timings = {name: Timing.from_dict(data[name]) for name in PASSES if data[name]}
+    peaks = {name: int(peak) for name, peak in data["peak_memory"].items() if peak}
+    return StoredRow(
+        data["layout"], list(map(list, data["inputs"])), timings, peaks, layers, _layers_ms(data["layers"])
+    )
+
+
+class Baseline:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = os.fspath(path)
+        try:
+            self._read(json.loads(Path(path).read_bytes()))
+        except OSError as problem:
+            raise Error(f"cannot read the baseline {self.path}: {problem.strerror}", _RECORD_AGAIN) from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+            reason = f"it has no {problem}" if isinstance(problem, KeyError) else problem
+            raise Error(f"{self.path} is not the JSON of cnncalc profile: {reason}", _RECORD_AGAIN) from None
+
+    def _read(self, data: dict[str, Any]) -> None:
+        if data["schema"] != SCHEMA:
+            raise Error(f"{self.path} has schema {data['schema']}, and this cnncalc reads {SCHEMA}", "upgrade cnncalc")
+        self.environment = dict(data["environment"])
+        self.options = read_options(data["settings"])
+        self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
+        self.rows = {(row["model"], row["precision"], row["batch"]): _stored_row(row) for row in data["results"]}
+
+    def fill(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Options that are unset come from here; one that would time something else is refused."""
+        stored = self.options
+        if options.get("train_step") and not stored.get("train_step"):
+            raise self._conflict("--train-step", "without it", "with it")
+        if options.get("device", stored["device"]).partition(":")[0] != stored["device"].partition(":")[0]:
+            raise self._conflict("device", stored["device"], options["device"])
+        for name in "mode", *STEP_OPTIONS:
+            if name in options and options[name] != stored.get(name):
+                raise self._conflict(f"--{name.replace('_', '-')}", stored.get(name), options[name])
+        return stored | options
+
+    def check_environment(self, environment: dict[str, Any]) -> list[str]:
+        """Refuses another machine or library, and returns warnings of lesser differences."""
+        for key, title in _MUST_MATCH.items():
+            if self.environment.get(key) != environment[key]:
+                raise self._conflict(title, self.environment.get(key), environment[key])
+        old, new = self.environment.get("driver"), environment["driver"]
+        return [] if old == new else [f"the baseline was taken with driver {old}, and this is {new}"]
+
+    def check_row(self, row: Row, input_is_stated: bool) -> None:
+        stored = self.rows.get((row.report.name, row.precision, row.batch))
+        if not (stored and stored.timings):
+            have = [
+                f"{model} {precision} batch {batch}" for (model, precision, batch), r in self.rows.items() if r.timings
+            ]
+            help = f"it has {either(have[:12], 'and')}" if have else _RECORD_AGAIN
+            raise Error(f"the baseline {self.path} has no row for {row.title}", help)
+        if stored.layout != row.layout:
+            raise self._conflict("--layout", stored.layout, row.layout)
+        inputs = [list(tensor.type.shape) for tensor in row.report.graph.inputs]
+        if input_is_stated and stored.inputs != inputs:
+            raise self._conflict(
+                "--input", *(", ".join(format_sizes(s[1:]) for s in side) for side in (stored.inputs, inputs))
+            )
+
+    def _conflict(self, what: str, theirs: object, ours: object) -> Error:
+        return Error(
+            f"the baseline {self.path} differs in {what}: it was taken {_with(theirs)}, and this run is {_with(ours)}",
+            f"match it, or {_RECORD_AGAIN}",
+        )
+
+    def judge(self, row: Row, least_effect: float) -> Judgement:
+        stored = self.rows[row.report.name, row.precision, row.batch]
+        changes = {
+            name: compare_timings(stored.timings[name], timing, least_effect)
+            for name, timing in row.timings.items()
+            if name in stored.timings
+        }
+        layers = summarise(row.report)
+        pairs = list(align(stored.layers, layers))
+        peaks = [
+            (stored.peak_memory[name], peak) for name, peak in row.peak_memory.items() if name in stored.peak_memory
+        ]
+        memory = peaks[-1] if peaks else None
+        # cuDNN may pick another workspace from run to run, so memory counts only against a model that changed.
+        has_changed = any(pair.change != "same" for pair in pairs)
+        is_bigger = has_changed and memory is not None and memory[1] > memory[0] * (1 + least_effect)
+
+        new_ms = _layers_ms(row.layer_records()) if stored.layers_ms else {}
+        culprits = []
+        for pair in pairs:
+            old, new = pair
+            extra = (
+                (new_ms[new.name] if new else 0) - (stored.layers_ms.get(old.name, 0) if old else 0) if new_ms else None
+            )
+            if extra > 0 if extra is not None else pair.change in ("added", "changed"):
+                culprits.append(Culprit(pair, extra))
+        culprits.sort(key=lambda culprit: (culprit.extra_ms or 0, culprit.pair.macs, culprit.pair.params), reverse=True)
+        return Judgement(changes, memory, is_bigger, culprits[:_MOST_CULPRITS])
+
+
+def _with(value: object) -> str:
+    return "without one" if value is None else str(value) if str(value).startswith("with") else f"with {value}"

@@ -1,0 +1,78 @@
+"""The samples of one timed pass, and what can be said from them."""
+
+from collections.abc import Sequence
+from math import floor, inf, sqrt
+from statistics import median, quantiles
+from typing import Any, NamedTuple
+
+NOISY_SPREAD = 0.1
+_DRIFT = 0.1
+
+
+def median_interval(samples: Sequence[float]) -> tuple[float, float]:
+    """A 95% confidence interval from order statistics, which assumes no distribution.
+
+    Three to five samples give their range, at less confidence; fewer bound nothing.
+    """
+    if len(samples) < 3:
+        return 0.0, inf
+    ordered = sorted(samples)
+    rank = max(floor((len(ordered) - 1.96 * sqrt(len(ordered)) - 1) / 2), 0)
+    return ordered[rank], ordered[-1 - rank]
+
+
+class Timing(NamedTuple):
+    samples_ms: Sequence[float]
+    calls_per_sample: int = 1  # a very short pass is averaged over several calls
+    launch_bound: bool = False
+    throttled: Sequence[str] = ()
+    reference_ms: float | None = None  # of a fixed workload run in between, where the host's speed matters
+
+    @property
+    def median_ms(self) -> float:
+        return median(self.samples_ms)
+
+    @property
+    def interval_ms(self) -> tuple[float, float]:
+        return median_interval(self.samples_ms)
+
+    @property
+    def spread(self) -> float | None:
+        """The interquartile range over the median."""
+        if len(self.samples_ms) < 3:
+            return None
+        low, middle, high = quantiles(self.samples_ms, method="inclusive")
+        return (high - low) / middle if middle else 0.0
+
+    @property
+    def noisy(self) -> bool:
+        return (self.spread or 0) > NOISY_SPREAD
+
+    @property
+    def slowing(self) -> bool:
+        """Whether the last third ran clearly slower than the first, as on a machine that heats up or gets busy."""
+        third = len(self.samples_ms) // 3
+        early, late = median_interval(self.samples_ms[:third]), median_interval(self.samples_ms[-third:])
+        return late[0] > early[1] * (1 + _DRIFT)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "median_ms": self.median_ms,
+            "interval_ms": list(self.interval_ms) if self.interval_ms[1] < inf else None,
+            "spread": self.spread,
+            "noisy": self.noisy,
+            "slowing": self.slowing,
+            "throttled": list(self.throttled),
+            "launch_bound": self.launch_bound,
+            "reference_ms": self.reference_ms,
+            "calls_per_sample": self.calls_per_sample,
+            "samples_ms": list(self.samples_ms),
+        }
+
+    @staticmethod
+    def from_dict(data: dict[str, Any]) -> "Timing":
+        samples = [float(sample) for sample in data["samples_ms"]]
+        if not (samples and all(0 <= sample < inf for sample in samples) and median(samples)):
+            raise ValueError("a pass has no usable samples")
+        reference = data["reference_ms"] and float(data["reference_ms"])
+        return Timing(samples, int(data["calls_per_sample"]), bool(data["launch_bound"]), data["throttled"], reference)

@@ -1,0 +1,62 @@
+"""Models in other formats, each read into the same graph. A reader is imported only when its format turns up."""
+
+import os
+import re
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cnncalc.errors import Error
+
+if TYPE_CHECKING:
+    from cnncalc.resolve import Model
+
+_PYTHON_NAME = re.compile(
+    r"(?:torchvision|timm):.*|(?:[^()]+\.py|[\w.]+(?<!\.yaml)(?<!\.yml)(?<!\.json)):[\w.]*\s*(?:\(.*\))?|.+\.py",
+    re.DOTALL,
+)
+_READERS_BY_SUFFIX = {".onnx": "onnx", ".keras": "keras", ".h5": "keras", ".hdf5": "keras"}
+_PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".bin", ".safetensors")
+
+
+def open_foreign(model: object) -> "Model | None":
+    """None for a spec, or for a name from the zoo."""
+    reader = _choose_reader(model)
+    if reader is None:
+        return None
+    opened: Model = import_module(f"cnncalc.readers.{reader}").open_model(model)
+    return opened
+
+
+def _choose_reader(model: object) -> str | None:
+    if not isinstance(model, str | os.PathLike):
+        # A Keras model comes first, since on the torch backend it is an nn.Module too.
+        if hasattr(model, "to_json") and hasattr(model, "layers"):
+            return "keras"
+        return "pytorch" if (torch := sys.modules.get("torch")) and isinstance(model, torch.nn.Module) else None
+    text = os.fspath(model).strip()
+    if _PYTHON_NAME.fullmatch(text):
+        return "pytorch"
+    suffix = Path(text).suffix.lower()
+    if suffix in _PICKLES:
+        raise Error(
+            f"{text} holds weights, or a pickle that could run any code, so it is never opened",
+            "name the model's code instead: models.py:Net, torchvision:resnet50 or timm:convnext_tiny",
+        )
+    return "keras" if suffix == ".json" and _is_keras_json(Path(text)) else _READERS_BY_SUFFIX.get(suffix)
+
+
+def _is_keras_json(path: Path) -> bool:
+    """Keras writes `class_name` as a top-level key, which no spec has. Whatever else is wrong, a reader reports."""
+    import json
+
+    try:
+        with path.open("rb") as file:
+            start = file.read(2**21)
+    except (OSError, ValueError):
+        return False
+    try:
+        return "class_name" in json.loads(start)
+    except (ValueError, TypeError, RecursionError):
+        return b'"class_name"' in start  # too long to read here, or cut short

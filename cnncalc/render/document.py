@@ -1,0 +1,75 @@
+"""What a view produces and every format lays out: paragraphs, and tables of cells."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cnncalc.units import format_count, format_percent
+
+UNKNOWN = "?"
+
+
+class Cell(NamedTuple):
+    text: str
+    short: str | None = None  # a rounded form, for when the terminal is narrow
+    style: str = ""
+    bar: float | None = None
+
+
+class Column(NamedTuple):
+    title: str
+    is_figure: bool = True  # figures go to the right and are never wrapped
+    is_optional: bool = False  # may be left out of a narrow terminal
+    stays_with_previous: bool = False  # when a table too wide for the terminal is split
+
+
+class Table(NamedTuple):
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Cell | str]]
+
+
+class Text(NamedTuple):
+    text: str
+    style: str = ""
+    is_heading: bool = False
+
+
+Document = list[Table | Text]
+
+
+def heading(text: str) -> Text:
+    return Text(text, "bold", is_heading=True)
+
+
+def words(title: str, is_optional: bool = False) -> Column:
+    return Column(title, False, is_optional)
+
+
+def as_cell(cell: Cell | str) -> Cell:
+    return Cell(cell) if isinstance(cell, str) else cell
+
+
+def count_cell(count: int | None, sign: bool = False) -> Cell:
+    if count is None:
+        return Cell(UNKNOWN)
+    plus = "+" if sign and count > 0 else ""
+    return Cell(f"{plus}{count:,}", plus + format_count(count), "" if count else "dim")
+
+
+def share_cell(part: float, whole: float, largest: float) -> Cell:
+    """Its bar is drawn against the `largest` part, so that small shares can still be told apart."""
+    return Cell(format_percent(part / whole), style="cyan", bar=part / largest) if part > 0 else Cell("")
+
+
+def verdict_cell(passed: bool | None) -> Cell:
+    return (
+        Cell("skipped", style="yellow")
+        if passed is None
+        else Cell("ok", style="green")
+        if passed
+        else Cell("FAILED", style="bold red")
+    )
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive a terminal or break a line."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -1,0 +1,99 @@
+"""JSON, CSV, Markdown and LaTeX. In each, the user's names stay plain text."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.render.document import Document, Table, as_cell, printable
+
+# An underscore inside a word is no markup, and escaping it would only clutter names.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!&<>]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_LIVE = re.compile(r"@|(?<=www)\.|:(?=//)")  # would mention someone, or make a link
+_LATEX_SPECIAL = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"}
+)
+
+
+def to_json(data: Mapping[str, Any]) -> str:
+    """Indented down to the records, each of which takes one line: easy to read, to grep and to diff."""
+    return _indented(data, "") + "\n"
+
+
+def _indented(value: Any, indent: str) -> str:
+    inner = indent + "  "
+    if isinstance(value, dict) and (not indent or any(map(_holds_records, value.values()))):
+        parts = [f"{inner}{json.dumps(key)}: {_indented(part, inner)}" for key, part in value.items()]
+        return "{\n" + ",\n".join(parts) + f"\n{indent}}}"
+    if isinstance(value, list) and _holds_records(value):
+        return "[\n" + ",\n".join(inner + _indented(part, inner) for part in value) + f"\n{indent}]"
+    return json.dumps(value, allow_nan=False)
+
+
+def _holds_records(value: Any) -> bool:
+    return bool(value) and (isinstance(value, dict) or (isinstance(value, list) and isinstance(value[0], dict)))
+
+
+def to_csv(records: Iterable[Mapping[str, Any]]) -> str:
+    rows = [{key: _csv_value(value) for key, value in record.items()} for record in records]
+    text = io.StringIO()
+    writer = csv.DictWriter(text, dict.fromkeys(key for row in rows for key in row), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _csv_value(value: object) -> object:
+    if isinstance(value, list | tuple):
+        value = " ".join(value) if all(isinstance(part, str) for part in value) else format_sizes(value)
+    if isinstance(value, str):  # a spreadsheet would run these as formulas
+        return "'" + printable(value) if value.lstrip().startswith(("=", "+", "-", "@")) else printable(value)
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _markdown(text: str) -> str:
+    escaped = _MARKDOWN_SPECIAL.sub(r"\\\g<0>", printable(text)).replace("\\<", "&lt;")
+    return _MARKDOWN_LIVE.sub("\\g<0>&#8203;", escaped)
+
+
+def to_markdown(document: Document) -> str:
+    parts = []
+    for part in document:
+        if not isinstance(part, Table):
+            text = _markdown(part.text)
+            parts.append(f"### {text}" if part.is_heading else f"**{text}**" if "bold" in part.style else text)
+            continue
+        rows = [[_markdown(column.title) for column in part.columns]]
+        rows.append(["---:" if column.is_figure else ":---" for column in part.columns])
+        for row in part.rows:
+            cells = [(_markdown(cell.text), "bold" in cell.style) for cell in map(as_cell, row)]
+            rows.append([f"**{text}**" if text and is_bold else text for text, is_bold in cells])
+        parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    return "\n\n".join(parts) + "\n"
+
+
+def _latex(text: str) -> str:
+    return printable(text).translate(_LATEX_SPECIAL)
+
+
+def to_latex(document: Document) -> str:
+    """A fragment that needs no package."""
+    parts = []
+    for part in document:
+        if not isinstance(part, Table):
+            parts.append(
+                rf"\noindent\textbf{{{_latex(part.text)}}}" if part.is_heading else rf"\noindent {_latex(part.text)}"
+            )
+            continue
+        alignment = "".join("r" if column.is_figure else "l" for column in part.columns)
+        lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
+        if any(column.title for column in part.columns):
+            lines += [" & ".join(_latex(column.title) for column in part.columns) + r" \\", r"\hline"]
+        lines += [" & ".join(_latex(as_cell(cell).text) for cell in row) + r" \\" for row in part.rows]
+        parts.append("\n".join([*lines, r"\hline", r"\end{tabular}"]))
+    return "\n\n".join(parts) + "\n"

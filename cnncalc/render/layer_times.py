@@ -1,0 +1,45 @@
+"""The table of `cnncalc profile --layers`."""
+
+from cnncalc.analysis.folding import fold_layers
+from cnncalc.measured.rows import Row, bound_of
+from cnncalc.render.document import Cell, Column, Document, Table, heading, share_cell, words
+from cnncalc.units import format_bytes, format_count, format_rate
+
+
+def layer_section(row: Row, depth: int | None) -> Document:
+    if not (row.layer_times and row.ceilings):
+        return []
+    halves, works = row.layer_times.values(), row.work("forward")
+    folds = fold_layers(row.report.graph, depth)
+    times = [[sum(half.layers_ms[fold.start : fold.stop]) for half in halves] for fold in folds]
+    whole = sum(half.whole_ms for half in halves)
+    largest = max(map(sum, times))
+    decimals = 1 if largest >= 100 else 2 if largest >= 10 else 3
+
+    def milliseconds(values: list[float]) -> list[str]:
+        return [f"{value:,.{decimals}f}" for value in values]
+
+    rows: list[list[Cell | str]] = []
+    for fold, spent in zip(folds, times):
+        own = works[fold.start : fold.stop]
+        macs = sum(work.macs for work in own)
+        rate = format_rate(2e3 * macs / spent[0]).replace(" ", "") if macs and spent[0] else "-"
+        moved, bound = format_bytes(sum(work.bytes for work in own)), bound_of(own, row.ceilings) or "-"
+        rows.append(
+            [
+                fold.name,
+                *milliseconds(spent),
+                format_count(macs),
+                moved,
+                rate,
+                bound,
+                share_cell(sum(spent), whole, largest),
+            ]
+        )
+    rows.append(
+        [Cell("unattributed", style="dim"), *milliseconds([half.unattributed_ms for half in halves]), *[""] * 5]
+    )
+    rows.append([Cell("whole pass", style="bold"), *milliseconds([half.whole_ms for half in halves]), *[""] * 5])
+    titles = (*(f"{name} ms" for name in row.layer_times), "MACs", "bytes", "FLOP/s")
+    columns = [words("layer"), *map(Column, titles), words("bound"), Column("share", is_optional=True)]
+    return [heading(f"{row.title}, by layer, in eager mode"), Table(columns, rows)]

@@ -1,0 +1,154 @@
+"""The view of `cnncalc profile`."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from cnncalc.measured.findings import all_passed
+from cnncalc.measured.rows import PASSES, Profile, Row
+from cnncalc.measured.timing import NOISY_SPREAD
+from cnncalc.render.baseline import baseline_section
+from cnncalc.render.check import budget_section
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
+from cnncalc.render.figures import inputs_text
+from cnncalc.render.layer_times import layer_section
+from cnncalc.render.verify import mismatch_table
+from cnncalc.units import format_bytes, format_percent, format_rate, format_ratio, significant
+
+_TIME_COLUMNS = (
+    *(words("precision"), Column("batch"), words("pass")),
+    *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
+)
+_SUMMARY_COLUMNS = (
+    *(words("precision"), Column("batch")),
+    *map(Column, ("backward / forward", "by MACs", "inference speed-up", "training speed-up", "error vs fp32")),
+    *map(Column, ("inference peak", "training peak")),
+)
+
+
+def document(profile: Profile, depth: int | None = None) -> Document:
+    parts: Document = [heading(str(profile.environment["device"])), Text(_conditions(profile), "dim")]
+    # What decides the exit status comes first, where a reviewer looks.
+    if profile.max_slowdown is not None:
+        parts += baseline_section(profile)
+    if budgets := [verdict for row in profile.rows for verdict in row.budgets]:
+        parts += budget_section(budgets)
+    for _, members in groupby(profile.rows, lambda row: row.report.name):
+        parts += _model_section(profile, list(members))
+    for row in profile.rows:
+        parts += layer_section(row, depth)
+    return parts
+
+
+def _conditions(profile: Profile) -> str:
+    environment, settings = profile.environment, profile.settings
+    titles = {"torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN", "driver": "driver", "threads": "threads"}
+    facts = [f"{title} {environment[key]}" for key, title in titles.items() if environment[key]]
+    facts.append(f"{settings.mode} mode")
+    if settings.train_step:
+        clipping = (settings.clip_norm and f"norm {settings.clip_norm:g}") or (
+            settings.clip_value and f"value {settings.clip_value:g}"
+        )
+        facts.append(f"steps by {settings.optimizer} with weight decay {settings.weight_decay:g}")
+        facts += [f"clipped to {clipping}"] if clipping else []
+    text = ", ".join(facts) + "."
+    rates = {f"{row.precision} ({row.layout.replace('_', ' ')})": row.ceilings for row in profile.rows if row.ceilings}
+    if rates:
+        listed = ", ".join(f"{format_rate(ceilings.flops_per_s)}FLOP/s in {name}" for name, ceilings in rates.items())
+        text += (
+            f" Floors are from measured rates: {listed}, and {format_rate(next(iter(rates.values())).bytes_per_s)}B/s."
+        )
+    return text
+
+
+def _model_section(profile: Profile, rows: list[Row]) -> Document:
+    report = rows[0].report
+    findings = [finding for row in rows for finding in row.findings]
+    outcome = (
+        "not checked" if not findings else "cross-checks passed" if all_passed(findings) else "CROSS-CHECKS FAILED"
+    )
+    failed = list({id(finding): finding for finding in findings if finding.mismatches}.values())
+    summaries = [_summary(profile, row) for row in rows if row.timings]
+    shown = [index for index in range(len(_SUMMARY_COLUMNS)) if any(summary[index] != "-" for summary in summaries)]
+    summary = Table(
+        [_SUMMARY_COLUMNS[index] for index in shown], [[row[index] for index in shown] for row in summaries]
+    )
+    return [
+        heading(f"{report.name}: input {inputs_text(report)}, {outcome}"),
+        *mismatch_table(failed),
+        Table(_TIME_COLUMNS, [line for row in rows for line in _time_lines(row)]),
+        *([summary] if summaries else []),
+        *(Text(f"{row.precision} batch {row.batch}: {note}.", "yellow") for row in rows for note in _notes(row)),
+    ]
+
+
+def _time_lines(row: Row) -> Iterator[list[Cell | str]]:
+    lead = [row.precision, str(row.batch)]
+    for name, timing in row.timings.items():
+        rate, floor = row.flops_per_s(name), row.floor_ms(name)
+        spread = UNKNOWN if timing.spread is None else format_percent(timing.spread)
+        yield [
+            *lead,
+            name.replace("_", " "),
+            Cell(significant(timing.median_ms, 4), style="cyan"),
+            Cell(spread, style="yellow" if timing.noisy else ""),
+            significant(row.images_per_s(name)),
+            UNKNOWN if rate is None else format_rate(rate).replace(" ", ""),
+            UNKNOWN if floor is None else significant(floor),
+        ]
+        lead = ["", ""]
+    if row.out_of_memory:
+        yield [*lead, Cell("out of memory", style="bold red"), *["-"] * 5]
+
+
+def _summary(profile: Profile, row: Row) -> list[str]:
+    speedup = profile.speedup(row) or {}
+    ratios = (*row.backward_ratio, speedup.get("inference"), speedup.get("training"))
+    peaks = row.peak_memory.get("inference"), row.training_peak
+    return [
+        row.precision,
+        str(row.batch),
+        *("-" if ratio is None else format_ratio(ratio) for ratio in ratios),
+        "-" if row.error is None else f"{row.error:.1e}",
+        *("-" if peak is None else format_bytes(peak) for peak in peaks),
+    ]
+
+
+def _notes(row: Row) -> list[str]:
+    timings = row.timings.items()
+    reasons = ", ".join(sorted({reason for _, timing in timings for reason in timing.throttled}))
+    remarks = {
+        "too slow for more than two samples in {}; raise --max-time for a spread": [
+            n for n, t in timings if t.spread is None
+        ],
+        f"noisy in {{}}, with a spread over {NOISY_SPREAD:.0%}": [name for name, timing in timings if timing.noisy],
+        "the machine slowed down during {}": [name for name, timing in timings if timing.slowing],
+        f"throttled ({reasons}) in {{}}": [name for name, timing in timings if timing.throttled],
+        "bound by kernel launches in {}; try --mode graph or a larger batch": [n for n, t in timings if t.launch_bound],
+    }
+    return [*row.notes, *(text.format(", ".join(names).replace("_", " ")) for text, names in remarks.items() if names)]
+
+
+def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
+    """A row for each pass; with --layers, for each layer instead."""
+    found = []
+    for row in profile.to_dict()["results"]:
+        lead = {"device": profile.environment["device"]} | {
+            key: row[key] for key in ("model", "precision", "batch", "layout", "status")
+        }
+        if profile.settings.layers:
+            found += [
+                lead | {key: value for key, value in layer.items() if key != "settings"} for layer in row["layers"]
+            ]
+            continue
+        for name in filter(row.get, PASSES):
+            figures = {key: value for key, value in row[name].items() if key not in ("samples_ms", "interval_ms")}
+            change = (row["baseline"] or {}).get(name, {})
+            peak = row["peak_memory"].get(name, row["peak_memory"]["training"])
+            extras = {"peak_memory": peak, "error": row["error"], "checks_passed": row["checks"]["passed"]}
+            found.append(
+                lead | {"pass": name} | figures | extras | {k: v for k, v in change.items() if k != "interval"}
+            )
+        if row["status"] != "ok":
+            found.append(lead)
+    return found

@@ -1,0 +1,101 @@
+"""The view of `cnncalc shapes`."""
+
+from typing import Any
+
+from cnncalc.analysis.folding import ALL, Fold, fold_layers
+from cnncalc.analysis.report import Report
+from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, share_cell, words
+from cnncalc.render.figures import GLOBAL_LEGEND, field_cell, inputs_text, stride_cell, total_cell, total_field_cells
+from cnncalc.units import format_count
+
+_COLUMNS = (words("layer"), words("op"), *map(Column, ("output", "field", "stride", "params", "MACs", "share")))
+
+
+def document(report: Report, depth: int | None = None) -> Document:
+    folds = fold_layers(report.graph, depth)
+    macs = [_macs(report, fold) for fold in folds]
+    largest = max(count or 0 for count in macs)
+    rows: list[list[Cell | str]] = []
+    for fold, count in zip(folds, macs):
+        node, _, _, extent, is_global = report.layers[fold.stop - 1]
+        is_known = report.fields[node.output].known
+        rows.append(
+            [
+                fold.name,
+                fold.label,
+                str(node.output.type),
+                field_cell(extent, is_global, is_known),
+                stride_cell(extent, is_known),
+                count_cell(_params(report, fold)),
+                count_cell(count),
+                share_cell(count or 0, report.totals.macs, largest),
+            ]
+        )
+    parts: Document = [heading(f"{report.name}: input {inputs_text(report)}, batch {report.graph.batch}")]
+    parts += [Table(_COLUMNS, rows), _totals(report)]
+    if any(layer.extent and layer.is_global for layer in report.layers):
+        parts.append(Text(GLOBAL_LEGEND, "dim"))
+    if len(folds) < len(report.layers):
+        parts.append(
+            Text(f"{len(report.layers):,} layers in {len(folds):,} rows; --depth N or --all unfolds them.", "dim")
+        )
+    return parts
+
+
+def _params(report: Report, fold: Fold) -> int:
+    return sum(layer.params for layer in report.layers[fold.start : fold.stop])
+
+
+def _macs(report: Report, fold: Fold) -> int | None:
+    nodes = report.graph.nodes[fold.start : fold.stop]
+    return sum(node.facts.macs for node in nodes) if all(node.op.is_counted for node in nodes) else None
+
+
+def _totals(report: Report) -> Table:
+    totals, outputs = report.totals, report.graph.outputs
+    field, stride = total_field_cells(report)
+    frozen = totals.params - totals.trainable_params
+
+    def row(title: str, cell: Cell, *remarks: object) -> list[Cell | str]:
+        return [title, Cell(cell.text, style="bold"), Cell(", ".join(str(r) for r in remarks if r), style="dim")]
+
+    def rounded(count: int) -> str | None:
+        return format_count(count) if count >= 10_000 else None
+
+    rows = [
+        row(
+            "Parameters",
+            count_cell(totals.params),
+            rounded(totals.params),
+            frozen and f"{frozen:,} of them frozen",
+            totals.buffers and f"plus {totals.buffers:,} in buffers",
+        ),
+        row("MACs", total_cell(report, totals.macs), rounded(totals.macs), f"{format_count(totals.flops)} FLOPs"),
+        row("Backward MACs", total_cell(report, totals.backward_macs), rounded(totals.backward_macs)),
+        row(
+            "Activations", total_cell(report, totals.activations), rounded(totals.activations), f"depth {totals.depth}"
+        ),
+        row(
+            "Receptive field",
+            field,
+            report.extent and report.field_tensor and f"stride {stride.text}, at {report.field_tensor.name}",
+        ),
+    ]
+    if list(outputs.values()) != [report.graph.nodes[-1].output]:
+        rows += [row("Output", Cell(str(tensor.type)), name) for name, tensor in outputs.items()]
+    return Table([words(""), Column(""), words("")], rows)
+
+
+def records(report: Report, depth: int | None = None) -> list[dict[str, Any]]:
+    """A row for every layer, unless a depth is asked for. There is no row of totals, so columns can be summed."""
+    layers = report.to_dict()["layers"]
+    rows = []
+    for fold in fold_layers(report.graph, depth or ALL):
+        row = layers[fold.stop - 1] | {"settings": fold.label}
+        if fold.name != row["name"]:
+            macs = _macs(report, fold)
+            backward = macs and sum(layer.backward_macs for layer in report.layers[fold.start : fold.stop])
+            row |= {"name": fold.name, "op": "group", "inputs": layers[fold.start]["inputs"]}
+            row |= {"params": _params(report, fold), "macs": macs, "backward_macs": backward}
+        rows.append(row)
+    return rows

@@ -1,0 +1,156 @@
+"""Lays a document out for a terminal of a given width. Text may wrap, and a count may be rounded; nothing is cut.
+
+A rich table would truncate figures to fit, and costs most of a millisecond a row.
+"""
+
+from collections.abc import Iterator
+from itertools import takewhile, zip_longest
+from textwrap import wrap
+
+from cnncalc.render.document import Cell, Column, Document, Table, as_cell, printable
+
+Line = list[tuple[str, str]]  # pieces of text, each with its style
+
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+_WIDE_BAR, _NARROW_BAR = 10, 5
+_NARROWEST_TEXT = 10
+
+
+def to_text(document: Document, width: int, ascii_only: bool = False) -> str:
+    return "".join("".join(text for text, _ in line).rstrip() + "\n" for line in to_lines(document, width, ascii_only))
+
+
+def to_lines(document: Document, width: int, ascii_only: bool = False) -> Iterator[Line]:
+    width = max(width, 20)
+    for previous, part in zip([None, *document], document):
+        if previous and (
+            isinstance(previous, Table) or (not previous.is_heading and getattr(part, "is_heading", True))
+        ):
+            yield []
+        if isinstance(part, Table):
+            yield from _table_lines(part, width, ascii_only)
+        else:
+            yield from ([(line, part.style)] for line in _wrap(printable(part.text), width))
+
+
+def _length(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    if _length(text) <= width:
+        return [text]
+    columns_each = -(-_length(text) // len(text))
+    return wrap(text, max(width // columns_each, 1), break_on_hyphens=False)
+
+
+class _Strip:
+    """One column, with the width that it has been given."""
+
+    def __init__(self, column: Column, cells: list[Cell], ascii_only: bool) -> None:
+        self.column = column
+        self.title = printable(column.title)
+        self.cells = cells
+        self.ascii_only = ascii_only
+        self.has_bars = any(cell.bar is not None for cell in cells)
+        self.fill(rounded=False)
+
+    def fill(self, rounded: bool) -> None:
+        self.texts = [self._text(cell, rounded) for cell in self.cells]
+        self.lengths = [len(text) for text in self.texts] if self.has_bars else list(map(_length, self.texts))
+        self.width = max(_length(self.title), *self.lengths, 0)
+
+    def _text(self, cell: Cell, rounded: bool) -> str:
+        if cell.bar is None:
+            return printable(cell.short if rounded and cell.short else cell.text)
+        full, rest = divmod(max(round(cell.bar * 8 * (_NARROW_BAR if rounded else _WIDE_BAR)), 1), 8)
+        bar = "#" * full + "." * bool(rest) if self.ascii_only else ("█" * full + _EIGHTHS[rest]).rstrip()
+        return bar if rounded else f"{cell.text:>6} {bar}"
+
+    def wrap_title(self) -> None:
+        longest_word = max(map(_length, self.title.split() or [""]))
+        self.width = min(self.width, max(min(longest_word, 2 * _NARROWEST_TEXT), *self.lengths, 1))
+
+    def overflow(self, width: int) -> int:
+        return sum(length > width for length in self.lengths)
+
+    def pad(self, text: str) -> str:
+        space = " " * (self.width - (len(text) if self.has_bars else _length(text)))
+        return space + text if self.column.is_figure and not self.has_bars else text + space
+
+
+def _table_lines(table: Table, width: int, ascii_only: bool) -> Iterator[Line]:
+    cells = [[as_cell(row[index]) for row in table.rows] for index in range(len(table.columns))]
+    strips = [_Strip(column, found, ascii_only) for column, found in zip(table.columns, cells)]
+    gap = _fit(strips, width)
+    # What is still too wide goes into further tables, each led by the first column.
+    first, *rest = strips
+    batches = [[first]]
+    for index, strip in enumerate(rest):
+        followers = takewhile(lambda other: other.column.stays_with_previous, rest[index + 1 :])
+        if _total([*batches[-1], strip, *followers], gap) > width and len(batches[-1]) > 1:
+            batches.append([first])
+        batches[-1].append(strip)
+    for batch in batches:
+        if batch is not batches[0]:
+            yield []
+        yield from _draw(batch, gap, width, "-" if ascii_only else "─")
+
+
+def _total(strips: list[_Strip], gap: int) -> int:
+    return sum(strip.width for strip in strips) + gap * (len(strips) - 1)
+
+
+def _fit(strips: list[_Strip], width: int) -> int:
+    """Narrows the columns a step at a time until they fit, and returns the gap between them."""
+    if _total(strips, 2) > width:
+        for strip in strips:
+            strip.wrap_title()
+    if _total(strips, 2) > width:
+        for strip in strips:
+            strip.fill(rounded=True)
+            strip.wrap_title()
+    for strip in reversed(strips.copy()):
+        if strip.column.is_optional and _total(strips, 1) > width:
+            strips.remove(strip)
+    texts = [strip for strip in strips if not strip.column.is_figure]
+    # Prose wraps well; names and labels are better kept whole, at the cost of a tighter table.
+    is_prose = any(text.count(" ") > 4 for strip in texts for text in strip.texts)
+    gap = 2 if is_prose or _total(strips, 2) <= width else 1
+    excess = _total(strips, gap) - width
+    if 0 < excess <= sum(max(strip.width - _NARROWEST_TEXT, 0) for strip in texts):
+        for strip in texts:
+            strip.width = min(strip.width, width)
+        while _total(strips, gap) > width:
+            roomy = [strip for strip in texts if strip.width > _NARROWEST_TEXT]
+            min(roomy, key=lambda s: (s.overflow(s.width - 1) + 1) / s.width**3).width -= 1
+    elif excess > 0:
+        gap = 2
+        for strip in texts:
+            strip.width = min(strip.width, width // 3)
+    return gap
+
+
+def _draw(strips: list[_Strip], gap: int, width: int, rule: str) -> Iterator[Line]:
+    def lines(pieces: list[list[str]], styles: list[str]) -> Iterator[Line]:
+        for texts in zip_longest(*pieces, fillvalue=""):
+            padded = [strip.pad(text) + " " * gap for strip, text in zip(strips, texts)]
+            padded[-1] = padded[-1].rstrip()
+            yield list(zip(padded, styles))
+
+    if any(strip.title for strip in strips):
+        titles = [_wrap(strip.title, strip.width) for strip in strips]
+        height = max(map(len, titles))
+        yield from lines([[""] * (height - len(title)) + title for title in titles], ["bold"] * len(strips))
+        yield [(rule * min(_total(strips, gap), width), "dim")]
+    for row in range(len(strips[0].cells)):
+        pieces = [[s.texts[row]] if s.lengths[row] <= s.width else _wrap(s.texts[row], s.width) for s in strips]
+        styles = [strip.cells[row].style for strip in strips]
+        if len(pieces[0]) > 1 and " " not in strips[0].texts[row]:  # a long name stays whole, on a line of its own
+            yield from ([(part, styles[0])] for part in _wrap(strips[0].texts[row], width))
+            pieces[0] = []
+        yield from lines(pieces, styles)

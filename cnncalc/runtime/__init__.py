@@ -1,0 +1,1 @@
+"""Everything that needs torch: building modules, checking the analysis against them, and timing them."""

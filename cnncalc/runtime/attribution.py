@@ -1,0 +1,67 @@
+"""Each layer's share of the time, taken from a trace of the whole running model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from statistics import median
+from typing import Any
+
+from torch import Tensor
+from torch.profiler import record_function
+
+from cnncalc.graph.network import Node
+from cnncalc.runtime.device import Device
+from cnncalc.runtime.passes import Pass
+from cnncalc.runtime.subject import Subject
+
+_LAYER = "cnncalc layer "
+_BACKWARD = "autograd::engine::evaluate_function"
+
+
+def time_layers(device: Device, subject: Subject, work: Pass, runs: int) -> tuple[list[float], list[float]]:
+    """Forward and backward milliseconds for each node: the median of `runs` traced passes."""
+    indices = {node: index for index, node in enumerate(subject.graph.nodes)}
+    open_range = ExitStack()
+
+    def enter(node: Node) -> None:
+        open_range.enter_context(record_function(f"{_LAYER}{indices[node]}"))
+
+    def leave(node: Node, outputs: Sequence[Tensor]) -> None:
+        open_range.close()
+
+    traces = []
+    for _ in range(runs):
+        with subject.watching(enter, leave), device.profiler() as trace:
+            work()
+            device.synchronize()
+        events = trace.events()  # type: ignore[no-untyped-call]
+        traces.append(_read_trace(events, len(indices), device.is_asynchronous))
+    forward, backward = ([median(times) for times in zip(*half)] for half in zip(*traces))
+    return forward, backward
+
+
+def _read_trace(events: Sequence[Any], nodes: int, kernels_only: bool) -> tuple[list[float], list[float]]:
+    forward, backward = [0.0] * nodes, [0.0] * nodes
+    # Backward ops run outside the layers' ranges, but carry the sequence number of the forward op that made them.
+    owners: dict[tuple[int, int], int | None] = {}
+    roots = [event for event in events if event.cpu_parent is None and event.device_type.name == "CPU"]
+    for root in sorted(roots, key=lambda event: event.time_range.start):
+        if root.name.startswith(_BACKWARD):
+            if (index := owners.get((root.sequence_nr, root.fwd_thread))) is not None:
+                backward[index] += _milliseconds(root, kernels_only)
+            continue
+        index = int(root.name.removeprefix(_LAYER)) if root.name.startswith(_LAYER) else None
+        if index is not None:
+            forward[index] += sum(_milliseconds(op, kernels_only) for op in root.cpu_children)
+        # An op that needs no gradient shows the number of the next that does, so the last to show it owns it.
+        owners |= {(op.sequence_nr, op.thread): index for op in _descendants(root) if op.sequence_nr >= 0}
+    return forward, backward
+
+
+def _milliseconds(event: Any, kernels_only: bool) -> float:
+    return float(event.device_time_total if kernels_only else event.cpu_time_total) / 1e3
+
+
+def _descendants(event: Any) -> Iterator[Any]:
+    yield event
+    for child in event.cpu_children:
+        yield from _descendants(child)

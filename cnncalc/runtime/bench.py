@@ -1,0 +1,196 @@
+"""Measures the rows of one model on one device."""
+
+import gc
+from collections.abc import Callable
+from math import ceil
+
+import torch
+from torch import Tensor
+from torch.backends import cudnn
+
+from cnncalc.analysis.cost import tensors_needing_gradients
+from cnncalc.analysis.report import Report
+from cnncalc.measured.findings import Finding
+from cnncalc.measured.rows import LayerTimes, Row
+from cnncalc.measured.settings import Settings
+from cnncalc.measured.timing import Timing
+from cnncalc.resolve import Model
+from cnncalc.runtime.attribution import time_layers
+from cnncalc.runtime.checks import check_macs, check_params, check_shapes
+from cnncalc.runtime.conditioning import condition, values_per_channel
+from cnncalc.runtime.device import Device, is_out_of_memory, require_memory
+from cnncalc.runtime.passes import Pass, Workload, capture
+from cnncalc.runtime.sampling import sample, time_calls
+from cnncalc.runtime.state import flag, fp32_precision, seeded
+from cnncalc.runtime.subject import Subject, subject_of
+
+_STATISTICS_FROM = 64  # values per channel, at the least, behind a batch norm's running statistics
+_TRACES = 5
+_COLD_IS_WARM_SECONDS = 3.0  # in a pass this long, what only the first call pays is lost in the rest
+
+
+class Bench:
+    def __init__(self, model: Model, device: Device, settings: Settings, announce: Callable[[str], None]) -> None:
+        self.model = model
+        self.device = device
+        self.settings = settings
+        self.announce = announce
+        self.stage = ""
+        self._master: tuple[Subject, list[Finding]] | None = None
+        self._fp32_outputs: dict[int, list[Tensor]] = {}
+
+    def measure(self, row: Row) -> None:
+        """Fills the row in, as far as memory allows."""
+        try:
+            with seeded(self.device.torch_device):
+                self._measure(row)
+        except (RuntimeError, MemoryError) as problem:
+            if not is_out_of_memory(problem):
+                raise
+            row.out_of_memory = self.stage
+        # Only here is the exception gone, and with it the tensors that its frames held.
+        if self.settings.mode == "compile":
+            torch.compiler.reset()
+        gc.collect()
+        self.device.release_memory()
+
+    def _begin(self, stage: str, row: Row) -> None:
+        self.stage = stage
+        self.announce(f"{row.title}: {stage}")
+
+    def _measure(self, row: Row) -> None:
+        self._begin("set-up", row)
+        where = self.device.torch_device
+        require_memory(self.device, 2 * row.report.totals.params * 4)
+        master, findings = self._master = self._master or self._build()
+        row.findings += findings
+        subject = master.at(row.report.graph).copy()
+        with seeded(where):  # the same input at every precision
+            inputs = subject.inputs(where)
+        expected = self._expected_outputs(subject, inputs, row) if row.precision != "fp32" else None
+        workload = Workload(subject, inputs, row.precision, row.layout, compile=self.settings.mode == "compile")
+        del inputs
+        with fp32_precision(where, tf32=row.precision == "tf32"), flag(cudnn, "benchmark", True):
+            self._time_inference(workload, row, expected)
+            if _is_trainable(row):
+                self._time_training(workload, row)
+            elif self.settings.layers:
+                self._time_layers(workload, workload.inference(), row)
+
+    def _build(self) -> tuple[Subject, list[Finding]]:
+        """The module that every row copies, cross-checked and conditioned. It waits on the CPU, out of the peaks."""
+        report = Report(self.model.graph())
+        where = self.device.torch_device
+        # cuDNN would tune for these one-off shapes, and would keep any plan that it made without tuning.
+        with seeded(where), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
+            subject = subject_of(self.model, report.graph)
+            subject.module.to(where).eval()
+            batch = min(ceil(_STATISTICS_FROM / (values_per_channel(report.graph) or _STATISTICS_FROM)), 32)
+            condition(subject.module, subject.at(self.model.graph(batch)).inputs(where))
+            inputs = subject.inputs(where)
+            findings = [
+                check_shapes(subject, inputs),
+                check_params(subject, report),
+                check_macs(subject, report, inputs),
+            ]
+        subject.module.cpu()
+        return subject, findings
+
+    def _expected_outputs(self, subject: Subject, inputs: tuple[Tensor, ...], row: Row) -> list[Tensor]:
+        if row.batch not in self._fp32_outputs:
+            where = self.device.torch_device
+            with torch.no_grad(), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
+                self._fp32_outputs[row.batch] = [
+                    out.cpu() for out in subject.outputs(subject.module.to(where)(*inputs))
+                ]
+        return self._fp32_outputs[row.batch]
+
+    def _time_inference(self, workload: Workload, row: Row, expected: list[Tensor] | None) -> None:
+        self._begin("inference", row)
+        work = workload.inference()
+        cold = self._warm_up(workload, work, row, "inference")
+        outputs = torch.cat([output.flatten().float().cpu() for output in workload.outputs])
+        if not outputs.isfinite().all():
+            row.notes.append(f"outputs overflow in {row.precision}, so these times may not be those of real data")
+        elif not outputs.any():
+            row.notes.append("outputs are all zero, so these times may not be those of real data")
+        elif expected:
+            exact = torch.cat([output.flatten() for output in expected]).double()
+            row.error = (
+                float((outputs - exact).norm() / exact.norm()) if exact.shape == outputs.shape and exact.any() else None
+            )
+        row.timings |= cold or sample(self.device, self._in_mode(work), self.settings.max_time)
+        workload.clear()
+
+    def _time_training(self, workload: Workload, row: Row) -> None:
+        self._begin("training", row)
+        eager = workload.training()
+        cold = self._warm_up(workload, eager, row, "training")
+        while not workload.gradients_are_finite():
+            if not workload.lower_loss_scale():
+                row.notes.append(f"gradients overflow in {row.precision}, so these times may not be those of real data")
+                break
+            cold = self._warm_up(workload, eager, row, "training")
+        row.loss_scale = workload.scaler.get_scale() if workload.scaler.is_enabled() else None
+        row.timings |= cold or sample(self.device, self._in_mode(eager), self.settings.max_time)
+        if self.settings.layers:
+            self._time_layers(workload, eager, row)
+        if self.settings.train_step:
+            self._time_step(workload, eager, row)
+
+    def _time_step(self, workload: Workload, training: Pass, row: Row) -> None:
+        self._begin("the training step", row)
+        step = workload.train_step(training, self.settings)
+        step()  # makes the optimiser's state
+        cold = self._warm_up(workload, step, row, "train_step")
+        if self.settings.mode == "graph":
+            step = workload.train_step(capture(training), self.settings)
+            step()
+        for _ in range(3):
+            scale = workload.scaler.get_scale()
+            row.timings |= cold or sample(self.device, step, self.settings.max_time)
+            if workload.scaler.get_scale() == scale:
+                return
+            cold = None  # the scaler skipped a step, which made that one quicker
+        row.notes.append("the loss scaler keeps skipping steps, so the training step may seem quicker than it is")
+
+    def _time_layers(self, workload: Workload, work: Pass, row: Row) -> None:
+        self._begin("layers", row)
+        compiled, workload.call = workload.call, workload.module  # fused kernels belong to no one layer
+        if self.settings.mode == "eager":
+            whole = {name: row.timings[name] for name in work.phases}
+        else:
+            work()
+            whole = sample(self.device, work, self.settings.max_time)
+        pass_seconds = sum(timing.median_ms for timing in whole.values()) / 1e3
+        runs = max(min(int(self.settings.max_time / pass_seconds), _TRACES), 1)
+        halves = time_layers(self.device, workload.subject, work, runs)
+        for name, times, timing in zip(("forward", "backward"), halves, whole.values()):
+            row.layer_times[name] = LayerTimes(times, timing.median_ms)
+        workload.call = compiled
+
+    def _warm_up(self, workload: Workload, work: Pass, row: Row, name: str) -> dict[str, Timing] | None:
+        """Runs the pass and records its peak memory. If that alone used up the time, returns it as the only sample."""
+        if self.device.is_asynchronous or self.settings.mode == "compile":
+            work()  # tuning tries workspaces far larger than the one that it keeps
+        workload.clear()
+        calls: list[list[float]] = []
+        peak = self.device.peak_bytes(lambda: calls.extend(time_calls(self.device, work, 1)[0]))
+        row.peak_memory[name] = workload.resident_bytes() + peak
+        if sum(calls[0]) < 1e3 * max(self.settings.max_time, _COLD_IS_WARM_SECONDS):
+            return None
+        return {phase: Timing([ms]) for phase, ms in zip(work.phases, calls[0])}
+
+    def _in_mode(self, work: Pass) -> Pass:
+        return capture(work) if self.settings.mode == "graph" else work
+
+
+def _is_trainable(row: Row) -> bool:
+    graph = row.report.graph
+    if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+        row.notes.append("no output depends on a trainable weight, so only inference is timed")
+    elif values_per_channel(graph) == 1:
+        row.notes.append("a batch norm would see one value per channel, so training needs a batch of 2 or more")
+    else:
+        return True
+    return False

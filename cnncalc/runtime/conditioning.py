@@ -1,0 +1,46 @@
+"""Makes an untrained network's activations look like a trained one's.
+
+Fresh from initialisation, a deep network in eval mode overflows in FP16 or fades to zeros, and either runs at another
+speed than real data does.
+"""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from cnncalc.graph.network import Graph
+from cnncalc.runtime.build import WEIGHTED
+from cnncalc.runtime.state import flag
+
+_HEALTHY = (1 / 8, 8)  # root mean square of a layer's output
+
+
+def values_per_channel(graph: Graph) -> int | None:
+    """The fewest that any batch norm averages over."""
+    sources = [node.facts.inputs[0] for node in graph.nodes if node.op.name == "batch_norm"]
+    return min((source.elements // source.channels for source in sources), default=None)
+
+
+def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+    """In one pass, rescales the layers whose outputs are far from 1, and gives batch norms real statistics."""
+    module.eval()
+    with ExitStack() as undo, torch.no_grad():
+        for layer in module.modules():
+            if isinstance(layer, _BatchNorm):
+                undo.enter_context(flag(layer, "momentum", 1.0))
+                undo.enter_context(flag(layer, "training", True))
+            elif isinstance(layer, WEIGHTED) and isinstance(layer.weight, nn.Parameter):
+                undo.enter_context(layer.register_forward_hook(_rescale, prepend=True))
+        module(*inputs)
+
+
+def _rescale(layer: Any, inputs: Any, output: Tensor) -> Tensor:
+    size = float(output.square().mean().sqrt())
+    if not size or _HEALTHY[0] <= size <= _HEALTHY[1]:
+        return output
+    for parameter in layer.parameters(recurse=False):
+        parameter.div_(size)
+    return output / size

@@ -1,0 +1,187 @@
+"""The little that differs between devices: the clock, waiting, memory, and what the machine is."""
+
+import platform
+import re
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pynvml
+import torch
+from torch.profiler import ProfilerActivity
+
+from cnncalc import __version__
+from cnncalc.errors import MachineError
+
+_THROTTLE_REASONS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+class Device:
+    torch_device: torch.device
+    is_asynchronous: bool  # work is queued, and its kernels are chosen by trial on first sight
+    default_batch: int
+    activities: tuple[ProfilerActivity, ...] = (ProfilerActivity.CPU,)
+
+    def mark(self) -> Any:
+        """A moment on the device's own timeline."""
+        raise NotImplementedError
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        raise NotImplementedError
+
+    def peak_bytes(self, run: Callable[[], object]) -> int:
+        """The most that `run` holds at once, beyond what was held before it."""
+        raise NotImplementedError
+
+    def free_bytes(self) -> int | None:
+        """None where an allocation that does not fit fails cleanly, so that there is no need to ask first."""
+        return None
+
+    def synchronize(self) -> None: ...
+
+    def release_memory(self) -> None: ...
+
+    def throttle_reasons(self) -> set[str]:
+        return set()
+
+    def environment(self) -> dict[str, Any]:
+        versions = {"torch": str(torch.__version__), "python": platform.python_version(), "cnncalc": __version__}
+        return dict.fromkeys(("device", "driver", "cuda", "cudnn", "threads")) | versions
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        yield
+
+    @contextmanager
+    def profiler(self, **options: Any) -> Iterator[torch.profiler.profile]:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            torch.profiler.profile(activities=self.activities, **options) as trace,
+        ):
+            yield trace
+
+
+class Cpu(Device):
+    torch_device = torch.device("cpu")
+    is_asynchronous = False
+    default_batch = 1  # half-precision convs are emulated on most CPUs, many times slower than FP32
+
+    def mark(self) -> float:
+        return time.perf_counter()
+
+    def elapsed_ms(self, start: float, end: float) -> float:
+        return 1e3 * (end - start)
+
+    def peak_bytes(self, run: Callable[[], object]) -> int:
+        with self.profiler(profile_memory=True) as trace:
+            run()
+        assert trace.profiler and trace.profiler.kineto_results
+        events: list[Any] = [event for event in trace.profiler.kineto_results.events() if event.name() == "[memory]"]
+        events.sort(key=lambda event: event.start_ns())
+        return max(accumulate((event.nbytes() for event in events), initial=0))
+
+    def free_bytes(self) -> int | None:
+        """Linux grants more than it has and then kills the process. A container's limit counts too."""
+        amounts = []
+        with suppress(OSError, TypeError):
+            amounts.append(1024 * int(re.search(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[1]))  # type: ignore[index]
+        with suppress(OSError, ValueError):
+            amounts.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return min(amounts, default=None)
+
+    def environment(self) -> dict[str, Any]:
+        name = platform.processor() or platform.machine()
+        with suppress(OSError, IndexError):
+            name = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
+        return super().environment() | {"device": f"CPU: {name}", "threads": torch.get_num_threads()}
+
+
+class Cuda(Device):
+    is_asynchronous = True
+    default_batch = 64
+    activities = (ProfilerActivity.CPU, ProfilerActivity.CUDA)
+
+    def __init__(self, index: int) -> None:
+        self.torch_device = torch.device("cuda", index)
+        self.properties = torch.cuda.get_device_properties(index)
+        self.handle = self.driver = None
+        with suppress(pynvml.NVMLError):  # some boards have no NVML; the driver is then recorded as unknown
+            pynvml.nvmlInit()
+            self.driver = pynvml.nvmlSystemGetDriverVersion()
+            self.handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{self.properties.uuid}")
+
+    def mark(self) -> torch.Event:
+        event = torch.Event(self.torch_device, enable_timing=True)
+        event.record()
+        return event
+
+    def elapsed_ms(self, start: torch.Event, end: torch.Event) -> float:
+        return start.elapsed_time(end)
+
+    def peak_bytes(self, run: Callable[[], object]) -> int:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        run()
+        return torch.cuda.max_memory_allocated() - before
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()
+
+    def throttle_reasons(self) -> set[str]:
+        bits = 0
+        if self.handle:
+            with suppress(pynvml.NVMLError):
+                bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
+        return {reason for bit, reason in _THROTTLE_REASONS.items() if bits & bit}
+
+    def environment(self) -> dict[str, Any]:
+        versions = {"driver": self.driver, "cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}  # type: ignore[no-untyped-call]
+        return super().environment() | {"device": self.properties.name} | versions
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        with torch.cuda.device(self.torch_device):
+            yield
+
+
+def cuda_devices() -> int:
+    with warnings.catch_warnings(action="ignore"):
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def open_device(name: str) -> Device:
+    if name == "cpu":
+        return Cpu()
+    if not (count := cuda_devices()):
+        cause = "finds no GPU or no driver" if torch.version.cuda else "was built without CUDA"
+        raise MachineError(
+            f"there is no CUDA device: torch {torch.__version__} {cause}", "to time the CPU, use --device cpu"
+        )
+    index = int(name.partition(":")[2] or torch.cuda.current_device())
+    if index >= count:
+        raise MachineError(f"there is no {name}: this machine has {count} CUDA device{'s' * (count > 1)}")
+    return Cuda(index)
+
+
+def is_out_of_memory(problem: BaseException) -> bool:
+    """The CPU's allocator, cuDNN and cuBLAS each raise a plain RuntimeError for it."""
+    signs = (
+        "can't allocate memory",
+        "not enough memory",
+        "ALLOC_FAILED",
+        "out of memory",
+        "size calculation overflowed",
+    )
+    return isinstance(problem, torch.OutOfMemoryError | MemoryError) or any(sign in str(problem) for sign in signs)
+
+
+def require_memory(device: Device, needed: int) -> None:
+    if (free := device.free_bytes()) is not None and needed > free:
+        raise MemoryError

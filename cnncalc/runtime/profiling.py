@@ -1,0 +1,100 @@
+"""`cnncalc profile`: plans the rows, measures each, and holds it to the budgets and the baseline."""
+
+from collections.abc import Callable
+
+from cnncalc.analysis.budgets import BUDGETS
+from cnncalc.analysis.report import Report
+from cnncalc.analysis.roofline import Ceilings
+from cnncalc.measured.plan import Plan
+from cnncalc.measured.rows import Profile, Row
+from cnncalc.measured.settings import Settings
+from cnncalc.resolve import Model
+from cnncalc.runtime.bench import Bench
+from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
+from cnncalc.runtime.conditioning import values_per_channel
+from cnncalc.runtime.device import cuda_devices, open_device
+from cnncalc.runtime.state import fp32_precision, seeded
+
+# Told what is being done, how many rows are finished, and how many there are.
+Progress = Callable[[str, int, int], None]
+
+_MOST_MEASUREMENTS = 3  # of a row that seems too slow
+
+
+class Profiler:
+    def __init__(self, plan: Plan, progress: Progress | None) -> None:
+        self.plan = plan
+        self.progress = progress
+        default = "cuda" if "device" in plan.options or cuda_devices() else "cpu"
+        self.settings = Settings(default)._replace(**plan.options).checked()
+        self.device = open_device(self.settings.device)
+        self.result = Profile(self.settings, plan.request, self.device.environment())
+        self.rows = [(model, self._rows_of(model)) for model in plan.models]
+        self._flops_per_s: dict[str, float] = {}
+        self._bytes_per_s = 0.0
+        if baseline := plan.baseline:
+            self.result.max_slowdown = plan.max_slowdown
+            self.result.cautions += baseline.check_environment(self.result.environment)
+            for _, rows in self.rows:
+                for row in rows:
+                    baseline.check_row(row, plan.input_is_stated)
+        if "device" not in plan.options and default == "cpu":
+            self.result.cautions.append("there is no CUDA device, so these are the CPU's figures")
+
+    def _rows_of(self, model: Model) -> list[Row]:
+        batches = self.settings.batch or (self.device.default_batch,)
+        if not self.settings.batch and values_per_channel(model.graph(batches[0])) == 1:
+            batches = (2,)  # batch norm cannot train on one value
+        reports = [Report(model.graph(batch)) for batch in batches]
+        return [Row(report, p, self.settings.layout_for(p)) for report in reports for p in self.settings.precision]
+
+    def run(self) -> Profile:
+        try:
+            with self.device.current():
+                for model, rows in self.rows:
+                    bench = Bench(model, self.device, self.settings, self._announce)
+                    for row in rows:
+                        self.result.rows.append(self._settled(bench, row))
+        except KeyboardInterrupt:
+            self.result.interrupted = True
+        return self.result
+
+    def _announce(self, activity: str) -> None:
+        if self.progress:
+            self.progress(activity, len(self.result.rows), sum(len(rows) for _, rows in self.rows))
+
+    def _settled(self, bench: Bench, blank: Row) -> Row:
+        """Noise only ever adds time, so a row is too slow only if it is every time."""
+        row = self._measured(bench, blank)
+        for _ in range(_MOST_MEASUREMENTS - 1):
+            if row.out_of_memory or not row.is_too_slow:
+                break
+            earlier, row = row, self._measured(bench, blank)
+            if earlier.judgement and row.judgement:
+                row.judgement = earlier.judgement.confirmed_by(row.judgement)
+        return row
+
+    def _measured(self, bench: Bench, blank: Row) -> Row:
+        row = Row(blank.report, blank.precision, blank.layout, ceilings=self._ceilings(blank.precision))
+        bench.measure(row)
+        if row.timings:
+            row.findings.append(row.roofline_finding())
+        latency = row.timings["inference"].median_ms if row.timings else None
+        peak = None if row.out_of_memory else row.training_peak
+        values = {"max_latency": latency, "max_memory": peak}
+        row.budgets = [BUDGETS[key].judge(row.title, limit, values[key]) for key, limit in self.plan.limits.items()]
+        if self.plan.baseline:
+            row.judgement = self.plan.baseline.judge(row, self.plan.max_slowdown)
+        return row
+
+    def _ceilings(self, precision: str) -> Ceilings:
+        where = self.device.torch_device
+        # Where a CPU emulates half precision, it may well do so by way of FP32.
+        needed = [precision] if self.device.is_asynchronous else [precision, "fp32"]
+        for name in needed:
+            if name not in self._flops_per_s:
+                self._announce(f"measuring the device's {name} rate")
+                with seeded(where), fp32_precision(where, tf32=name == "tf32"):
+                    self._flops_per_s[name] = measure_flops_per_s(self.device, name)
+                    self._bytes_per_s = self._bytes_per_s or measure_bytes_per_s(self.device)
+        return Ceilings(max(self._flops_per_s[name] for name in needed), self._bytes_per_s)

@@ -1,0 +1,77 @@
+"""PyTorch's global state, changed for a while and then put back."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.backends import cuda, cudnn
+
+_BACKENDS: Any = torch.backends  # its per-operator flags have no type stubs
+_CUDNN_OPS = (_BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn)
+_CUDA_OPS = (*_CUDNN_OPS, cuda.matmul)
+_CPU_OPS = (_BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.matmul)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int = 0) -> Iterator[None]:
+    """Also undoes a caller's no_grad, inference mode or autocast."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.autocast(device.type, enabled=False):
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the other GPUs too
+        for index in gpus:
+            torch.cuda.default_generators[index].manual_seed(seed)
+        yield
+
+
+@contextmanager
+def flag(owner: Any, name: str, value: object) -> Iterator[None]:
+    previous = getattr(owner, name)
+    if previous == value:
+        yield
+        return
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, previous)
+
+
+@contextmanager
+def fp32_precision(device: torch.device, tf32: bool) -> Iterator[None]:
+    """By default cuDNN runs FP32 convs in TF32, and a caller may have lowered matmuls too.
+
+    PyTorch has an old set of flags for this and a new one. Only the new per-operator flags always win, and reading an
+    old flag fails while the two disagree, which torch.compile does. So both are set.
+    """
+    wanted = "tf32" if tf32 else "ieee"
+    with ExitStack() as undo:
+        for parent in _BACKENDS, cudnn:  # with these unset, a flag below reads as it was itself set
+            undo.enter_context(flag(parent, "fp32_precision", "none"))
+        if device.type == "cuda":
+            for owner in _CUDA_OPS + _CPU_OPS:
+                undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            undo.callback(setattr, cudnn, "allow_tf32", _old_cudnn_flag())
+            undo.callback(torch.set_float32_matmul_precision, _old_matmul_flag())
+            cudnn.allow_tf32 = cuda.matmul.allow_tf32 = tf32
+        for owner in _CUDA_OPS if device.type == "cuda" else _CPU_OPS:
+            if tf32 or owner.fp32_precision != "none":
+                undo.enter_context(flag(owner, "fp32_precision", wanted))
+        yield
+
+
+def _old_cudnn_flag() -> bool:
+    """It can be read only while the new flags agree with it, so failing to read it gives it away."""
+    for owner in _CUDNN_OPS:
+        owner.fp32_precision = "tf32"
+    try:
+        return bool(cudnn.allow_tf32)
+    except RuntimeError:
+        return False
+
+
+def _old_matmul_flag() -> str:
+    """It can always be read while the new flags ask for full precision."""
+    for owner in cuda.matmul, _BACKENDS.mkldnn.matmul:
+        owner.fp32_precision = "ieee"
+    return torch.get_float32_matmul_precision()

@@ -1,0 +1,65 @@
+"""A module to run, together with the graph that says what it should do."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cnncalc.graph.network import Graph, Node
+from cnncalc.resolve import Model
+from cnncalc.runtime.build import Network, child
+
+Enter = Callable[[Node], None]
+Leave = Callable[[Node, Sequence[Tensor]], None]
+
+
+class Subject:
+    """The module is a private one: checks and timings are free to move, train and rescale it."""
+
+    def __init__(self, graph: Graph, module: nn.Module | None = None) -> None:
+        self.graph = graph
+        self.module = Network(graph) if module is None else module
+
+    def at(self, graph: Graph) -> "Subject":
+        """The same module, to be run at another batch size."""
+        return type(self)(graph, self.module)
+
+    def copy(self) -> "Subject":
+        return type(self)(self.graph, deepcopy(self.module))
+
+    def inputs(self, device: torch.device | str) -> tuple[Tensor, ...]:
+        """Random, since zeros and other tidy values run faster than real data."""
+        return tuple(torch.randn(tensor.type.shape, device=device) for tensor in self.graph.inputs)
+
+    def outputs(self, returned: Any) -> list[Tensor]:
+        return list(returned) if isinstance(returned, tuple) else [returned]
+
+    def owner(self, node: Node) -> str:
+        """The path of the submodule in which a node runs."""
+        return node.name
+
+    @contextmanager
+    def watching(self, enter: Enter, leave: Leave) -> Iterator[None]:
+        """Calls back before and after each node, while the module runs."""
+        with ExitStack() as hooks:
+            for node in self.graph.nodes:
+                layer = child(self.module, tuple(node.name.split(".")))
+                hooks.enter_context(layer.register_forward_pre_hook(partial(_enter, enter, node), prepend=True))
+                hooks.enter_context(layer.register_forward_hook(partial(_leave, leave, node)))
+            yield
+
+
+def subject_of(model: Model, graph: Graph) -> Subject:
+    return Subject(graph)
+
+
+def _enter(enter: Enter, node: Node, module: nn.Module, inputs: Any) -> None:
+    enter(node)
+
+
+def _leave(leave: Leave, node: Node, module: nn.Module, inputs: Any, output: Tensor) -> None:
+    leave(node, [output])

@@ -1,0 +1,1 @@
+"""Graphs to other descriptions of the same network. None of these imports torch."""
