@@ -57,8 +57,10 @@ def starter_yaml(name: str) -> str:
     if variant := find_zoo_model(name):
         return _model_yaml(variant.model, variant.input)
     if block := find_builtin(name):
-        source = block.spec.entries["blocks"]
-        return "\n".join(["blocks:", *_lines_of(source.entries("blocks")[block.name])]) + "\n"
+        definitions = block.spec.entries["blocks"].entries("blocks")
+        # A second name for a block is a YAML alias of the first.
+        original = next(item for item in definitions.values() if item.content is definitions[block.name].content)
+        return "\n".join(["blocks:", f"  {block.name}:", *_lines_of(original)[1:]]) + "\n"
     if layer := find_primitive(name):
         return _layer_yaml(layer)
     raise unknown("model, block or layer", name, [*builtin_names(), *SPEC_OPS], "cnncalc models lists them")

@@ -52,12 +52,12 @@ class Product(NamedTuple):
     right: tuple[Operand, ...] = ("weight",)
 
 
-def internal(default: T) -> T:
+def internal(*, default: T, kw_only: Literal[True] = True) -> T:
     """A field that only readers of foreign models set; it is no part of the spec language."""
-    return field(default=default, kw_only=True, metadata={"internal": True})
+    return field(default=default, kw_only=kw_only, metadata={"internal": True})
 
 
-@dataclass_transform(frozen_default=True, eq_default=False)
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(internal,))
 class Op:
     """A primitive. Each subclass is a frozen dataclass, and `class X(Op, name="x")` adds it to the spec language.
 

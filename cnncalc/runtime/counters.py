@@ -103,4 +103,4 @@ def count_backward_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> int:
     with ProductCounter() as counter:
         torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
     subject.module.zero_grad()
-    return counter.macs
+    return int(counter.macs)

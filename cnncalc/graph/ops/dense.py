@@ -19,7 +19,7 @@ class Linear(Op, name="linear"):
 
     out: Count
     bias: bool = True
-    any_axis: bool = internal(False)  # act on the last axis whatever it holds, as PyTorch does
+    any_axis: bool = internal(default=False)  # act on the last axis whatever it holds, as PyTorch does
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]

@@ -1,10 +1,11 @@
 """Ops that only imported models have. They are no part of the spec language, and their axes count the batch."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from cnncalc.errors import SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Op, WeightShape, internal
+from cnncalc.graph.op import Kind, Op, WeightShape, internal
 from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.graph.tensor import TensorType, Types
@@ -60,7 +61,7 @@ class Pointwise(Named, Elementwise):
     arity = (1, None)
     phrase = "broadcast {} with {}"
 
-    from_last_axis: bool = internal(True)
+    from_last_axis: bool = internal(default=True)
     dtype: str | None = None  # of the output, if not that of the inputs
 
     def infer(self, inputs: Types) -> TensorType:
@@ -91,7 +92,7 @@ class Transpose(Transposing):
 class Rearrange(Named):
     """Has no MACs, but moves or mixes positions in a way that is not followed: gather, roll, sort, cumsum."""
 
-    kind = "copy"
+    kind: ClassVar[Kind] = "copy"
     arity = (0, None)
 
     results: Types

@@ -33,7 +33,7 @@ class Elementwise(Op):
     arity = (2, None)
     phrase: ClassVar[str]
 
-    from_last_axis: bool = internal(False)  # line operands up as NumPy does, whatever their axes hold
+    from_last_axis: bool = internal(default=False)  # line operands up as NumPy does, whatever their axes hold
 
     def placements(self, inputs: Types) -> list[Sequence[int]]:
         """For each input, the axes of the output that its own axes line up with."""

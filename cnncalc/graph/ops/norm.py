@@ -89,7 +89,7 @@ class LayerNorm(Norm, name="layer_norm"):
 
     affine: bool = True
     eps: float = 1e-5
-    axes: Indices | None = internal(None)  # positions in the full shape, in place of the channels
+    axes: Indices | None = internal(default=None)  # positions in the full shape, in place of the channels
 
     def normalized_axes(self, source: TensorType) -> tuple[int, ...]:
         return self.axes or (source.channel_axis,)

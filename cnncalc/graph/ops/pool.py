@@ -121,7 +121,7 @@ class GlobalMaxPool(GlobalPool, name="global_max_pool"):
 class AxisReduction(Reduction):
     over: Literal["channels", "space", "tokens"]
     keepdims: bool | None = None
-    axes: Indices | None = internal(None)  # positions in the full shape, in place of `over`
+    axes: Indices | None = internal(default=None)  # positions in the full shape, in place of `over`
 
     def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
         axes = self.axes or (source.axes(SPATIAL) if self.over == "space" else (source.axis(self.over),))

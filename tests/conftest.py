@@ -1,0 +1,58 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from typer.testing import CliRunner
+
+from cnncalc.cli import make_app
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("no CUDA device")
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory, 80 columns wide."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    return tmp_path
+
+
+@pytest.fixture
+def cli(folder):
+    """Runs a command in this process. A traceback fails the test."""
+
+    def run(*arguments, stdin=None):
+        arguments = [str(argument) for argument in arguments]
+        result = CliRunner().invoke(make_app(), arguments, input=stdin, catch_exceptions=False)
+        return Outcome(result.exit_code, result.stdout, result.stderr)
+
+    return run
+
+
+@pytest.fixture
+def process(folder):
+    """Runs Python in a process of its own."""
+
+    def run(*arguments, **environment):
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])} | environment
+        done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
