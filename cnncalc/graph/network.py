@@ -85,6 +85,7 @@ class Graph:
         self.nodes: list[Node] = []
         self.outputs: dict[str, Tensor] = {}
         self.groups: dict[str, str] = {}  # what stands at a dotted path that holds several nodes: "bottleneck"
+        self.in_place: set[Node] | None = None  # as an imported module's code has it; None leaves it to `storage`
         self.warnings: list[str] = []
 
     def add_input(self, name: str, type: TensorType) -> Tensor:
