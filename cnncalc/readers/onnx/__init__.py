@@ -1,0 +1,55 @@
+"""ONNX files, read without their weights."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Graph
+from cnncalc.graph.tensor import CHANNEL, VECTOR
+from cnncalc.readers.onnx.inputs import choose_inputs, exported_inputs, fixed_batch
+from cnncalc.readers.onnx.program import Program, read_program
+from cnncalc.readers.onnx.walk import walk
+from cnncalc.spec.inputs import InputRequest, layout_doubt
+from cnncalc.spec.values import Value
+
+
+class OnnxModel(NamedTuple):
+    name: str
+    program: Program
+    requests: tuple[InputRequest, ...] = ()
+
+    def with_input(self, request: InputRequest) -> "OnnxModel":
+        return self._replace(requests=(*self.requests, request))
+
+    def with_argument(self, name: str, value: Value) -> "OnnxModel":
+        raise Error(f"{self.name} has no argument '{name}'", "an ONNX file takes only --input and --batch")
+
+    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
+        inputs = choose_inputs(self.name, self.program, self.requests, batch)
+        exported = exported_inputs(self.program, inputs)
+        maps = {name: type for name, type in inputs.items() if type.roles.startswith(VECTOR) and CHANNEL in type.roles}
+        doubt = layout_doubt(maps) if self.requests else None
+        own_batch = fixed_batch(self.program) or batch
+        # Exporters write the sizes that they saw into reshapes. A pass at those sizes shows which ones they are.
+        original = walk(self.name, self.program, exported, own_batch) if exported != inputs else None
+        try:
+            graph = walk(self.name, self.program, inputs, batch, original).graph
+        except Error as error:
+            if original and batch == 1 != own_batch:
+                graph = self.graph(own_batch)
+                graph.warnings.append(f"the file fixes the batch at {own_batch}, so the figures are for that many")
+                return graph
+            if original:
+                shapes = ", ".join(str(list(type.shape)) for type in exported.values())
+                error.help = f"{self.name} was exported for {shapes}; export it at this size, or with dynamic axes"
+            error.help = doubt or error.help
+            raise
+        if doubt:
+            graph.warnings.append(doubt)
+        return graph
+
+
+def open_model(path_like: "str | os.PathLike[str]") -> OnnxModel:
+    path = Path(os.fspath(path_like).strip())
+    return OnnxModel(path.stem, read_program(path))

@@ -1,0 +1,248 @@
+"""Rules for activations, arithmetic, casts and quantisation."""
+
+from collections.abc import Sequence
+from math import isclose, isfinite
+
+from cnncalc.errors import SizeError
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import activation, merge, tokens
+from cnncalc.graph.ops.conv import Convolution
+from cnncalc.graph.ops.dense import Linear
+from cnncalc.graph.ops.foreign import Pointwise, Rearrange, View
+from cnncalc.graph.tensor import TOKENS, TensorType
+from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
+from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float, plain_type
+
+_ACTIVATIONS: dict[str, Op] = {
+    "Relu": activation.ReLU(),
+    "Sigmoid": activation.Sigmoid(),
+    "Tanh": activation.Tanh(),
+    "Abs": activation.Abs(),
+    "Mish": activation.Mish(),
+    "HardSwish": activation.Hardswish(),
+}
+_FUNCTIONS = (
+    *("Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Erf", "Floor", "Ceil", "Round", "Sign", "Pow", "Mod", "Min", "Max"),
+    *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean", "Shrink"),
+    *("Softplus", "Softsign", "Selu", "Celu", "ThresholdedRelu"),
+    *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
+)
+_PREDICATES = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Not", "IsNaN", "IsInf")
+_MERGES: dict[str, type[merge.Elementwise]] = {
+    "Add": merge.Add,
+    "Sum": merge.Add,
+    "Sub": merge.Subtract,
+    "Mul": merge.Multiply,
+}
+_GATED: dict[type[Op], Op] = {activation.Sigmoid: activation.SiLU(), activation.Hardsigmoid: activation.Hardswish()}
+
+
+def _is_scalar(value: Value, beside: Sequence[Value]) -> bool:
+    """A stored number that changes no shape is part of the op, and leaves no layer."""
+    rank = max((len(other.type.shape) for other in beside if other is not value), default=-1)
+    return isinstance(value, Stored) and value.type.elements == 1 and len(value.type.shape) <= rank
+
+
+def _tensors(r: Reading, operands: Sequence[Value]) -> list[Tensor]:
+    kept = [value for value in operands if not _is_scalar(value, operands)]
+    return [r.as_tensor(value) for value in kept or operands]
+
+
+def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
+    """`weights` are learned, and may be in any layout."""
+    tensors = _tensors(r, operands)
+    for weight in weights:
+        tensor = r.as_tensor(weight, is_weight=True)
+        if merge.broadcast_shapes([tensors[0].type.shape, tensor.type.shape]) == tensors[0].type.shape:
+            tensors.append(tensor)
+    return r.add(Pointwise(name), *tensors)
+
+
+@rule(*_ACTIVATIONS)
+def _activation(r: Reading) -> Value:
+    return r.add(_ACTIVATIONS[r.step.op], r.tensor())
+
+
+@rule("LeakyRelu")
+def _leaky_relu(r: Reading) -> Value:
+    return r.add(activation.LeakyReLU(round(r.attribute("alpha", 0.01), 7)), r.tensor())
+
+
+@rule("Elu")
+def _elu(r: Reading) -> Value:
+    return r.add(activation.ELU(round(r.attribute("alpha", 1.0), 7)), r.tensor())
+
+
+@rule("Gelu")
+def _gelu(r: Reading) -> Value:
+    return r.add(activation.GELU("tanh" if r.attribute("approximate") == "tanh" else "none"), r.tensor())
+
+
+@rule("Swish")
+def _swish(r: Reading) -> Value:
+    return r.add(activation.SiLU() if r.attribute("alpha", 1) == 1 else Pointwise("swish"), r.tensor())
+
+
+@rule("HardSigmoid")
+def _hard_sigmoid(r: Reading) -> Value:
+    is_pytorchs = isclose(r.attribute("alpha", 0.2), 1 / 6, rel_tol=1e-3) and r.attribute("beta", 0.5) == 0.5
+    return r.add(activation.Hardsigmoid() if is_pytorchs else Pointwise("hardsigmoid"), r.tensor())
+
+
+@rule("Clip")
+def _clip(r: Reading) -> Value:
+    bounds = [getattr(r.value(n), "values", None) if r.has(n) else (r.attribute(name),) for n, name in _CLIP_BOUNDS]
+    if bounds in ([(0,), (6,)], [(0,), (None,)]):
+        return r.add(activation.ReLU6() if bounds[1] == (6,) else activation.ReLU(), r.tensor())
+    return pointwise(r, "clip", r.operands())
+
+
+_CLIP_BOUNDS = ((1, "min"), (2, "max"))
+
+
+def _is_per_channel(value: Value, source: TensorType, axis: int) -> bool:
+    rank, size = len(source.shape), source.shape[axis]
+    shape = value.type.shape
+    return (1,) * (rank - len(shape)) + shape == (1,) * axis + (size,) + (1,) * (rank - axis - 1)
+
+
+@rule("PRelu")
+def _prelu(r: Reading) -> Value:
+    source, slopes = r.tensor(), r.value(1)
+    if slopes.type.elements == 1 or _is_per_channel(slopes, source.type, source.type.channel_axis):
+        return r.add(activation.PReLU(slopes.type.elements), source, weights=[slopes])
+    return pointwise(r, "prelu", [source], [slopes])
+
+
+@rule("Softmax", "LogSoftmax", "Hardmax")
+def _softmax(r: Reading) -> Value:
+    source, is_old = r.tensor(), r.program.opset < 13
+    shape = source.type.shape
+    axis = r.axis(r.attribute("axis", 1 if is_old else -1), len(shape))
+    if is_old and max(shape[axis + 1 :], default=1) > 1:  # it then spans every axis from that one on
+        flat = r.add(
+            View(plain_type((*shape[:axis], TensorType(shape[axis:], "").elements), source.type.dtype)), source
+        )
+        return r.add(View(source.type), r.add(activation.Softmax(-1), flat))
+    return r.add(activation.Softmax(spec_axis(source.type, axis)), source)
+
+
+@rule("LpNormalization")
+def _normalize(r: Reading) -> Value:
+    source = r.tensor()
+    axis = r.axis(r.attribute("axis", -1), len(source.type.shape))
+    return r.add(activation.Normalize(spec_axis(source.type, axis)), source)
+
+
+@rule("Dropout")
+def _dropout(r: Reading) -> list[Value]:
+    (ratio,) = getattr(r.value(1), "values", None) or (0.5,) if r.has(1) else (r.attribute("ratio", 0.5),)
+    source = r.tensor()
+    return [r.add(activation.Dropout(round(ratio, 7)), source), constant(source.type.shape, "bool")]
+
+
+@rule(*_FUNCTIONS)
+def _function(r: Reading) -> Value:
+    return pointwise(r, function_name(r.step.op), r.operands())
+
+
+@rule(*_PREDICATES, "Where")
+def _logic(r: Reading) -> Value:
+    dtype = r.value(1).type.dtype if r.step.op == "Where" else "bool"
+    return r.add(Pointwise(function_name(r.step.op), dtype), *_tensors(r, r.operands()))
+
+
+@rule(*_MERGES, "Div")
+def _arithmetic(r: Reading) -> Value:
+    operands = r.operands()
+    if r.attribute("broadcast") and "axis" in r.step.attributes:  # before opset 7
+        source, other = operands
+        missing = len(source.type.shape) - r.attribute("axis") - len(other.type.shape)
+        if isinstance(other, Stored):
+            operands[1] = other.reshaped(other.type.shape + (1,) * missing)
+    if len(operands) == 1:
+        return operands[0]
+    if len(operands) == 2:
+        for index in (0, 1) if r.step.op in ("Add", "Mul") else (0,):
+            if layer := _as_layer(r, index, operands[index], operands[1 - index]):
+                return layer
+    merger, tensors = _MERGES.get(r.step.op), _tensors(r, operands)
+    if not merger or len(tensors) == 1:
+        return r.add(Pointwise(merger.name if merger else "divide"), *tensors)
+    alike = len({tensor.type.roles for tensor in tensors}) == 1
+    return r.add(merger(from_last_axis=not alike), *tensors)
+
+
+def _as_layer(r: Reading, index: int, source: Value, other: Value) -> Tensor | None:
+    """The layer that this sum or product completes or is: a bias, a gated activation, a scale or an embedding."""
+    if not isinstance(source, Tensor) or not source.type.shape:
+        return None
+    op, name, type = r.step.op, r.step.inputs[index], source.type
+    if isinstance(other, Tensor):
+        gate = r.private_node(name, "Sigmoid", "HardSigmoid") if op == "Mul" else None
+        gated = gate and gate.inputs[0] is other and _GATED.get(gate.op.__class__)
+        return r.merge_into(gate, gated) if gate and gated else None
+    if op == "Add" and (node := r.private_node(name, "MatMul", "Gemm", "Conv", "ConvTranspose")):
+        layer = node.op
+        if isinstance(layer, Linear | Convolution) and not layer.bias and other.is_whole:
+            axis = len(type.shape) - 1 if isinstance(layer, Linear) else 1
+            if other.type.shape and _is_per_channel(other, type, axis):
+                return r.merge_into(node, layer.__class__(**layer.settings | {"bias": True}), other)
+    if op in ("Mul", "Div") and _is_scalar(other, [source]) and other.values and is_float(type.dtype):
+        (factor,) = other.values
+        if factor and isfinite(factor):
+            return r.add(activation.Scale(factor if op == "Mul" else 1 / factor), source)
+    if other.origin.is_learned and other.is_whole and not other.origin.is_buffer:
+        if op == "Mul" and _is_per_channel(other, type, type.channel_axis):
+            return r.add(activation.Scale(), source, weights=[other])
+        if op == "Add" and type.roles == TOKENS and other.type.shape == (1, *type.shape[1:]):
+            return r.add(tokens.PositionEmbedding(), source, weights=[other])
+    return None
+
+
+def _converted(r: Reading, name: str, dtype: str) -> Value:
+    source = r.value(0)
+    if isinstance(source, Stored):
+        return Stored(source.type._replace(dtype=dtype), source.origin)
+    return source if source.type.dtype == dtype else r.add(Pointwise(name, dtype), source)
+
+
+@rule("Cast", "CastLike")
+def _cast(r: Reading) -> Value:
+    return _converted(r, "cast", r.value(1).type.dtype if r.has(1) else DTYPES[r.attribute("to")])
+
+
+@rule("QuantizeLinear")
+def _quantize(r: Reading) -> Value:
+    return _converted(r, "quantize", r.value(2).type.dtype if r.has(2) else DTYPES[r.attribute("output_dtype") or 2])
+
+
+@rule("DequantizeLinear")
+def _dequantize(r: Reading) -> Value:
+    result = _converted(r, "dequantize", r.value(1).type.dtype)
+    if isinstance(result, Stored) and r.step.inputs[0] in r.program.initializers and result.type.elements > 1:
+        return result._replace(origin=result.origin._replace(is_learned=True))  # a bias is stored as int32
+    return result
+
+
+@rule("DynamicQuantizeLinear")
+def _dynamic_quantize(r: Reading) -> list[Value]:
+    """Its scale and zero point stand for the stored ones of static quantisation."""
+    return [_converted(r, "quantize", "uint8"), constant((), "float32"), constant((), "uint8")]
+
+
+@rule("Expand")
+def _expand(r: Reading) -> Value:
+    source, wanted = r.value(0), r.setting("shape", 1)
+    shape = merge.broadcast_shapes([source.type.shape, wanted])
+    if shape is None or min(shape, default=0) < 0:
+        raise SizeError(f"cannot expand {source.type} to {list(wanted)}")
+    if shape == source.type.shape:
+        return source
+    if isinstance(source, Stored):
+        return Stored(plain_type(shape, source.type.dtype), source.origin)
+    type = source.type._replace(shape=shape, roles=source.type.roles.rjust(len(shape), "?"))
+    if len(shape) > len(source.type.shape):
+        return r.add(Rearrange("expand", (type,)), source)
+    return r.add(Pointwise("expand"), source, r.as_tensor(constant(shape, source.type.dtype)))

@@ -1,0 +1,110 @@
+"""Steps that no rule covers. Their shapes come from the onnx package or the file, and their cost is not guessed."""
+
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.ops.foreign import Opaque, Rearrange
+from cnncalc.graph.tensor import UNKNOWN, TensorType
+from cnncalc.readers.onnx.reading import Reading, Value, function_name
+from cnncalc.readers.onnx.stored import DTYPES, Stored, plain_type
+
+WITHOUT_MACS = {
+    *("Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Resize", "Upsample", "Expand", "Tile", "Range"),
+    *("GatherND", "GatherElements", "Scatter", "ScatterND", "ScatterElements", "OneHot", "Trilu", "EyeLike", "CumSum"),
+    *("ArgMax", "ArgMin", "TopK", "NonZero", "Compress", "Unique", "NonMaxSuppression", "ReverseSequence", "Col2Im"),
+    *("GridSample", "RoiAlign", "MaxRoiPool", "MaxUnpool", "AveragePool", "LpPool", "CenterCropPad", "ConstantOfShape"),
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
+    *("MeanVarianceNormalization", "RotaryEmbedding", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
+}
+# The inputs that are weights wherever the file keeps them, and those that never are.
+_WEIGHT_INPUTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": (1, 2)}
+_BUFFER_INPUTS = {"BatchNormalization": (3, 4)}
+
+
+class Unshaped(TensorType):
+    """The type of a tensor whose shape is not known."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return "?"
+
+
+UNSHAPED = Unshaped((), UNKNOWN)
+
+
+def is_unshaped(value: Value) -> bool:
+    return value.type == UNSHAPED
+
+
+def read_without_rule(r: Reading) -> list[Value]:
+    step = r.step
+    shaped = not any(map(is_unshaped, r.operands()))
+    inferred = _infer(r) if shaped and "." not in step.op and not step.bodies else {}
+    tensors = _tensors_read(r)
+    results = []
+    for name in step.outputs:
+        type = inferred.get(name) or _declared(r, name) or UNSHAPED
+        if tensors and type != UNSHAPED and len(tensors[0].type.roles) == len(type.shape):
+            type = type._replace(roles=tensors[0].type.roles)
+        results.append(type)
+    if step.op in WITHOUT_MACS and shaped and all(type != UNSHAPED for type, n in zip(results, step.outputs) if n):
+        return list(r.add_node(Rearrange(function_name(step.op), tuple(results)), tensors).outputs)
+    return list(r.add_node(Opaque(step.op, tuple(results) or (UNSHAPED,)), tensors).outputs)
+
+
+def _tensors_read(r: Reading) -> list[Tensor]:
+    """With the weights, so that they are still counted, and all that the step's subgraphs take from outside."""
+    step = r.step
+    found: list[Value] = []
+    for index, name in enumerate(step.inputs):
+        if isinstance(value := r.values.get(name), Stored):
+            is_buffer = index in _BUFFER_INPUTS.get(step.op, ())
+            if is_buffer or index in _WEIGHT_INPUTS.get(step.op, ()):
+                value = value._replace(origin=value.origin._replace(is_learned=True, is_buffer=is_buffer))
+        found += [value] if name and value else []
+    for body in step.bodies:
+        names = (*(name for inner in body.all_steps() for name in inner.inputs), *body.outputs)
+        found += [r.values[name] for name in dict.fromkeys(names) if name in r.values]
+        found += [value for value in body.constants.values() if value.origin.is_learned]
+    return [r.as_tensor(value) for value in found if isinstance(value, Tensor) or value.origin.is_learned]
+
+
+def _declared(r: Reading, name: str) -> TensorType | None:
+    """What the file says of a tensor, unless the inputs are not the ones that it speaks of."""
+    dims, dtype = r.program.declared.get(name, (None, ""))
+    if dims is None or r.original:
+        return None
+    sizes: dict[int | str, int] = {dim: dim for dim in dims if isinstance(dim, int)}
+    for tensor in r.graph.inputs:
+        sizes |= {dim: size for dim, size in zip(r.program.inputs[tensor.name].dims or (), tensor.type.shape) if dim}
+    return plain_type(tuple(sizes[dim] for dim in dims), dtype) if all(dim in sizes for dim in dims) else None
+
+
+def _infer(r: Reading) -> dict[str, TensorType]:
+    from onnx import checker, defs, helper, shape_inference
+
+    codes = {dtype: code for code, dtype in reversed(DTYPES.items())}
+    node = helper.make_node(r.step.op, r.step.inputs, r.step.outputs)
+    node.attribute.extend(
+        helper.make_attribute(found.name, r.attribute(found.name)) if found.ref_attr_name else found
+        for found in r.step.proto.attribute
+        if found.name in r.step.attributes
+    )
+    types, data = {}, {}
+    for name in filter(None, r.step.inputs):
+        value = r.values[name]
+        shape, _, dtype = value.type
+        types[name] = helper.make_tensor_type_proto(codes[dtype], shape)
+        if isinstance(value, Stored) and value.values is not None:
+            data[name] = helper.make_tensor(name, codes[dtype], shape, value.values)
+    try:
+        schema = defs.get_schema(r.step.op, r.program.opset)
+        outputs = shape_inference.infer_node_outputs(schema, node, types, data)
+    except (defs.SchemaError, checker.ValidationError, shape_inference.InferenceError):
+        return {}
+    found = {}
+    for name, output in outputs.items():
+        tensor = output.tensor_type
+        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+            sizes = tuple(dim.dim_value for dim in tensor.shape.dim)
+            found[name] = plain_type(sizes, DTYPES.get(tensor.elem_type, "float32"))
+    return found

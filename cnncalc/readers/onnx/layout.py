@@ -1,0 +1,245 @@
+"""Rules for the ops that rearrange and select values."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+from operator import mul
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import layout
+from cnncalc.graph.ops.foreign import Transpose, View
+from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.products import Embedding
+from cnncalc.graph.ops.tokens import ClassToken
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
+from cnncalc.readers.onnx.frozen import thaw
+from cnncalc.readers.onnx.reading import Reading, Value, rule, spec_axis
+from cnncalc.readers.onnx.stored import Stored, is_float, plain_type
+
+
+@rule("Identity")
+def _identity(r: Reading) -> Value:
+    source = r.value(0)
+    if isinstance(source, Stored) and r.program.is_from_pytorch and r.step.inputs[0] in r.program.initializers:
+        # The TorchScript exporter stores weights of equal values once. Tied weights have one name instead.
+        return source._replace(origin=source.origin._replace(key=r.step.outputs[0]))
+    return source
+
+
+def _reshaped_roles(source: TensorType, shape: Shape) -> str:
+    """An axis that stays whole keeps its role, and spatial axes laid end to end are tokens."""
+    edges = [1, *accumulate(source.shape, mul)]
+    unused = list(range(len(source.shape)))
+    roles, start = "", 1
+    for size in shape:
+        stop = start * size
+        inside = [axis for axis in unused if start <= edges[axis] and edges[axis + 1] <= stop]
+        inside = inside[:1] if size == 1 else [axis for axis in inside if source.shape[axis] > 1]
+        found = "".join(source.roles[axis] for axis in inside)
+        if prod(source.shape[axis] for axis in inside) != size or not inside:
+            roles += UNKNOWN
+        else:
+            roles += found if len(found) == 1 else TOKEN if set(found) == {SPATIAL} else UNKNOWN
+            unused = [axis for axis in unused if axis > inside[-1]]
+        start = stop
+    if UNKNOWN in roles[-1:] and CHANNEL not in roles and TOKEN in roles:
+        return roles[:-1] + CHANNEL
+    return roles
+
+
+def reshaped(r: Reading, source: Value, shape: Shape) -> Value:
+    if prod(shape) != source.type.elements or min(shape, default=0) < 0:
+        raise SizeError(f"cannot reshape {list(source.type.shape)} to {list(shape)}")
+    if isinstance(source, Stored):
+        return source.reshaped(shape)
+    type = source.type
+    if shape == type.shape:
+        return source
+    roles = _reshaped_roles(type, shape)
+    op: Op = View(TensorType(shape, roles, type.dtype))
+    if type.roles.startswith(BATCH) and shape[:1] == type.shape[:1] and min(len(shape), len(type.shape)) > 1:
+        if len(shape) == 2 and roles[1] != TOKEN:
+            op = layout.Flatten()
+        elif type.elements:
+            in_spec = layout.Reshape(shape[1:])
+            theirs = in_spec.infer((type,)).roles
+            if theirs == roles or (type.roles == VECTOR and all(a in (b, UNKNOWN) for a, b in zip(roles, theirs))):
+                op = in_spec
+    return r.add(op, source)
+
+
+def _resolve(source: Shape, wanted: Sequence[int], allow_zero: bool) -> Shape:
+    sizes = [source[axis] if size == 0 and not allow_zero else size for axis, size in enumerate(wanted)]
+    if sizes.count(-1) == 1 and (stated := -prod(sizes)) > 0 and prod(source) % stated == 0:
+        sizes[sizes.index(-1)] = prod(source) // stated
+    return tuple(sizes)
+
+
+@rule("Reshape")
+def _reshape(r: Reading) -> Value:
+    source, wanted, allow_zero = r.value(0), r.setting("shape", 1), bool(r.attribute("allowzero"))
+    if r.has(1) and r.is_frozen(1) and r.original and (exported := r.as_exported(0)):
+        old, batches = exported.type.shape, (r.original.graph.batch, r.graph.batch)
+        wanted = thaw(wanted, old, _resolve(old, wanted, allow_zero), source.type.shape, batches)
+    shape = _resolve(source.type.shape, wanted, allow_zero)
+    return _channel_shuffle(r, shape) or reshaped(r, source, shape)
+
+
+def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
+    """One layer in place of the last two and this reshape, if together they deal out the channels."""
+    swap = r.private_node(r.step.inputs[0], "Transpose")
+    split = swap and r.private_node(r.sources[swap].inputs[0], "Reshape")
+    if not swap or not split or r.graph.nodes[-2:] != [split, swap] or not isinstance(swap.op, layout.Transposing):
+        return None
+    (source,), grouped = split.inputs, split.output.type
+    if source.type.shape != shape or source.type.channel_axis != 1 or grouped.shape[3:] != shape[2:]:
+        return None
+    if grouped.shape[0] != shape[0] or tuple(swap.op.full_order(grouped)) != (0, 2, 1, *range(3, len(shape) + 1)):
+        return None
+    del r.graph.nodes[-2:]
+    return r.add(layout.ChannelShuffle(grouped.shape[1]), source)
+
+
+@rule("Flatten")
+def _flatten(r: Reading) -> Value:
+    shape, axis = r.value(0).type.shape, r.attribute("axis", 1)
+    return reshaped(r, r.value(0), (prod(shape[:axis]), prod(shape[axis:])))
+
+
+@rule("Squeeze")
+def _squeeze(r: Reading) -> Value:
+    shape = r.value(0).type.shape
+    axes = [r.axis(axis, len(shape)) for axis in r.setting("axes", 1, ())]
+    kept = (size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1))
+    return reshaped(r, r.value(0), tuple(kept))
+
+
+@rule("Unsqueeze")
+def _unsqueeze(r: Reading) -> Value:
+    shape, axes = list(r.value(0).type.shape), r.setting("axes", 1)
+    for axis in sorted([r.axis(axis, len(shape) + len(axes)) for axis in axes]):
+        shape.insert(axis, 1)
+    return reshaped(r, r.value(0), tuple(shape))
+
+
+def transposed(r: Reading, source: Value, order: Sequence[int]) -> Value:
+    axes = list(range(len(source.type.shape)))
+    if sorted(order) != axes:
+        raise Error(f"{list(order)} is not an order of {len(axes)} axes", "export the model again")
+    if list(order) == axes:
+        return source
+    if isinstance(source, Stored):
+        return source.reshaped(tuple(source.type.shape[axis] for axis in order))._replace(values=None)
+    keeps_batch = order[0] == 0 and source.type.roles.startswith(BATCH)
+    return r.add(layout.Permute(tuple(a - 1 for a in order[1:])) if keeps_batch else Transpose(tuple(order)), source)
+
+
+@rule("Transpose")
+def _transpose(r: Reading) -> Value:
+    return transposed(r, r.value(0), r.attribute("perm", range(len(r.value(0).type.shape))[::-1]))
+
+
+def _sliced(r: Reading, source: Tensor, axis: int, units: range) -> Tensor:
+    if units == range(source.type.shape[axis]):
+        return source
+    if not units or units.step < 0:
+        return r.rearranged(source.type.resized(axis, len(units)).shape, source)
+    return r.add(layout.Slice(units.start, units.stop, spec_axis(source.type, axis), units.step), source)
+
+
+def slices(r: Reading) -> dict[int, slice]:
+    starts, rank = r.setting("starts", 1), len(r.value(0).type.shape)
+    axes, steps = r.setting("axes", 3, range(len(starts))), r.setting("steps", 4, (1,) * len(starts))
+    bounds = zip(starts, r.setting("ends", 2), steps, strict=True)
+    return {r.axis(axis, rank): slice(*bound) for axis, bound in zip(axes, bounds, strict=True)}
+
+
+def _former_size(r: Reading, axis: int) -> int | None:
+    """The size of an axis of input 0 in the export, if it has changed since."""
+    exported = r.as_exported(0)
+    size = exported.type.shape[axis] if exported else None
+    return size if size != r.value(0).type.shape[axis] else None
+
+
+@rule("Slice")
+def _slice(r: Reading) -> Value:
+    cuts, result = slices(r), r.tensor()
+    for axis, cut in cuts.items():
+        if cut.stop == _former_size(r, axis) and (not r.has(2) or r.is_frozen(2)):
+            raise SizeError(f"the file slices to a fixed {cut.stop} here, where {result.type} ended in the export")
+        result = _sliced(r, result, axis, range(result.type.shape[axis])[cut])
+    return result
+
+
+@rule("Split")
+def _split(r: Reading) -> list[Value]:
+    sizes, source, count = r.setting("split", 1), r.tensor(), len(r.step.outputs)
+    axis = r.axis(r.attribute("axis", 0), len(source.type.shape))
+    total = source.type.shape[axis]
+    if not sizes:
+        each = -(-total // count)
+        sizes = (each,) * (count - 1) + (total - each * (count - 1),)
+    if sum(sizes) != total or min(sizes) < 0:
+        raise SizeError(f"cannot split the {total} along an axis of {source.type} into {list(sizes)}")
+    return [_sliced(r, source, axis, range(stop - size, stop)) for size, stop in zip(sizes, accumulate(sizes))]
+
+
+@rule("Gather")
+def _gather(r: Reading) -> Value:
+    table, indices = r.value(0), r.value(1)
+    sizes = table.type.shape
+    axis = r.axis(r.attribute("axis", 0), len(sizes))
+    shape = (*sizes[:axis], *indices.type.shape, *sizes[axis + 1 :])
+    if isinstance(indices, Tensor):
+        if isinstance(table, Stored) and len(sizes) == 2 and axis == 0 and table.origin.is_learned:
+            return r.add(Embedding(sizes[0], sizes[1], table.type.dtype), indices, weights=[table])
+        return r.rearranged(shape, r.as_tensor(table), indices)
+    if indices.type.elements > 1 and (former := _former_size(r, axis)) and r.is_frozen(1):
+        if indices.values != tuple(range(former)) or len(sizes) > 1:
+            raise SizeError(f"the file picks fixed positions out of {former} here, but gets {sizes[axis]}")
+        # as_strided, which PyTorch writes as a gather of every value in turn
+        return reshaped(r, table, _resolve(sizes, (-1, *shape[1:]), False))
+    if indices.values:
+        if not all(-sizes[axis] <= index < sizes[axis] for index in indices.values):
+            raise SizeError(f"an index is past the {sizes[axis]} along that axis of {table.type}")
+        picked = [index % sizes[axis] for index in indices.values]
+        units = range(picked[0], picked[0] + len(picked))
+        if picked == list(units):
+            return reshaped(r, _sliced(r, r.tensor(), axis, units), shape)
+    return r.rearranged(shape, r.tensor())
+
+
+@rule("Concat")
+def _concat(r: Reading) -> Value:
+    operands = [value for value in r.operands() if value.type.elements] or r.operands()[:1]
+    if len(operands) == 1:
+        return operands[0]
+    first, last = operands[0], operands[-1]
+    axis = r.axis(r.attribute("axis", 1), len(first.type.shape))
+    if isinstance(first, Stored) and isinstance(last, Tensor) and (len(operands), axis) == (2, 1):
+        token, channels = first.reshaped(first.origin.shape), last.type.shape[-1]
+        is_token = first.origin.is_learned and is_float(first.type.dtype) and token.type.elements == channels
+        if is_token and last.type.roles == TOKENS and first.type.shape[1:] == (1, channels):
+            return r.add(ClassToken(), last, weights=[token])
+    # The result takes the roles of the first piece, so that one must have the best that are known.
+    roles = min((value.type.roles for value in operands), key=lambda roles: roles.count(UNKNOWN))
+    tensors = []
+    for index, value in enumerate(operands):
+        type = value.type._replace(roles=roles) if len(roles) == len(value.type.shape) else value.type
+        tensor = r.as_tensor(value._replace(type=type) if isinstance(value, Stored) else value)
+        clashes = {tensor.type.roles, roles} == {TOKENS, VECTOR + SPATIAL}
+        tensors.append(r.add(View(type), tensor) if tensor.type != type and (clashes or not index) else tensor)
+    return r.add(Concat(spec_axis(tensors[0].type, axis)), *tensors)
+
+
+@rule("Tile")
+def _tile(r: Reading) -> Value:
+    source = r.value(0)
+    shape = tuple(size * max(times, 0) for size, times in zip(source.type.shape, r.setting("", 1), strict=True))
+    if shape == source.type.shape:
+        return source
+    if isinstance(source, Stored):
+        return Stored(plain_type(shape, source.type.dtype), source.origin)
+    return r.rearranged(shape, source)

@@ -1,0 +1,279 @@
+"""Rules for the ops that work on maps: convolutions, pooling, norms, resizing and padding."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from math import floor
+from typing import Any
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import conv, layout, norm, pool, resize
+from cnncalc.graph.ops.foreign import Rearrange
+from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
+from cnncalc.graph.window import Window, windows
+from cnncalc.readers.onnx.elementwise import pointwise
+from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, rule
+
+Pairs = tuple[tuple[int, int], ...]
+
+_PAD_MODES: dict[str, Any] = {"constant": "zeros", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+_LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
+
+
+def _sizes(r: Reading, name: str, default: Shape, least: int = 1) -> Shape:
+    sizes: Shape = r.attribute(name) or default
+    if len(sizes) != len(default) or not all(isinstance(size, int) and size >= least for size in sizes):
+        raise Error(f"{r.step.op} cannot have {name} of {list(sizes)} here", "export the model again")
+    return sizes
+
+
+def _pairs(pads: Sequence[int]) -> Pairs:
+    half = len(pads) // 2
+    return tuple(zip(pads[:half], pads[half:]))
+
+
+def _padding(r: Reading, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape) -> str | Pairs:
+    auto_pad = r.attribute("auto_pad")
+    if auto_pad == "SAME_UPPER":
+        return "same"
+    if auto_pad == "SAME_LOWER":
+        return tuple((w.after, w.before) for w in windows(sizes, kernel, stride, dilation, "same"))
+    return "valid" if auto_pad == "VALID" else _pairs(_sizes(r, "pads", (0, 0) * len(sizes), 0))
+
+
+def _transposed_padding(
+    r: Reading, sizes: Shape, kernel: Shape, stride: Shape, dilation: Shape
+) -> tuple[str | Pairs, Shape]:
+    """The padding and the output padding."""
+    extras = _sizes(r, "output_padding", (0,) * len(sizes), 0)
+    auto_pad = r.attribute("auto_pad", "NOTSET")
+    wanted = r.attribute("output_shape", ())[-len(sizes) :]
+    if not wanted and not auto_pad.startswith("SAME"):
+        return _padding(r, sizes, kernel, stride, dilation), extras
+    wanted = wanted or tuple(size * step for size, step in zip(sizes, stride))
+    full = map(Window.transposed_size, map(Window, kernel, stride, dilation), sizes, extras)
+    pairs = []
+    for surplus in (size - goal for size, goal in zip(full, wanted)):
+        before = max(surplus // 2 if auto_pad == "SAME_UPPER" else surplus - surplus // 2, 0)
+        pairs.append((before, surplus - before))
+    return tuple(pairs), extras
+
+
+@rule("Conv", "ConvTranspose")
+def _conv(r: Reading) -> Value:
+    source, weight = r.channels_first(), r.value(1)
+    sizes = source.type.map_sizes("conv")
+    if len(weight.type.shape) != len(source.type.shape) or not weight.type.elements:
+        raise Error(f"a kernel of {weight.type} does not fit {source.type}", "export the model again")
+    first, second, kernel = weight.type.shape[0], weight.type.shape[1], weight.type.shape[2:]
+    groups, ones = r.attribute("group", 1), (1,) * len(sizes)
+    if not isinstance(groups, int) or groups < 1:
+        raise Error(f"{r.step.op} cannot have {groups} groups", "export the model again")
+    stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
+    op: Op
+    if r.step.op == "Conv":
+        channels = second * groups
+        op = conv.Conv(first, kernel, stride, _padding(r, sizes, kernel, stride, dilation), dilation, groups, r.has(2))
+    else:
+        channels = first
+        padding, extras = _transposed_padding(r, sizes, kernel, stride, dilation)
+        op = conv.ConvTranspose(second * groups, kernel, stride, padding, dilation, groups, r.has(2), extras)
+    if channels != source.type.shape[1]:
+        raise Error(f"this conv takes {channels} channels, but gets {source.type}")
+    return r.add(op, source, weights=r.operands()[1:])
+
+
+@rule("MaxPool", "AveragePool", "LpPool")
+def _window_pool(r: Reading) -> list[Value]:
+    source = r.channels_first()
+    sizes = source.type.map_sizes("pooling")
+    ones = (1,) * len(sizes)
+    kernel = _sizes(r, "kernel_shape", (0,) * len(sizes))
+    stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
+    padding = _padding(r, sizes, kernel, stride, dilation)
+    ceil_mode = bool(r.attribute("ceil_mode")) and padding != "same"
+    if r.step.op != "MaxPool":
+        if max(dilation) > 1:
+            raise NoRuleError
+        return [r.add(pool.AvgPool(kernel, stride, padding, ceil_mode), source)]
+    pooled = r.add(pool.MaxPool(kernel, stride, padding, ceil_mode, dilation), source)
+    if not any(r.step.outputs[1:]):
+        return [pooled]
+    return [pooled, r.add(Rearrange("indices", (pooled.type._replace(dtype="int64"),)), pooled)]
+
+
+@rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def _global_pool(r: Reading) -> Value:
+    return reduced(r, range(2, len(r.value(0).type.shape)), True, "Max" in r.step.op)
+
+
+def reduced(r: Reading, axes: Sequence[int], keep: bool, is_max: bool) -> Tensor:
+    source, axes = r.tensor(), tuple(axes)
+    if not axes:
+        return source
+    if axes == source.type.axes(SPATIAL):
+        return r.add((pool.GlobalMaxPool if is_max else pool.GlobalAvgPool)(keep), source)
+    statistic = pool.Max if is_max else pool.Mean
+    if keep and axes == source.type.axes(CHANNEL):
+        return r.add(statistic("channels"), source)
+    return r.add(statistic("space", keep, axes=axes), source)
+
+
+@rule("BatchNormalization")
+def _batch_norm(r: Reading) -> list[Value]:
+    op = norm.BatchNorm(eps=_rounded(r.attribute("epsilon", 1e-5)))
+    result = r.add(op, r.channels_first(), weights=[r.value(index) for index in range(1, 5)])
+    return [result, r.value(3), r.value(4), r.value(3), r.value(4)]  # in training it gives statistics too
+
+
+def _rounded(number: float) -> float:
+    """What was typed, before it was stored in 32 bits."""
+    return float(f"{number:.7g}")
+
+
+def _is_neutral(r: Reading) -> bool:
+    """Whether the scale and bias are the fixed ones and zeros that stand in a norm without any."""
+    if any(name in r.program.initializers and not name.startswith("val_") for name in r.step.inputs[1:3]):
+        return False
+    found = [getattr(value, "values", None) for value in r.operands()[1:3]]
+    if r.program.is_from_pytorch and None in found:
+        return all(name not in r.program.writers for name in r.step.inputs[1:3])
+    return all(values is not None and set(values) == {fill} for values, fill in zip(found, (1, 0)))
+
+
+@rule("InstanceNormalization", "GroupNormalization")
+def _instance_norm(r: Reading) -> Value:
+    source, affine, eps = r.channels_first(), not _is_neutral(r), _rounded(r.attribute("epsilon", 1e-5))
+    groups = r.attribute("num_groups")
+    if affine and groups and r.value(1).type.elements != source.type.channels:  # before opset 21, one for each group
+        return pointwise(r, "affine", [r.add(norm.GroupNorm(groups, False, eps), source)], r.operands()[1:])
+    op = norm.GroupNorm(groups, affine, eps) if groups else norm.InstanceNorm(affine, eps)
+    return r.add(op, source, weights=r.operands()[1:] if affine else ())
+
+
+@rule("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+def _layer_norm(r: Reading) -> Value:
+    source, weights = r.tensor(), [] if _is_neutral(r) else r.operands()[1:]
+    if any(name in r.program.readers for name in filter(None, r.step.outputs[1:])):
+        raise NoRuleError
+    rank = len(source.type.shape)
+    axes = tuple(range(r.axis(r.attribute("axis", -1), rank), rank))
+    shape = source.type.shape[axes[0] :]
+    affine = len(weights) == 2 and all(weight.type.shape == shape for weight in weights)
+    eps = _rounded(r.attribute("epsilon", 1e-5))
+    op = norm.LayerNorm(affine, eps, axes=None if axes == (source.type.channel_axis,) else axes)
+    result = r.add(op, source, weights=weights if affine else ())
+    return result if affine or not weights else pointwise(r, "affine", [result], weights)
+
+
+@rule("LRN")
+def _local_response_norm(r: Reading) -> Value:
+    alpha, beta = _rounded(r.attribute("alpha", 1e-4)), _rounded(r.attribute("beta", 0.75))
+    return r.add(norm.LocalResponseNorm(r.attribute("size"), alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
+
+
+def _on_spatial_axes(r: Reading, op: Op, source: Tensor, is_channels_last: bool) -> Tensor:
+    if not is_channels_last:
+        return r.add(op, source)
+    last = len(source.type.shape) - 2
+    moved = r.add(layout.Permute((last, *range(last))), source)
+    return r.add(layout.Permute((*range(1, last + 1), 0)), r.add(op, moved))
+
+
+def _map_axes(source: Tensor) -> tuple[range, bool]:
+    """The spatial axes, none if it is not a map, and whether the channels come after them."""
+    rank, roles = len(source.type.shape), source.type.roles
+    if roles.endswith(SPATIAL + CHANNEL):
+        return range(1, rank - 1 if 3 <= rank <= 5 else 0), True
+    return range(2, rank if rank <= 5 and source.type.channel_axis == 1 else 0), False
+
+
+@rule("Pad")
+def _pad(r: Reading) -> Value:
+    shape = r.value(0).type.shape
+    axes = [r.axis(axis, len(shape)) for axis in r.setting("axes", 3, range(len(shape)))]
+    pairs = dict(zip(axes, _pairs(r.setting("pads", 1) or r.attribute("paddings")), strict=True))
+    margins = [pairs.get(axis, (0, 0)) for axis in range(len(shape))]
+    padded = [axis for axis, pair in enumerate(margins) if any(pair)]
+    if not padded:
+        return r.value(0)
+    result = tuple(size + sum(pair) for size, pair in zip(shape, margins))
+    if min(result) < 0:
+        raise SizeError(f"the padding leaves nothing of {r.value(0).type}")
+    source = r.tensor()
+    spatial, is_channels_last = _map_axes(source)
+    if not set(padded) <= set(spatial):
+        return r.rearranged(result, source)
+    op = resize.Pad(tuple(margins[axis] for axis in spatial), _PAD_MODES[r.attribute("mode", "constant")])
+    return _on_spatial_axes(r, op, source, is_channels_last)
+
+
+@rule("Resize", "Upsample")
+def _resize(r: Reading) -> Value:
+    shape = r.value(0).type.shape
+    axes = [r.axis(axis, len(shape)) for axis in r.attribute("axes", range(len(shape)))]
+    wanted = dict(zip(axes, r.setting("sizes", 3, ())))
+    if wanted:
+        if r.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
+            raise NoRuleError
+        if r.is_frozen(3) and (exported := r.as_exported(0)):
+            for axis, (then, now) in enumerate(zip(exported.type.shape, shape)):
+                if then != now and wanted.get(axis, then) != then:
+                    raise SizeError(f"the file resizes to a fixed {format_sizes(wanted.values())} here")
+                if then != now:
+                    wanted[axis] = now
+        scales = [Fraction(wanted.get(axis, size), size) for axis, size in enumerate(shape)]
+    else:
+        stated = dict(zip(axes, r.setting("scales", 1 if len(r.step.inputs) == 2 else 2), strict=True))
+        scales = [Fraction(stated.get(axis, 1)).limit_denominator(10_000) for axis in range(len(shape))]
+    result = tuple(floor(size * scale) for size, scale in zip(shape, scales))
+    if min(result) < 1:
+        raise SizeError(f"resizing leaves nothing of {r.value(0).type}")
+    source = r.tensor()
+    spatial, is_channels_last = _map_axes(source)
+    mode = _resize_mode(r, [scales[axis] for axis in spatial])
+    if not spatial or not mode or any(scale != 1 for axis, scale in enumerate(scales) if axis not in spatial):
+        return r.rearranged(result, source)
+    align_corners = r.attribute("coordinate_transformation_mode") == "align_corners"
+    if wanted:
+        op = resize.Upsample(None, tuple(result[axis] for axis in spatial), mode, align_corners)
+    else:
+        op = resize.Upsample(tuple(scales[axis] for axis in spatial), None, mode, align_corners)
+    return _on_spatial_axes(r, op, source, is_channels_last)
+
+
+def _resize_mode(r: Reading, scales: Sequence[Fraction]) -> Any:
+    """The mode of `upsample` that reads the same pixels, or None if there is none."""
+    is_old = r.step.op == "Upsample" or r.program.opset < 11
+    coordinates = r.attribute("coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel")
+    is_centred = coordinates in ("half_pixel", "pytorch_half_pixel")
+    mode = r.attribute("mode", "nearest")
+    if mode == "nearest":
+        rounding = r.attribute("nearest_mode", "floor" if is_old else "round_prefer_floor")
+        if rounding == "floor":
+            return {"asymmetric": "nearest", "tf_half_pixel_for_nn": "nearest-exact"}.get(coordinates)
+        if is_centred and rounding.startswith("round") and all(scale.denominator == 1 for scale in scales):
+            return "nearest"
+        return "nearest-exact" if is_centred and rounding == "round_prefer_ceil" else None
+    if r.attribute("antialias") or not (is_centred or coordinates == "align_corners"):
+        return None
+    return _LINEAR_MODES.get(len(scales)) if mode != "cubic" else "bicubic" if len(scales) == 2 else None
+
+
+@rule("DepthToSpace", "SpaceToDepth")
+def _pixel_shuffle(r: Reading) -> Value:
+    source, (scale,) = r.channels_first(), _sizes(r, "", (r.attribute("blocksize"),))
+    if r.step.op == "SpaceToDepth":
+        return r.add(resize.PixelUnshuffle(scale), source)
+    if r.attribute("mode", "DCR") == "DCR" and source.type.channels > scale**2:
+        source = r.add(layout.ChannelShuffle(scale**2), source)
+    return r.add(resize.PixelShuffle(scale), source)
+
+
+@rule(*(f"Reduce{name}" for name in "Mean Max Min Sum Prod L1 L2 LogSum LogSumExp SumSquare".split()))  # noqa: SIM905
+def _reduce(r: Reading) -> Value:
+    rank = len(r.value(0).type.shape)
+    axes = r.setting("axes", 1) or (() if r.attribute("noop_with_empty_axes") else range(rank))
+    is_max = r.step.op in ("ReduceMax", "ReduceMin")
+    return reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), is_max)

@@ -1,0 +1,57 @@
+"""Dotted paths for layers, from the module paths that exporters leave in node names and metadata."""
+
+import re
+from collections import Counter
+from itertools import groupby
+
+from cnncalc.readers.onnx.program import Program, Step
+from cnncalc.readers.onnx.reading import Reading
+
+Path = tuple[str, ...]
+
+
+def name_layers(r: Reading) -> None:
+    """A layer that is alone in its module takes the module's name, and the others their op's within it."""
+    graph = r.graph
+    scopes = [_scope(r.sources[node], r.program, graph.groups) for node in graph.nodes]
+    groups = {scope[:end] for scope in scopes for end in range(len(scope))}
+    runs = [(scope, len(list(run))) for scope, run in groupby(scopes)]
+    groups.update(scope for scope, length in runs if length > 1)
+    taken = {".".join(group) for group in groups} | {tensor.name for tensor in graph.inputs}
+    uses: Counter[str] = Counter()
+    for node, scope in zip(graph.nodes, scopes):
+        leaf = "_".join(_parts(node.op.name)) or "layer"
+        name = stem = ".".join((*scope, leaf) if scope in groups or not scope else scope)
+        while name in taken:
+            uses[stem] += 1
+            name = f"{stem}_{uses[stem]}"
+        taken.add(name)
+        node.name = name
+        for index, tensor in enumerate(node.outputs):
+            tensor.name = f"{name}:{index}" if len(node.outputs) > 1 else name
+    graph.groups = {path: label for path, label in graph.groups.items() if tuple(path.split(".")) in groups}
+
+
+def _parts(text: str) -> Path:
+    return tuple(filter(None, re.split(r"[./]", re.sub(r"[\s:\x00-\x1f\x7f]+", "_", text))))
+
+
+def _scope(step: Step, program: Program, labels: dict[str, str]) -> Path:
+    if namespace := step.metadata.get("namespace"):
+        # ": models.ResNet/layer1: nn.Sequential/layer1.0: models.BasicBlock/add: aten.add.Tensor"
+        scope: Path = ()
+        for module in namespace.split("/")[:-1]:
+            path, _, kind = module.partition(": ")
+            scope = _parts(path)
+            labels[".".join(scope)] = kind.rpartition(".")[2]
+        weight = _parts(step.inputs[1]) if step.op.startswith("Conv") else ()
+        # A conv that took in its batch norm is filed under the norm, but its weight keeps the conv's name.
+        return weight[:-1] if weight[-1:] == ("weight",) and "batch_norm" in namespace else scope
+    if step.name.startswith("/"):
+        # "/layer1/layer1.0/conv1/Conv", where an item of a list repeats the list's name
+        scope, outer = (), ""
+        for module in step.name.split("/")[1:-1]:
+            scope += _parts(module.removeprefix(outer + "."))
+            outer = module
+        return scope
+    return () if program.is_from_pytorch and step.name.startswith("node_") else _parts(step.name)

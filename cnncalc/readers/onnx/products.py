@@ -1,0 +1,110 @@
+"""Rules for matrix products, attention and recurrent layers."""
+
+from contextlib import suppress
+from typing import Any
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import apply
+from cnncalc.graph.ops.dense import Linear, MatMul
+from cnncalc.graph.ops.products import Einsum, Recurrent, ScaledDotProduct
+from cnncalc.graph.tensor import CHANNEL, SPATIAL
+from cnncalc.readers.onnx.elementwise import pointwise
+from cnncalc.readers.onnx.layout import reshaped, transposed
+from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, rule
+from cnncalc.readers.onnx.stored import Stored
+
+_HEADS_FIRST = (0, 2, 1, 3)
+_CELLS: dict[str, Any] = {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
+
+
+def _operand(r: Reading, value: Value) -> Tensor:
+    return r.as_tensor(value, is_weight=isinstance(value, Stored) and value.type.elements > 1)
+
+
+def _product(r: Reading, left: Value, right: Value, bias: Value | None = None) -> Tensor:
+    a, b = left.type.shape, right.type.shape
+    if not a or not b or a[-1] != b[max(len(b) - 2, 0)]:
+        raise SizeError(f"cannot multiply {left.type} by a matrix of {list(b)}")
+    if isinstance(right, Stored) and len(b) == 2:
+        fits = bias is not None and bias.type.shape in ((b[1],), (1, b[1]))
+        weights = [right, bias] if bias is not None and fits else [right]
+        source = _operand(r, left)
+        result = r.add(
+            Linear(b[1], fits, any_axis=source.type.roles[1:3] == CHANNEL + SPATIAL), source, weights=weights
+        )
+        if fits:
+            return result
+    else:
+        result = _matmul(r, _operand(r, left), _operand(r, right))
+    if bias is None or (isinstance(bias, Stored) and bias.values == (0,)):
+        return result
+    return pointwise(r, "add", [result, bias]) if isinstance(bias, Tensor) else pointwise(r, "add", [result], [bias])
+
+
+def _matmul(r: Reading, left: Tensor, right: Tensor) -> Tensor:
+    with suppress(Error):  # the spec language's matmul refuses vectors and stacks of unlike ranks
+        return r.add(MatMul(), left, right)
+    rows, columns = ("...i" if len(left.type.shape) > 1 else ""), ("j" if len(right.type.shape) > 1 else "")
+    stack = "..." if rows or columns else ""
+    return r.add(Einsum(f"{rows}k,{'...' * len(columns)}k{columns}->{stack}{rows[3:]}{columns}"), left, right)
+
+
+@rule("MatMul")
+def _mat_mul(r: Reading) -> Value:
+    return _product(r, r.value(0), r.value(1), r.value(2) if r.has(2) else None)
+
+
+@rule("Gemm")
+def _gemm(r: Reading) -> Value:
+    left = r.value(0)
+    if len(left.type.shape) > 2:  # early opsets flatten it
+        left = reshaped(r, left, (left.type.shape[0], left.type.elements // left.type.shape[0]))
+    left = transposed(r, left, (1, 0)) if r.attribute("transA") else left
+    right, bias = r.value(1), r.value(2) if r.has(2) else None
+    return _product(r, left, transposed(r, right, (1, 0)) if r.attribute("transB") else right, bias)
+
+
+@rule("Einsum")
+def _einsum(r: Reading) -> Value:
+    return r.add(Einsum(r.attribute("equation")), *(_operand(r, value) for value in r.operands()))
+
+
+@rule("Attention")
+def _attention(r: Reading) -> Value:
+    if any(r.step.inputs[4:]) or any(name in r.program.readers for name in filter(None, r.step.outputs[1:])):
+        raise NoRuleError
+    operands = r.operands()
+    is_packed = len(operands[0].type.shape) == 3
+    for index, name in enumerate(("q_num_heads", "kv_num_heads", "kv_num_heads") if is_packed else ()):
+        (batch, count, width), heads = operands[index].type.shape, r.attribute(name)
+        split = reshaped(r, operands[index], (batch, count, heads, width // heads))
+        operands[index] = transposed(r, split, _HEADS_FIRST)
+    op = ScaledDotProduct(r.attribute("scale"), bool(r.attribute("is_causal")))
+    result = r.add(op, *map(r.as_tensor, operands))
+    if not is_packed:
+        return result
+    batch, heads, count, width = result.type.shape
+    return reshaped(r, transposed(r, result, _HEADS_FIRST), (batch, count, heads * width))
+
+
+@rule(*_CELLS)
+def _recurrent(r: Reading) -> list[Value]:
+    source, (directions, _, hidden) = r.tensor(), r.value(2).type.shape
+    batch_first = bool(r.attribute("layout"))
+    op = Recurrent(_CELLS[r.step.op], hidden, 1, directions == 2, 2 * r.has(3), batch_first=batch_first)
+    if source.type.shape[-1] != r.value(1).type.shape[-1]:
+        raise SizeError(f"this {op.cell} takes {r.value(1).type.shape[-1]} channels, but gets {source.type}")
+    if r.has(7):  # peepholes, which multiply value by value
+        _operand(r, r.value(7))
+    states = [r.value(index) for index in (5, 6) if r.has(index)]
+    inputs = [source, *(r.as_tensor(s) for s in states if isinstance(s, Tensor) or s.origin.is_learned)]
+    weights = []
+    for part, (name, shape, _) in enumerate(apply(op, tuple(tensor.type for tensor in inputs)).weights):
+        packed = r.value(3 if name.startswith("bias") else 1 if "_ih" in name else 2)
+        weights.append(r.weight(packed, shape, part=part))
+    steps, *last = r.add_node(op, inputs, weights).outputs
+    split = reshaped(r, steps, (*steps.type.shape[:2], directions, hidden))
+    if batch_first:
+        return [split, *(transposed(r, state, (1, 0, 2)) for state in last)]
+    return [transposed(r, split, _HEADS_FIRST), *last]

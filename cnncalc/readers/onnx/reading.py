@@ -1,0 +1,174 @@
+"""The state of one pass over a program, and what every op's rule needs to add layers."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from math import prod
+from typing import Any, TypeAlias
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
+from cnncalc.graph.op import Op, apply
+from cnncalc.graph.ops.foreign import Constant, Parameter, Rearrange, View
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
+from cnncalc.readers.onnx.program import Program, Step
+from cnncalc.readers.onnx.stored import Stored, plain_type
+
+Value: TypeAlias = Tensor | Stored
+Rule: TypeAlias = Callable[["Reading"], Value | list[Value]]
+
+RULES: dict[str, Rule] = {}
+
+_FX_WEIGHTS = re.compile(r"%[pb]_\w+")
+
+
+class NoRuleError(Exception):
+    """The rule does not cover this use of its op, or needs values that are not known."""
+
+
+def rule(*ops: str) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
+
+
+class Reading:
+    step: Step  # the one being read
+
+    def __init__(self, graph: Graph, program: Program, original: "Reading | None") -> None:
+        self.graph = graph
+        self.program = program
+        self.original = original  # the pass at the exported sizes, if this one is at others
+        self.values: dict[str, Value] = {}
+        self.sources: dict[Node, Step] = {}
+        self.weights: dict[Hashable, Weight] = {}
+
+    def has(self, index: int) -> bool:
+        return index < len(self.step.inputs) and bool(self.step.inputs[index])
+
+    def value(self, index: int) -> Value:
+        if not self.has(index):
+            raise Error(f"this {self.step.op} node lacks its input {index + 1}", "export the model again")
+        return self.values[self.step.inputs[index]]
+
+    def operands(self) -> list[Value]:
+        return [self.values[name] for name in self.step.inputs if name]
+
+    def tensor(self, index: int = 0) -> Tensor:
+        return self.as_tensor(self.value(index))
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        return self.step.attributes.get(name, default)
+
+    def setting(self, name: str, index: int, default: Any = None) -> Any:
+        """What older opsets give as an attribute, and newer ones as a constant input."""
+        if not self.has(index):
+            return self.attribute(name, default)
+        value = self.value(index)
+        if not isinstance(value, Stored) or value.values is None:
+            raise NoRuleError
+        return value.values
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            raise Error(f"{self.step.op} names axis {axis} of a tensor that has {rank}", "export the model again")
+        return axis % rank
+
+    def as_exported(self, index: int) -> Value | None:
+        """This input in the pass at the exported sizes."""
+        return self.original.values.get(self.step.inputs[index]) if self.original and self.has(index) else None
+
+    def is_frozen(self, index: int) -> bool:
+        """Whether input 0 has changed its shape since the export, and the setting at `index` has not followed."""
+        source, then, now = self.as_exported(0), self.as_exported(index), self.value(index)
+        if source is None or source.type.shape == self.value(0).type.shape:
+            return False
+        return isinstance(then, Stored) and isinstance(now, Stored) and then.values == now.values
+
+    def add_node(self, op: Op, inputs: Sequence[Tensor], weights: Sequence[Weight] = ()) -> Node:
+        node = self.graph.add("", op, inputs, weights)
+        self.sources[node] = self.step
+        return node
+
+    def add(self, op: Op, *inputs: Tensor, weights: Sequence[Value] = ()) -> Tensor:
+        """`weights` are in the order of `op.weights`, in any layout."""
+        return self.add_node(op, inputs, self._weights_for(op, inputs, weights)).output
+
+    def _weights_for(self, op: Op, inputs: Sequence[Tensor], given: Sequence[Value], skip: int = 0) -> list[Weight]:
+        found = []
+        wanted = apply(op, tuple(tensor.type for tensor in inputs)).weights[skip:] if given else ()
+        for (name, shape, is_buffer), value in zip(wanted, given, strict=True):
+            if value.type.elements != prod(shape):
+                raise SizeError(
+                    f"on {inputs[0].type}, the {name} of this {op.name} must hold {prod(shape):,} values, "
+                    f"but the file has {value.type.elements:,}"
+                )
+            found.append(self.weight(value, shape, is_buffer))
+        return found
+
+    def weight(self, value: Value, shape: Shape, is_buffer: bool = False, part: int = 0) -> Weight:
+        """`part` tells apart the weights that the file packs into one tensor."""
+        if isinstance(value, Tensor) or not value.is_whole:
+            return Weight(shape, computed_from=self.as_tensor(value))
+        key = value.origin.key, part, self._pytorch_names(value)
+        return self.weights.setdefault(key, Weight(shape, is_buffer or value.origin.is_buffer))
+
+    def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
+        """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
+        if sum(size > 1 for size in value.origin.shape) > 1:
+            return ()
+        names = _FX_WEIGHTS.findall(self.step.metadata.get("pkg.torch.onnx.fx_node", ""))
+        if not names:
+            return ()
+        return (*names, *(str(index) for index, found in enumerate(self.operands()) if found is value))
+
+    def as_tensor(self, value: Value, is_weight: bool = False) -> Tensor:
+        """Puts a stored tensor into the graph."""
+        if isinstance(value, Tensor):
+            return value
+        if not (value.origin.is_learned or is_weight):
+            return self.add(Constant(value.type))
+        held = value if value.is_whole else value.reshaped(value.origin.shape)
+        tensor = self.add(Parameter(held.type, value.origin.is_buffer), weights=[held])
+        return tensor if value.is_whole else self.add(Rearrange("expand", (value.type,)), tensor)
+
+    def rearranged(self, shape: Shape, source: Tensor, *others: Tensor) -> Tensor:
+        """The result of this step, for a use of it that has no MACs and whose positions are not followed."""
+        same_rank = len(shape) == len(source.type.shape)
+        type = source.type._replace(shape=shape) if same_rank else plain_type(shape, source.type.dtype)
+        return self.add(Rearrange(function_name(self.step.op), (type,)), source, *others)
+
+    def channels_first(self) -> Tensor:
+        """Input 0, for an op that takes axis 1 for channels whatever it held before."""
+        source = self.tensor()
+        shape, roles, dtype = source.type
+        if len(shape) < 2 or (source.type.channel_axis == 1 and roles != TOKENS):
+            return source
+        return self.add(View(TensorType(shape, BATCH + CHANNEL + SPATIAL * (len(shape) - 2), dtype)), source)
+
+    def private_node(self, name: str, *ops: str) -> Node | None:
+        """The layer that gives the tensor `name`, if it came from one of `ops` and only one step reads it."""
+        value, writer = self.values.get(name), self.program.writers.get(name)
+        if not isinstance(value, Tensor) or value.producer is None or writer is None or writer.op not in ops:
+            return None
+        node = self.graph.nodes[value.producer]
+        is_private = len(self.program.readers.get(name, ())) == 1 and name not in self.program.body.outputs
+        return node if is_private and self.sources[node].outputs == writer.outputs else None
+
+    def merge_into(self, node: Node, op: Op, *more_weights: Value) -> Tensor:
+        """Makes an earlier layer do this step too, which must leave its output's type as it is."""
+        node.weights = [*node.weights, *self._weights_for(op, node.inputs, more_weights, len(node.weights))]
+        node.op, node.facts = op, apply(op, node.facts.inputs)
+        return node.output
+
+
+def spec_axis(type: TensorType, axis: int) -> str | int:
+    """A position in the full shape, as the spec language writes it."""
+    if type.roles[axis] == CHANNEL and axis == type.channel_axis:
+        return "channels"
+    return axis - 1 if axis else -len(type.shape)
+
+
+def function_name(op: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op.rpartition(".")[2]).lower()
