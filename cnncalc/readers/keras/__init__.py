@@ -1,0 +1,89 @@
+"""Keras 2 and 3 models, read from their saved config. Neither Keras nor any backend is imported."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from cnncalc.errors import Error, LimitError, SizeError, shorten, suggest
+from cnncalc.graph.network import Graph
+from cnncalc.graph.tensor import TensorType
+from cnncalc.readers.keras import call
+from cnncalc.readers.keras.config import DAMAGED, Layer
+from cnncalc.readers.keras.expand import MALFORMED, MAX_DEPTH, Expansion, plain_name
+from cnncalc.readers.keras.files import read_file
+from cnncalc.readers.keras.inputs import read_inputs
+from cnncalc.readers.keras.live import read_live
+from cnncalc.readers.keras.unread import SAME
+from cnncalc.spec.inputs import InputRequest, layout_doubt, read_input
+from cnncalc.spec.values import Value
+
+
+class KerasModel(NamedTuple):
+    name: str
+    model: Layer
+    is_keras2: bool
+    stated: Mapping[str, str | TensorType]
+    requests: tuple[InputRequest, ...] = ()
+
+    def with_input(self, request: InputRequest) -> "KerasModel":
+        return self._replace(requests=(*self.requests, request))
+
+    def with_argument(self, name: str, value: Value) -> "KerasModel":
+        """The only arguments are the output shapes of layers whose code is not in the config."""
+        names = [plain_name(layer.name) for layer in self.model.walk() if not layer.is_model]
+        if name not in names or name == "input":
+            help = suggest(name, names, "a saved Keras model takes only the output shapes of its custom layers")
+            raise Error(f"{self.name} has no argument '{shorten(name)}'", help)
+        return self._replace(stated={**self.stated, name: SAME if value == SAME else read_input(value, 1)})
+
+    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
+        graph = Graph(self.name, batch)
+        with _reading(self.name):
+            inputs = read_inputs(self.model, self.requests, batch)
+            doubt = layout_doubt({name: found.type for name, found in inputs.items()}) if self.requests else None
+            values = [call.Value(graph.add_input(name, found.type), found.axes) for name, found in inputs.items()]
+            is_resized = any(found.is_resized for found in inputs.values())
+            try:
+                Expansion(graph, self.model, self.is_keras2, self.stated, is_resized).run(values)
+            except SizeError as error:
+                error.help = doubt or "try another --input; its size must suit the layers as they were saved"
+                raise
+        if doubt:
+            graph.warnings.append(doubt)
+        return graph
+
+
+def open_model(source: object) -> KerasModel:
+    """From the path of a .keras, .h5 or .json file, or from a live model."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.fspath(source).strip())
+        name, saved = path.name, read_file(path)
+    else:
+        name, saved = str(getattr(source, "name", "model")), read_live(source)
+    with _reading(name):
+        if not isinstance(saved.config, dict) or "class_name" not in saved.config:
+            raise Error(f"{name} is not a Keras model: its config has no class_name", DAMAGED)
+        version = str(saved.version or saved.config.get("keras_version") or ("3" if "module" in saved.config else "2"))
+        if version.startswith(("0.", "1.")):
+            raise Error(f"{name} was saved by Keras {shorten(version)}", "load it in Keras 2 and save it again")
+        model = Layer(saved.config)
+    if not model.is_model:
+        raise Error(
+            f"{name} is a {shorten(model.kind)}, whose layers are wired by its code and not by its config",
+            "rebuild it as a functional model: x = keras.Input(shape); keras.Model(x, model.call(x))",
+        )
+    if not model.layers:
+        raise Error(f"{name} has no layers", "add some before saving it")
+    return KerasModel(name, model, version.startswith("2"), {})
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise LimitError(f"the config of {name} is nested more than {MAX_DEPTH} deep, which is the limit") from None
+    except MALFORMED as cause:
+        raise Error(f"the config of {name} is not laid out as Keras writes it", DAMAGED) from cause

@@ -1,0 +1,177 @@
+"""Activations and normalisation layers."""
+
+from functools import partial
+from typing import Any
+
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import activation, norm
+from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.readers.keras import ops
+from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
+from cnncalc.readers.keras.config import signed
+from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
+
+ACTIVATIONS: dict[str, Op] = {
+    "relu": activation.ReLU(),
+    "relu6": activation.ReLU6(),
+    "leaky_relu": activation.LeakyReLU(0.2),
+    "elu": activation.ELU(),
+    "gelu": activation.GELU(),
+    "silu": activation.SiLU(),
+    "swish": activation.SiLU(),
+    "mish": activation.Mish(),
+    "hard_silu": activation.Hardswish(),
+    "hard_swish": activation.Hardswish(),
+    "hard_sigmoid": activation.Hardsigmoid(),
+    "sigmoid": activation.Sigmoid(),
+    "tanh": activation.Tanh(),
+} | {
+    name: Pointwise(name)
+    for name in (
+        *("selu", "celu", "softplus", "softsign", "exponential", "log_sigmoid", "hard_tanh", "hard_shrink"),
+        *("soft_shrink", "tanh_shrink", "squareplus", "sparse_plus", "sparse_sigmoid"),
+    )
+}
+
+
+def softmax(call: Call, value: Value, axis: Any, part: str = "") -> Value:
+    axes = value.several_axes(axis)
+    if len(axes) != 1:
+        raise Uncountable
+    return call.add(activation.Softmax(spec_axis(value, axes[0])), value, part=part)
+
+
+def activate(call: Call, value: Value) -> Value:
+    """Applies the layer's `activation`. One that is the user's own code is kept as an op that is not counted."""
+    name = call.layer.get("activation", "linear")
+    if isinstance(name, dict):
+        is_own = str(name.get("module")).startswith("keras")
+        if is_own and name.get("class_name") in ("ReLU", "LeakyReLU", "ELU"):
+            return call.add(_rectifier(name["class_name"], name["config"]), value, part="act")
+        name = name.get("config") if name.get("class_name") == "function" else name.get("class_name")
+    if name == "linear":
+        return value
+    if name in ("softmax", "log_softmax", "softmax_v2"):
+        value = softmax(call, value, -1, "act")
+        return call.add(Pointwise("log"), value) if name == "log_softmax" else value
+    if name == "glu":
+        raise Uncountable  # it halves the channels
+    return call.add(ACTIVATIONS.get(str(name)) or ops.Unread(str(name), (value.type,)), value, part="act")
+
+
+def _rectifier(kind: str, settings: dict[str, Any]) -> Op:
+    if kind == "ELU":
+        return activation.ELU(float(settings.get("alpha", 1.0)))
+    slope = float(settings.get("negative_slope", settings.get("alpha", 0.3 * (kind == "LeakyReLU"))))
+    ceiling = settings.get("max_value")
+    if settings.get("threshold") or (ceiling is not None and (slope or ceiling != 6)):
+        return Pointwise("clipped_relu")
+    return activation.LeakyReLU(slope) if slope else activation.ReLU6() if ceiling else activation.ReLU()
+
+
+def _rectify(call: Call) -> Value:
+    return call.add(_rectifier(call.layer.kind, {key: call.layer.get(key) for key in call.layer.settings}), call.input)
+
+
+def _prelu(call: Call) -> Value:
+    value = call.input
+    shared = value.several_axes(call.layer.get("shared_axes", []))
+    shape = laid_out([1 if axis in shared else size for axis, size in enumerate(value.shape)], value.axes)
+    channel_axis = value.type.channel_axis
+    if all(size == 1 for axis, size in enumerate(shape) if axis not in (0, channel_axis)):
+        return call.add(activation.PReLU(shape[channel_axis]), value)
+    return call.add(ops.PositionwisePReLU(shape[1:]), value)
+
+
+def _affine(call: Call, whole: type[Op], half: type[Op]) -> Any:
+    """The op's class, with the settings that say what it learns."""
+    scale, center = call.layer.flag("scale", True), call.layer.flag("center", True)
+    if scale == center:
+        return partial(whole, affine=scale)  # type: ignore[call-arg]
+    return partial(half, omitted="bias" if scale else "weight")  # type: ignore[call-arg]
+
+
+def _channels(call: Call) -> Value:
+    axes = call.input.several_axes(call.layer.get("axis", -1))
+    if len(axes) != 1:
+        raise Uncountable
+    return with_channels(call, call.input, axes[0])
+
+
+def _batch_norm(call: Call) -> Value:
+    layer = call.layer
+    if layer.flag("renorm"):
+        raise Uncountable
+    make = _affine(call, norm.BatchNorm, ops.HalfAffineBatchNorm)
+    momentum = round(1 - layer.number("momentum", 0.99), 12)  # Keras gives the share of the old value
+    return call.add(make(eps=layer.number("epsilon", 1e-3), momentum=momentum), _channels(call))
+
+
+def _layer_norm(call: Call) -> Value:
+    value, layer = call.input, call.layer
+    axes = tuple(sorted(value.axes[axis] for axis in value.several_axes(layer.get("axis", -1))))
+    make = _affine(call, norm.LayerNorm, ops.HalfAffineLayerNorm)
+    if layer.kind == "RMSNormalization" or layer.flag("rms_scaling"):
+        make = partial(ops.RMSNorm, omitted="bias")
+    stated = None if axes == (value.type.channel_axis,) else axes
+    return call.add(make(eps=layer.number("epsilon", 1e-3), axes=stated), value)
+
+
+def _group_norm(call: Call) -> Value:
+    value = _channels(call)
+    is_per_channel = signed(call.layer.get("groups"), "groups") == -1
+    groups = value.type.channels if is_per_channel else call.layer.count("groups")
+    make = _affine(call, norm.GroupNorm, ops.HalfAffineGroupNorm)
+    return call.add(make(groups=groups, eps=call.layer.number("epsilon", 1e-3)), value)
+
+
+def _unit_norm(call: Call) -> Value:
+    value = call.input
+    axes = value.several_axes(call.layer.get("axis", -1))
+    if len(axes) != 1:
+        raise Uncountable
+    return call.add(activation.Normalize(spec_axis(value, axes[0])), value)
+
+
+def _standardize(call: Call) -> Value:
+    value = call.input
+    kept = value.several_axes(call.layer.get("axis", []))
+    shape = laid_out([size if axis in kept else 1 for axis, size in enumerate(value.shape)], value.axes)
+    return call.add(ops.Standardize(shape[1:] if call.layer.get("mean") is None else None), value)
+
+
+def _rescale(call: Call) -> Value:
+    layer = call.layer
+    if isinstance(layer.get("scale"), list) or isinstance(layer.get("offset"), list):
+        return call.add(ops.Standardize(None), call.input)
+    by, offset = layer.number("scale", 1.0), layer.number("offset", 0.0)
+    return call.add(ops.Rescale(by, offset=offset) if offset else activation.Scale(by), call.input)
+
+
+def _layer_scale(call: Call) -> Value:
+    value = with_channels(call, call.input, call.input.rank - 1)
+    return call.add(activation.Scale(init=call.layer.number("init_values", 1.0)), value)
+
+
+def _dropout(call: Call) -> Value:
+    return call.add(activation.Dropout(call.layer.number("rate", 0.5)), call.input)
+
+
+LAYERS: dict[str, Handler] = {
+    "Activation": lambda call: activate(call, call.input),
+    "Softmax": lambda call: softmax(call, call.input, call.layer.get("axis", -1)),
+    "ThresholdedReLU": lambda call: call.add(Pointwise("threshold"), call.input),
+    "PReLU": _prelu,
+    "GroupNormalization": _group_norm,
+    "UnitNormalization": _unit_norm,
+    "Normalization": _standardize,
+    "Rescaling": _rescale,
+    # These two come with keras.applications.
+    "LayerScale": _layer_scale,
+    "StochasticDepth": lambda call: call.add(activation.DropPath(call.layer.number("drop_path_rate", 0)), call.input),
+    **dict.fromkeys(("ReLU", "LeakyReLU", "ELU"), _rectify),
+    **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"), _batch_norm),
+    **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
+    **dict.fromkeys(("Dropout", "AlphaDropout", "GaussianDropout"), _dropout),
+    **{f"SpatialDropout{rank}D": _dropout for rank in (1, 2, 3)},
+}

@@ -1,0 +1,120 @@
+"""One call of one layer, as it is written into the graph."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeAlias
+
+from cnncalc.errors import Error, SizeError
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.graph.tensor import Shape, TensorType, format_sizes
+from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, leaves, listed, signed
+
+_FLOAT_KINDS = ("conv", "linear", "attention", "norm", "activation")
+
+
+class Value(NamedTuple):
+    """A Keras tensor. Maps are channels first in the graph, so Keras's axis k is the tensor's axis `axes[k]`."""
+
+    tensor: Tensor
+    axes: tuple[int, ...]
+
+    @staticmethod
+    def plain(tensor: Tensor) -> "Value":
+        return Value(tensor, tuple(range(len(tensor.type.shape))))
+
+    @property
+    def type(self) -> TensorType:
+        return self.tensor.type
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    @property
+    def shape(self) -> Shape:
+        """As Keras has it."""
+        return tuple([self.type.shape[axis] for axis in self.axes])
+
+    @property
+    def channel_axis(self) -> int:
+        """Which of Keras's axes holds the channels."""
+        return self.axes.index(self.type.channel_axis)
+
+    def axis(self, stated: Any) -> int:
+        """One of Keras's axes, counted from the front."""
+        axis = signed(stated, "an axis")
+        if not -self.rank <= axis < self.rank:
+            raise Error(f"{self.type} has no axis {axis}", DAMAGED)
+        return axis % self.rank
+
+    def several_axes(self, stated: Any) -> list[int]:
+        return sorted({self.axis(axis) for axis in listed(stated)})
+
+
+class Uncountable(Exception):
+    """A known layer has a setting whose cost is not known here."""
+
+
+@dataclass
+class Call:
+    graph: Graph
+    layer: Layer
+    arguments: Arguments
+    path: str
+    identity: Hashable  # the same for every call of a shared layer
+    frozen: bool
+    weights: dict[Hashable, Sequence[Weight]]  # of the whole model
+    keeps_order: bool  # whether anything depends on the order in which Flatten lays values out
+    parts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return [leaf for leaf in self.arguments.leaves() if isinstance(leaf, Value)]
+
+    @property
+    def operands(self) -> list[Any]:
+        """What the layer is called on, without masks and other keywords."""
+        positional, keywords = self.arguments
+        return list(leaves(positional[0] if positional else keywords.get("inputs")))
+
+    @property
+    def input(self) -> Value:
+        if not self.inputs:
+            raise Error(f"{self.layer.kind} has no input", DAMAGED)
+        return self.inputs[0]
+
+    def argument(self, position: int | None, *names: str, default: Any = None) -> Any:
+        """Keras 3 keeps most of an op's arguments in its config, and Keras 2 in its call."""
+        positional, keywords = self.arguments
+        found = [*(keywords.get(name) for name in names), *(self.layer.get(name) for name in names)]
+        if position is not None:
+            found += positional[position : position + 1]
+        return next((value for value in found if value is not None), default)
+
+    def part_name(self, part: str) -> str:
+        part = part.replace(".", "_")
+        self.parts[part] = uses = self.parts.get(part, 0) + 1
+        return f"{self.path}.{part}{uses if uses > 1 else ''}"
+
+    def add_node(self, op: Op, inputs: Sequence[Tensor], part: str = "") -> Node:
+        if op.kind in _FLOAT_KINDS and not inputs[0].type.dtype.startswith(("float", "bfloat")):
+            inputs = [self.add_node(Pointwise("cast", dtype="float32"), inputs[:1]).output, *inputs[1:]]
+        part = part or op.part or op.name
+        node = self.graph.add(self.part_name(part), op, inputs, frozen=self.frozen)
+        if node.weights:
+            shared = self.weights.setdefault((self.identity, part), node.weights)
+            if shared is not node.weights:
+                if [weight.shape for weight in shared] != [weight.shape for weight in node.weights]:
+                    old, new = (format_sizes(weights[0].shape) for weights in (shared, node.weights))
+                    raise SizeError(f"a shared layer has weights of {old}, but here it needs {new}")
+                node.weights = shared
+        return node
+
+    def add(self, op: Op, *inputs: Value, part: str = "") -> Value:
+        """For an op that leaves the axes of its first input where they are."""
+        return Value(self.add_node(op, [value.tensor for value in inputs], part).output, inputs[0].axes)
+
+
+Handler: TypeAlias = Callable[[Call], Value | list[Value]]

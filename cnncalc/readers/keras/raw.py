@@ -1,0 +1,318 @@
+"""Raw ops between layers: `keras.ops` and operators in Keras 3, TensorFlow's functions in Keras 2."""
+
+from functools import partial
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Any
+
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import activation, merge, pool
+from cnncalc.graph.ops.foreign import Constant, Pointwise, Rearrange
+from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
+from cnncalc.graph.tensor import SPATIAL
+from cnncalc.readers.keras import core, layout, maps
+from cnncalc.readers.keras.activations import ACTIVATIONS, softmax
+from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
+from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, signed, whole
+
+_UNARY = (
+    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "negative", "neg", "reciprocal"),
+    *("sin", "cos", "tan", "erf", "sign", "floor", "ceil", "round", "clip", "clipbyvalue", "logicalnot"),
+)
+_BINARY = ("maximum", "minimum", "power", "pow", "mod", "floordivide", "floordiv", "squareddifference", "where")
+_COMPARISONS = ("equal", "notequal", "less", "lessequal", "greater", "greaterequal", "logicaland", "logicalor")
+_OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b")
+
+
+class Sum(pool.AxisReduction):
+    name = statistic = "sum"
+
+
+class Min(pool.AxisReduction):
+    name = statistic = "min"
+
+
+def function_name(layer: Layer) -> str:
+    """Without its package: `tf.math.reduce_mean` is `reduce_mean`."""
+    if layer.kind == "TensorFlowOpLayer":
+        return str(layer.get("node_def", {}).get("op"))
+    return str(layer.get("function", layer.kind)).rpartition(".")[2]
+
+
+def find_handler(call: Call) -> Handler | None:
+    if call.layer.kind == "TensorFlowOpLayer":  # its constants are kept apart, by position
+        operands = call.operands
+        for position, constant in sorted((int(key), value) for key, value in call.layer.get("constants", {}).items()):
+            operands.insert(position, constant)
+        attributes = call.layer.get("node_def", {}).get("attr", {})
+        keywords = {"keepdims": attributes.get("keep_dims", {}).get("b")}
+        if function_name(call.layer) == "ConcatV2":
+            operands = [operands[:-1], operands[-1]]
+        if attributes.keys() - {"T", "Tidx", "Tshape", "Tperm", "Tpaddings", "Tdim", "N", "keep_dims", "alpha"}:
+            return None
+        call.arguments = Arguments(operands, keywords)
+    return _OPS.get(function_name(call.layer).replace("_", "").lower().removesuffix("v2"))
+
+
+def _fixed(call: Call, position: int | None, *names: str, default: Any = None) -> Any:
+    """An argument that must be known without running the model."""
+    found = call.argument(position, *names, default=default)
+    if any(isinstance(leaf, Value) for leaf in leaves(found)):
+        raise Uncountable
+    return found
+
+
+def _operands(call: Call) -> list[Any]:
+    positional, keywords = call.arguments
+    return [*positional, *(keywords[name] for name in _OPERAND_NAMES if keywords.get(name) is not None)]
+
+
+def _constant_shape(constant: Any) -> tuple[int, ...]:
+    if isinstance(constant, list) and constant:
+        return (len(constant), *_constant_shape(constant[0]))
+    if not isinstance(constant, int | float):
+        raise Uncountable
+    return ()
+
+
+def _broadcast(call: Call, op: Op) -> Value:
+    """As in NumPy, from Keras's last axis."""
+    operands = _operands(call)
+    shapes = [operand.shape if isinstance(operand, Value) else _constant_shape(operand) for operand in operands]
+    rank = max(map(len, shapes))
+    shapes = [(1,) * (rank - len(shape)) + shape for shape in shapes]
+    tensors = [layout.reshape(call, x, shape) for x, shape in zip(operands, shapes) if isinstance(x, Value)]
+    aligned = layout.align(call, tensors)
+    model, values = aligned[0], []
+    for operand, shape in zip(operands, shapes):
+        if isinstance(operand, Value):
+            values.append(aligned.pop(0))
+        else:
+            constant = Constant(model.type._replace(shape=layout.laid_out(shape, model.axes)))
+            values.append(Value(call.add_node(constant, []).output, model.axes))
+    return call.add(op, *values)
+
+
+def _multiply(call: Call) -> Value:
+    factors = [operand for operand in _operands(call) if isinstance(operand, int | float)]
+    return call.add(activation.Scale(float(factors[0])), call.input) if factors else _broadcast(call, merge.Multiply())
+
+
+def _divide(call: Call) -> Value:
+    divisor = _operands(call)[-1]
+    if isinstance(divisor, int | float) and divisor:
+        return call.add(activation.Scale(1 / divisor), call.input)
+    return _broadcast(call, Pointwise("divide"))
+
+
+def _apply(call: Call, op: Op) -> Value:
+    return call.add(op, call.input)
+
+
+def _leaky_relu(call: Call) -> Value:
+    return _apply(call, activation.LeakyReLU(float(_fixed(call, 1, "negative_slope", "alpha", default=0.2))))
+
+
+def _gelu(call: Call) -> Value:
+    return _apply(call, activation.GELU("tanh" if _fixed(call, 1, "approximate") else "none"))
+
+
+def _cast(call: Call) -> Value:
+    dtype = str(_fixed(call, 1, "dtype"))
+    if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
+        raise Uncountable
+    return _apply(call, Pointwise("cast", dtype=dtype))
+
+
+def _reduce(call: Call, op: type[pool.AxisReduction]) -> Value:
+    value, keep = call.input, bool(_fixed(call, 2, "keepdims"))
+    axes = value.several_axes(_fixed(call, 1, "axis", default=list(range(value.rank))))
+    if not axes:
+        return value
+    if 0 in axes and not keep:  # a tensor keeps an axis for the batch
+        if len(axes) < value.rank:
+            raise Uncountable
+        return layout.reshape(call, call.add(op("channels", True, axes=tuple(axes)), value), (1,))
+    stored = tuple(sorted(value.axes[axis] for axis in axes))
+    if stored == value.type.axes(SPATIAL):
+        chosen = op("space", keep)
+    elif stored == (value.type.channel_axis,) and keep:
+        chosen = op("channels")
+    else:
+        chosen = op("channels", keep, axes=stored)
+    result = call.add(chosen, value)
+    return result if keep else layout.without_axes(call, result.tensor, value, axes)
+
+
+def _tensors(call: Call) -> list[Value]:
+    found = list(leaves(call.argument(0, "xs", "x", "values", "inputs")))
+    if not all(isinstance(value, Value) for value in found):
+        raise Uncountable
+    return found
+
+
+def _with_new_axis(call: Call, value: Value, stated: Any) -> Value:
+    axis = signed(stated, "an axis") % (value.rank + 1)
+    return layout.reshape(call, value, (*value.shape[:axis], 1, *value.shape[axis:]))
+
+
+def _stack(call: Call) -> Value:
+    axis = _fixed(call, 1, "axis", default=0)
+    return core.concatenate(call, [_with_new_axis(call, value, axis) for value in _tensors(call)], axis)
+
+
+def _squeeze(call: Call) -> Value:
+    value = call.input
+    ones = [axis for axis in range(1, value.rank) if value.shape[axis] == 1]
+    gone = value.several_axes(_fixed(call, 1, "axis", default=ones))
+    shape = [size for axis, size in enumerate(value.shape) if axis not in gone]
+    return layout.reshape(call, value, layout.fill_shape(shape, value.type.elements, value))
+
+
+def _reshape(call: Call) -> Value:
+    value = call.input
+    stated = listed(_fixed(call, 1, "newshape", "new_shape", "shape"))
+    if -1 not in stated and None not in stated and prod(stated[1:]) == prod(value.shape[1:]):
+        stated = [-1, *stated[1:]]  # the batch that the model was saved with
+    return layout.reshape(call, value, layout.fill_shape(stated, value.type.elements, value))
+
+
+def _transpose(call: Call) -> Value:
+    value = call.input
+    return layout.transpose(call, value, _fixed(call, 1, "axes", "perm", default=list(range(value.rank))[::-1]))
+
+
+def _swap_axes(call: Call) -> Value:
+    value = call.input
+    first, second = value.axis(_fixed(call, 1, "axis1")), value.axis(_fixed(call, 2, "axis2"))
+    return layout.transpose(call, value, [{first: second, second: first}.get(a, a) for a in range(value.rank)])
+
+
+def _get_item(call: Call) -> Value:
+    value, keys = call.input, listed(_fixed(call, 1, "key", "slice_spec"))
+    if any(isinstance(key, list | dict) for key in keys):
+        raise Uncountable
+    rest = [slice(None)] * (value.rank - sum(key is not None and key is not ... for key in keys))
+    at = keys.index(...) if ... in keys else len(keys)
+    shape, axis = [], 0
+    for key in (*keys[:at], *rest, *keys[at + 1 :]):
+        if key is None:
+            shape.append(1)
+            continue
+        if isinstance(key, slice) and not all(isinstance(n, int | None) for n in (key.start, key.stop, key.step)):
+            raise Uncountable
+        units = range(value.shape[axis])[key]
+        if isinstance(units, int):
+            units = range(units, units + 1)
+        else:
+            shape.append(len(units))
+        if units.step < 0:
+            value = call.add(Rearrange("flip", (value.type,)), value)
+            units = units[::-1]
+        value = layout.cut(call, value, axis, units)
+        axis += 1
+    return layout.reshape(call, value, tuple(shape) or (1,))
+
+
+def _split(call: Call) -> list[Value]:
+    value = call.input
+    axis = value.axis(_fixed(call, 2, "axis", default=0))
+    size, stated = value.shape[axis], _fixed(call, 1, "indices_or_sections", "num_or_size_splits")
+    if not isinstance(stated, list):
+        _, width = layout.fill_shape([whole(stated, "the number of pieces"), -1], size, value)
+        stated = range(width, size, width)
+    elif call.layer.kind == "TFOpLambda":  # TensorFlow lists the pieces' sizes
+        stated = list(accumulate(size - sum(stated) - 1 if n == -1 else n for n in stated))[:-1]
+    return [layout.cut(call, value, axis, range(size)[start:stop]) for start, stop in pairwise([0, *stated, size])]
+
+
+def _pad(call: Call) -> Value:
+    value = call.input
+    stated = _fixed(call, 1, "pad_width", "paddings")
+    pairs = [(whole(before, "padding", 0), whole(after, "padding", 0)) for before, after in stated]
+    stored = [(pairs * value.rank if len(pairs) == 1 else pairs)[value.axes.index(n)] for n in range(value.rank)]
+    mode = str(_fixed(call, 2, "mode", default="constant")).lower()
+    is_map = 2 < value.rank <= 5 and value.type.roles == layout.map_roles(value.rank)
+    if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect"):
+        return call.add(Pad(tuple(stored[2:]), "reflect" if mode == "reflect" else "zeros"), value)
+    shape = tuple(size + sum(pair) for size, pair in zip(value.type.shape, stored))
+    return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
+
+
+def _image(call: Call) -> Value:
+    is_first = _fixed(call, None, "data_format") in ("channels_first", "NCHW")
+    if call.input.rank != 4:
+        raise Uncountable
+    return layout.as_map(call, call.input, 1 if is_first else 3)
+
+
+def _resize(call: Call) -> Value:
+    sizes = tuple(whole(size, "size") for size in _fixed(call, 1, "size"))
+    if len(sizes) != 2 or _fixed(call, None, "preserve_aspect_ratio"):
+        raise Uncountable
+    return maps.resize(call, _image(call), sizes, maps.resize_method(call))
+
+
+def _shuffle_pixels(call: Call, op: type[PixelShuffle] | type[PixelUnshuffle]) -> Value:
+    return call.add(op(whole(_fixed(call, 1, "block_size"), "block_size")), _image(call))
+
+
+def _matmul(call: Call) -> Value:
+    values = _operands(call)
+    if len(values) != 2 or not all(isinstance(value, Value) and value.rank > 2 for value in values):
+        raise Uncountable
+    left = "ji" if _fixed(call, None, "transpose_a") or _fixed(call, None, "adjoint_a") else "ij"
+    right = "kj" if _fixed(call, None, "transpose_b") or _fixed(call, None, "adjoint_b") else "jk"
+    return core.einsum(call, f"...{left},...{right}->...ik", values)
+
+
+def _einsum(call: Call) -> Value:
+    equation = _fixed(call, 0, "subscripts", "equation")
+    if not isinstance(equation, str) or equation.count(",") + 1 != len(call.inputs):
+        raise Uncountable
+    return core.einsum(call, equation, call.inputs)
+
+
+def _reorder(call: Call) -> Value:
+    return _apply(call, Rearrange(function_name(call.layer).lower(), (call.input.type,)))
+
+
+_OPS: dict[str, Handler] = {
+    **{name.replace("_", ""): partial(_apply, op=op) for name, op in ACTIVATIONS.items()},
+    **{name: partial(_apply, op=Pointwise(name)) for name in _UNARY},
+    **{name: partial(_broadcast, op=Pointwise(name)) for name in _BINARY},
+    **{name: partial(_broadcast, op=Pointwise(name, dtype="bool")) for name in _COMPARISONS},
+    **dict.fromkeys(("abs", "absolute"), partial(_apply, op=activation.Abs())),
+    **dict.fromkeys(("identity", "converttotensor", "copy"), lambda call: call.input),
+    **dict.fromkeys(("subtract", "sub"), partial(_broadcast, op=merge.Subtract())),
+    **dict.fromkeys(("multiply", "mul"), _multiply),
+    **dict.fromkeys(("divide", "truedivide", "truediv", "realdiv"), _divide),
+    **dict.fromkeys(("mean", "reducemean"), partial(_reduce, op=pool.Mean)),
+    **dict.fromkeys(("max", "amax", "reducemax", "any"), partial(_reduce, op=pool.Max)),
+    **dict.fromkeys(("min", "amin", "reducemin", "all"), partial(_reduce, op=Min)),
+    **dict.fromkeys(("sum", "reducesum"), partial(_reduce, op=Sum)),
+    **dict.fromkeys(
+        ("concatenate", "concat"),
+        lambda call: core.concatenate(call, _tensors(call), _fixed(call, 1, "axis", default=0)),
+    ),
+    **dict.fromkeys(("pad", "mirrorpad"), _pad),
+    **dict.fromkeys(("roll", "flip", "reverse"), _reorder),
+    "add": partial(_broadcast, op=merge.Add()),
+    "leakyrelu": _leaky_relu,
+    "gelu": _gelu,
+    "softmax": lambda call: softmax(call, call.input, _fixed(call, 1, "axis", default=-1)),
+    "cast": _cast,
+    "stack": _stack,
+    "expanddims": lambda call: _with_new_axis(call, call.input, _fixed(call, 1, "axis")),
+    "squeeze": _squeeze,
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "swapaxes": _swap_axes,
+    "getitem": _get_item,
+    "split": _split,
+    "resize": _resize,
+    "depthtospace": partial(_shuffle_pixels, op=PixelShuffle),
+    "spacetodepth": partial(_shuffle_pixels, op=PixelUnshuffle),
+    "matmul": _matmul,
+    "einsum": _einsum,
+}
