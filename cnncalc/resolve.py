@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias
 from cnncalc.errors import Error, shorten, suggest, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
-from cnncalc.readers import open_foreign
+from cnncalc.readers import open_foreign, read_examples
 from cnncalc.spec.calls import first_parameter
 from cnncalc.spec.definitions import Spec, Variant
 from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, read_source
@@ -79,6 +79,8 @@ def _set_argument(models: list[Model], name: str, value: Value) -> list[Model]:
 def read_input_request(input: InputLike) -> InputRequest:
     if input is None:
         return {}
+    if examples := read_examples(input):
+        return examples
     if isinstance(input, Mapping) and input.keys() != {"tokens", "channels"}:
         return {str(name): read_value(shape) for name, shape in input.items()}
     texts = [input] if isinstance(input, str) else input

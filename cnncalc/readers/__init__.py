@@ -3,11 +3,14 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cnncalc.errors import Error
+from cnncalc.spec.typed import read_value
+from cnncalc.spec.values import Value
 
 if TYPE_CHECKING:
     from cnncalc.resolve import Model
@@ -18,6 +21,34 @@ _PYTHON_NAME = re.compile(
 )
 _READERS_BY_SUFFIX = {".onnx": "onnx", ".keras": "keras", ".h5": "keras", ".hdf5": "keras"}
 _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".bin", ".safetensors")
+
+
+class Example(tuple[int, ...]):
+    """A tensor given as an input. To every reader but PyTorch's, it is its shape without the batch."""
+
+    tensor: Any
+
+    @staticmethod
+    def of(tensor: Any) -> "Example":
+        example = Example(tensor.shape[1:])
+        example.tensor = tensor
+        return example
+
+
+def read_examples(input: object) -> dict[str | None, Value]:
+    """A tensor, tensors in the order of the inputs, or tensors by name. Empty if the input holds none."""
+    torch = sys.modules.get("torch")
+    given: Mapping[Any, Any] = {None: input}
+    if isinstance(input, Mapping):
+        given = input
+    elif isinstance(input, list | tuple):
+        given = dict(enumerate(input)) if len(input) != 1 else {None: input[0]}
+    if not (torch and any(map(torch.is_tensor, given.values()))):
+        return {}
+    return {
+        None if key is None else str(key): Example.of(value) if torch.is_tensor(value) else read_value(value)
+        for key, value in given.items()
+    }
 
 
 def open_foreign(model: object) -> "Model | None":

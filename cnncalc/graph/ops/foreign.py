@@ -1,14 +1,18 @@
 """Ops that only imported models have. They are no part of the spec language, and their axes count the batch."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import ClassVar
 
 from cnncalc.errors import SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Kind, Op, WeightShape, internal
+from cnncalc.graph.op import Channelwise, Kind, Op, Product, WeightShape, internal
+from cnncalc.graph.ops.dense import MatMul
 from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
-from cnncalc.graph.tensor import TensorType, Types
+from cnncalc.graph.ops.pool import Reduction
+from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType, Types
+from cnncalc.graph.window import Sampling
 
 
 class Source(Op):
@@ -80,6 +84,113 @@ class View(Reshaping):
         return self.result
 
 
+class Repack(View):
+    """A reshape that has to copy, since the values do not lie in memory in their order."""
+
+    kind = "copy"
+
+
+class Copy(Named, Channelwise):
+    """The same values in new memory, or as another `dtype`: contiguous, clone, cast."""
+
+    kind = "copy"
+
+    dtype: str | None = None
+
+    def infer(self, inputs: Types) -> TensorType:
+        return inputs[0]._replace(dtype=self.dtype or inputs[0].dtype)
+
+
+class Detach(Channelwise):
+    """Passes values on, and no gradient back."""
+
+    name = "detach"
+    kind = "view"
+    stops_gradient: ClassVar[bool] = True
+
+
+class Expand(Op):
+    """Repeats axes of size 1, and adds axes in front, without copying."""
+
+    name = "expand"
+    kind = "view"
+
+    shape: tuple[int, ...]
+
+    def infer(self, inputs: Types) -> TensorType:
+        return TensorType(self.shape, inputs[0].roles.rjust(len(self.shape), UNKNOWN), inputs[0].dtype)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        axes = range(len(self.shape) - len(inputs[0].shape), len(self.shape))
+        stretched = any(inputs[0].shape[track.axis] != self.shape[axes[track.axis]] for track in fields[0].tracks)
+        return fields[0].lost() if stretched else fields[0].move(axes)
+
+
+class PadAxes(Op):
+    """Adds a border of `value` along any axes, the batch included. A negative margin cuts."""
+
+    name = "pad"
+    kind = "copy"
+
+    margins: tuple[tuple[int, int], ...]  # before and after, for every axis
+    value: float = 0.0
+
+    def infer(self, inputs: Types) -> TensorType:
+        return inputs[0]._replace(shape=tuple(size + sum(pair) for size, pair in zip(inputs[0].shape, self.margins)))
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        field = fields[0]
+        for axis, (before, after) in enumerate(self.margins):
+            if before or after:
+                field = field.slide((Sampling.shift(-before),), axis)
+        return field
+
+
+class Reduce(Named, Reduction):
+    """Any statistic of whole axes: sum, var, argmax."""
+
+    axes: tuple[int, ...]
+    keepdims: bool = False
+    dtype: str | None = None
+
+    @property
+    def statistic(self) -> str:  # type: ignore[override]
+        return self.function
+
+    def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
+        return self.axes, self.keepdims
+
+    def infer(self, inputs: Types) -> TensorType:
+        return super().infer(inputs)._replace(dtype=self.dtype or inputs[0].dtype)
+
+
+class Standardize(Named):
+    """Rescales values by statistics of `axes`, with any weights: RMS norm, log-softmax, a norm with no bias."""
+
+    kind = "norm"
+
+    axes: tuple[int, ...]
+    held: tuple[WeightShape, ...] = ()
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return self.held
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return fields[0].mix(self.axes, output, keep_local=True)
+
+
+class MatrixProduct(MatMul):
+    """A matmul of any two stacks of matrices, whatever their axes hold."""
+
+    def infer(self, inputs: Types) -> TensorType:
+        output = super().infer(tuple(source._replace(roles=source.roles.replace(BATCH, UNKNOWN)) for source in inputs))
+        is_batched = any(source.roles[0] == BATCH and len(source.shape) == len(output.shape) > 2 for source in inputs)
+        return output._replace(roles=BATCH + output.roles[1:]) if is_batched or self._rows_are_batch(inputs) else output
+
+    def _rows_are_batch(self, inputs: Types) -> bool:
+        return inputs[0].roles[0] == BATCH and len(inputs[0].shape) == len(inputs[1].shape) == 2
+
+
 class Transpose(Transposing):
     name = "permute"
 
@@ -102,6 +213,23 @@ class Rearrange(Named):
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return merge([Field(), *(field.lost() for field in fields)])
+
+
+class DeformConv(Rearrange):
+    """A conv whose taps are moved by the inputs after the first. Sampling between pixels is not counted as MACs."""
+
+    kind = "conv"
+
+    held: tuple[WeightShape, ...]
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return self.held
+
+    def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
+        return (Product(output.elements * prod(self.held[0].shape[1:]), tuple(range(len(inputs)))),)
+
+    def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
+        return {"bias": output.elements} if len(self.held) > 1 else {}
 
 
 class Opaque(Rearrange):

@@ -166,6 +166,7 @@ class Recurrent(Op):
     batch_first: bool = True
     last_only: bool = False  # the first output is the last step alone, as by default in Keras
     is_step: bool = False
+    packed_batch: int = 0  # sequences of unequal lengths, whose steps are all rows of one matrix
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -190,14 +191,16 @@ class Recurrent(Op):
         if self.is_step:
             return tuple(source.resized(len(source.shape) - 1, width) for width in widths)
         time = self.time_axis(source)
-        batch = (source.shape[1 - time],) if len(source.shape) > 2 else ()
+        batch = (source.shape[1 - time],) if len(source.shape) > 2 else (self.packed_batch,) * bool(self.packed_batch)
         roles = BATCH * len(batch) + CHANNEL
         stack = self.layers * self.directions
         states = (TensorType((stack, *batch, width), UNKNOWN + roles, source.dtype) for width in widths)
         steps = TensorType((*batch, self.width * self.directions), roles, source.dtype)
         if not self.last_only:
             shape = (*source.shape[:-1], steps.shape[-1])
-            steps = TensorType(shape, roles[:time] + TOKEN + roles[time:], source.dtype)
+            steps = TensorType(
+                shape, (roles[:time] + TOKEN + roles[time:]) if len(shape) > 2 else TOKEN + CHANNEL, source.dtype
+            )
         return (steps, *states)
 
     def _units(self, source: TensorType) -> list[tuple[int, str, int]]:
@@ -224,7 +227,7 @@ class Recurrent(Op):
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         source = inputs[0]
         rows, gates = prod(source.shape[:-1]), _GATES[self.cell] * self.hidden
-        first = rows if self.is_step else rows // source.shape[self.time_axis(source)]
+        first = rows if self.is_step else self.packed_batch or rows // source.shape[self.time_axis(source)]
         names = [weight.name for weight in self.weights(inputs)]
         states = tuple(range(1, len(inputs)))
         found = []

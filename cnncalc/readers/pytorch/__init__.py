@@ -1,0 +1,27 @@
+"""PyTorch modules, read by recording the calls that their forward pass makes."""
+
+import os
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from cnncalc.errors import MachineError
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from cnncalc.resolve import Model
+
+
+def require(package: str) -> None:
+    if not find_spec(package):
+        raise MachineError(f"this model needs {package}, which is not installed", f"pip install {package}")
+
+
+def open_model(model: "str | os.PathLike[str] | nn.Module") -> "Model":
+    require("torch")
+    from cnncalc.readers.pytorch.model import TorchModel
+    from cnncalc.readers.pytorch.sources import Live, open_source
+
+    if isinstance(model, str | os.PathLike):
+        return TorchModel(*open_source(os.fspath(model).strip()))
+    return TorchModel(Live(model))

@@ -1,0 +1,93 @@
+"""Modules to work on: one built without its weights, or a private copy with real ones."""
+
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
+from math import prod
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cnncalc.runtime.state import seeded
+
+# The most values that a factory may really make. Small tensors stay real, since constructors often read them.
+_MOST_REAL: dict[Any, int] = {torch.empty: 256} | dict.fromkeys(
+    (torch.zeros, torch.ones, torch.rand, torch.randn, torch.full), 2**14
+)
+_FILLS = {
+    *("uniform_", "normal_", "kaiming_uniform_", "kaiming_normal_", "trunc_normal_", "constant_", "fill_", "zero_"),
+    *("erfinv_", "mul_", "div_", "add_", "clamp_", "copy_"),
+}
+
+
+class _Weightless(TorchFunctionMode):
+    """Makes large tensors on the meta device, and skips filling them."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if most := _MOST_REAL.get(func):
+            sizes = kwargs.get("size") or (args if args and isinstance(args[0], int) else args and args[0])
+            if kwargs.get("device") is None and prod(sizes) > most:
+                kwargs = kwargs | {"device": "meta"}
+        elif getattr(func, "__name__", "") in _FILLS:
+            target = args[0] if args else kwargs.get("tensor")
+            if isinstance(target, Tensor) and target.is_meta:
+                return target
+        return func(*args, **kwargs)
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """For a model's own code: its draws repeat and leave the caller's alone, and what it prints stays out of results."""
+    with seeded(torch.device("cpu")), redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def construct(factory: Callable[[], Any], weightless: bool) -> Any:
+    if weightless:
+        try:
+            with aside(), _Weightless():
+                return factory()
+        except Exception:
+            pass  # it needs its values, or has a fault that shows again below
+    with aside():
+        return factory()
+
+
+def unwrap(module: nn.Module) -> nn.Module:
+    """The module inside the wrappers that only say how to run it."""
+    while True:
+        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            module = module.module
+        elif inner := module._modules.get("_orig_mod") if isinstance(module._modules, dict) else None:
+            module = inner
+        else:
+            return module
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A deep copy on the CPU, with fresh values wherever the original has none."""
+    copies: dict[int, Any] = {}
+    valueless = []
+    for part in module.modules():
+        for tensor in (*part._parameters.values(), *part._buffers.values(), *vars(part).values()):
+            if not isinstance(tensor, Tensor) or id(tensor) in copies or nn.parameter.is_lazy(tensor):  # type: ignore[no-untyped-call]
+                continue
+            if tensor.is_meta:
+                values = torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
+                valueless.append(part)
+                if tensor.is_floating_point():
+                    values.normal_(0, 0.02) if isinstance(tensor, nn.Parameter) else values.fill_(1)
+            else:
+                values = tensor.detach().to("cpu", copy=True)
+            is_parameter = isinstance(tensor, nn.Parameter)
+            copies[id(tensor)] = nn.Parameter(values, tensor.requires_grad) if is_parameter else values
+    copy = deepcopy(module, copies)
+    for part in dict.fromkeys(valueless):
+        if callable(reset := getattr(copies[id(part)], "reset_parameters", None)):
+            reset()
+    return copy

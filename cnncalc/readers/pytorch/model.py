@@ -1,0 +1,154 @@
+"""A PyTorch module with its arguments and inputs chosen."""
+
+from copy import copy
+
+import torch
+from torch import nn
+
+from cnncalc.errors import LimitError, MachineError
+from cnncalc.graph.network import Graph
+from cnncalc.readers.pytorch.calls import walk
+from cnncalc.readers.pytorch.failures import CodeError, blaming_the_code, explain
+from cnncalc.readers.pytorch.inputs import (
+    Request,
+    as_image_sizes,
+    as_they_are_read,
+    choose_inputs,
+    make_input,
+    signature_of,
+    stated_input,
+)
+from cnncalc.readers.pytorch.instances import aside
+from cnncalc.readers.pytorch.recorder import needs_values, record
+from cnncalc.readers.pytorch.rules.table import NeedsIndices
+from cnncalc.readers.pytorch.sources import Arguments, Live, Source, as_python
+from cnncalc.readers.pytorch.tape import RecordedGraph
+from cnncalc.spec.inputs import InputRequest, layout_doubt
+from cnncalc.spec.values import Value
+
+_RAN_ON_VALUES = (
+    "its pass cannot be followed from shapes alone, so it ran on real tensors; counts may vary with the data"
+)
+
+
+class TorchModel:
+    def __init__(self, source: Source, stated: Arguments | None = None, stated_input: Value = None) -> None:
+        """What the model's name states wins over the options that come later."""
+        self.source = source
+        self.name = source.name
+        self.stated = stated or {}
+        self.last_requests: tuple[InputRequest, ...] = () if stated_input is None else ({None: stated_input},)
+        self.arguments: Arguments = {}
+        self.requests: tuple[InputRequest, ...] = ()
+        self._modules: dict[str, nn.Module] = {}  # weightless, by their arguments; shared with the derived models
+
+    def with_input(self, request: InputRequest) -> "TorchModel":
+        changed = copy(self)
+        changed.requests = (*self.requests, request)
+        return changed
+
+    def with_argument(self, name: str, value: Value) -> "TorchModel":
+        changed = copy(self)
+        changed.arguments = self.arguments | {self.source.parameter_name(name, as_python(value)): as_python(value)}
+        return changed
+
+    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
+        arguments, request = self._choose(batch)
+        try:
+            return self._read(arguments, request, training)
+        except CodeError as error:
+            if not training:
+                raise
+            graph = self._read(arguments, request, False)
+            reason = error.message.partition("\n")[0].rpartition(": ")[2]
+            graph.warnings.append(
+                f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
+            )
+            graph.is_stand_in = True
+            return graph
+
+    def instance(self, graph: Graph) -> nn.Module:
+        """A private module with real weights, on the CPU."""
+        arguments, request = self._choose(1)
+        return self._real(arguments, request._replace(types={tensor.name: tensor.type for tensor in graph.inputs}))
+
+    def module(self) -> nn.Module:
+        """The caller's own module, or a new one with real weights."""
+        if isinstance(self.source, Live):
+            return self.source.original
+        return self.source.make(self._choose(1)[0] if self.requests else self.arguments | self.stated, weightless=False)
+
+    def examples(self) -> dict[str, torch.Tensor]:
+        return self._choose(1)[1].examples
+
+    def _weightless(self, arguments: Arguments) -> nn.Module:
+        key = repr(arguments)
+        if key not in self._modules:
+            self._modules[key] = self.source.make(arguments, weightless=True)
+        return self._modules[key]
+
+    def _real(self, arguments: Arguments, request: Request) -> nn.Module:
+        module = self.source.make(arguments, weightless=False)
+        if _is_lazy(module):
+            inputs = {key: make_input(type, request.examples.get(key), "cpu") for key, type in request.types.items()}
+            args, kwargs = signature_of(module).bind(inputs)
+            with blaming_the_code(f"running {self.name}"), aside(), torch.no_grad():
+                module.eval()(*args, **kwargs)
+        return module
+
+    def _choose(self, batch: int) -> tuple[Arguments, Request]:
+        arguments = self.arguments | self.stated
+        module = self._weightless(arguments)
+        default = self.source.default_input(module, arguments) or stated_input(module)
+        request = choose_inputs(self.name, module, default, (*self.requests, *self.last_requests), batch)
+        shape = next(iter(request.types.values())).shape[1:]
+        if shape != default and not layout_doubt(request.types):
+            arguments = self.source.fitting(module, shape) | arguments
+        return arguments, request
+
+    def _read(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
+        """A shape leaves things unsaid, which the way the module reads its input then settles."""
+        try:
+            graph = self._record(arguments, request, training)
+        except CodeError as error:
+            resized = as_image_sizes(self._weightless(arguments), request)
+            if resized:
+                try:
+                    return self._read(arguments, request._replace(types=resized), training)
+                except CodeError:
+                    pass
+            shapes = ", ".join(f"{name}={type}" for name, type in request.types.items())
+            error.help = (
+                layout_doubt(request.types) or f"the input was {shapes}, with a batch in front; --input sets it"
+            )
+            raise
+        types = as_they_are_read(graph)
+        if types != {tensor.name: tensor.type for tensor in graph.inputs}:
+            graph = self._record(arguments, request._replace(types=types), training)
+        if graph.ran_on_values:
+            graph.warnings.append(_RAN_ON_VALUES)
+        return graph
+
+    def _record(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
+        module = self._weightless(arguments)
+        with_values = False
+        while True:
+            try:
+                if with_values or _is_lazy(module):
+                    module = self._real(arguments, request)
+                return record(self.name, module, request, training, with_values)
+            except (CodeError, LimitError, MachineError):
+                raise
+            except (Exception, SystemExit) as problem:
+                if isinstance(problem, NeedsIndices) and (names := problem.names - request.examples.keys()):
+                    whole = {name: request.types[name]._replace(dtype="int64") for name in names}
+                    request = request._replace(types=request.types | whole)
+                elif not with_values and needs_values(problem):
+                    with_values = True
+                else:
+                    raise explain(problem, f"running {self.name}") from problem
+
+
+def _is_lazy(module: nn.Module) -> bool:
+    """Whether some layer still waits for its first input to choose its sizes."""
+    return any("_initialize_hook" in vars(part) for part in walk(module))

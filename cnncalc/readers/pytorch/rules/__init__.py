@@ -1,0 +1,73 @@
+"""How each call of PyTorch is recorded. Importing a module of rules registers them."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from cnncalc.readers.pytorch.calls import function_name, opened
+from cnncalc.readers.pytorch.rules import elementwise, general, layers, layout, products
+from cnncalc.readers.pytorch.rules.general import constant, unknown
+from cnncalc.readers.pytorch.rules.table import COSTLY, RULES, Handling
+
+__all__ = ["constant", "for_function", "for_module", "layers", "layout", "unknown"]
+
+_OPERATORS = {"truediv": "div", "rtruediv": "rdiv", "floordiv": "floor_divide", "mod": "remainder"}
+_IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"}
+_OWN_NAMESPACES = ("aten", "torchvision")
+_DROP_PATHS = {"torchvision.ops.stochastic_depth.StochasticDepth", "timm.layers.drop.DropPath"}
+
+
+class Whole(NamedTuple):
+    """A kind of module that is one node, when it `applies` to the module and its arguments."""
+
+    handling: Handling
+    applies: Callable[[Any, Sequence[Any], dict[str, Any]], bool]
+
+
+@cache
+def for_module(kind: type) -> Whole | None:
+    if kind is nn.MultiheadAttention:
+        return Whole(Handling("module", "attention", products.attention), products.is_plain_attention)
+    if f"{kind.__module__}.{kind.__name__}" in _DROP_PATHS:
+        return Whole(Handling("module", "drop_path", elementwise.drop_path), lambda module, args, _: len(args) == 1)
+    return None
+
+
+@cache
+def for_function(func: Any) -> Handling | None:
+    """None for a call that only asks about a tensor's layout, or sets a flag."""
+    name = function_name(func)
+    if name in general.QUESTIONS:
+        return None
+    is_in_place = name in _IN_PLACE_OPERATORS or name == "setitem" or (name.endswith("_") and name[-2:] != "__")
+    plain = name[1:] if name in _IN_PLACE_OPERATORS else name.removesuffix("_")
+    plain = _OPERATORS.get(plain, plain).removeprefix("special_")
+    packet = getattr(func, "overloadpacket", func)
+    if isinstance(packet, torch._ops.OpOverloadPacket):
+        namespace = packet._qualified_op_name.partition("::")[0]
+        if namespace == "profiler":
+            return None
+        if namespace not in _OWN_NAMESPACES:
+            return Handling(name, f"{namespace}_{plain}", unknown, is_in_place)
+    elif not (getattr(func, "__module__", None) or "torch").startswith("torch"):
+        return Handling(name, plain, unknown, is_in_place)
+    if name.endswith("="):
+        return Handling(name, plain, general.assign)
+    if found := RULES.get(plain):
+        return Handling(name, plain, found, is_in_place, plain not in COSTLY)
+    if isinstance(func, FunctionType) and (body := opened(func)):
+        return Handling(name, plain, unknown, body=body)
+    if _is_pointwise(plain):
+        return Handling(name, plain, elementwise.pointwise, is_in_place, True)
+    return Handling(name, plain, unknown, is_in_place, plain in general.WITHOUT_MACS)
+
+
+def _is_pointwise(name: str) -> bool:
+    packet = getattr(torch.ops.aten, name, None) or getattr(torch.ops.aten, f"special_{name}", None)
+    if not isinstance(packet, torch._ops.OpOverloadPacket):
+        return False
+    return any(torch.Tag.pointwise in getattr(packet, overload).tags for overload in packet.overloads())  # type: ignore[no-untyped-call]

@@ -1,0 +1,269 @@
+"""Rules for calls that treat each position by itself, and for reductions."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import activation, merge, pool
+from cnncalc.graph.ops.foreign import Copy, Detach, Pointwise, Reduce, Standardize
+from cnncalc.graph.ops.tokens import PositionEmbedding
+from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKENS, TensorType
+from cnncalc.readers.pytorch.inputs import dtype_name
+from cnncalc.readers.pytorch.rules.table import Unfit, rule
+from cnncalc.readers.pytorch.shadows import tensors_in
+
+if TYPE_CHECKING:
+    from cnncalc.readers.pytorch.recorder import Recorder
+
+_ACTIVATIONS: dict[str, Op] = {
+    op.name: op
+    for op in (
+        *(activation.ReLU(), activation.ReLU6(), activation.SiLU(), activation.Mish(), activation.Hardswish()),
+        *(activation.Hardsigmoid(), activation.Sigmoid(), activation.Tanh(), activation.Abs()),
+    )
+}
+_MERGES: dict[str, Op] = {
+    "add": merge.Add(from_last_axis=True),
+    "sub": merge.Subtract(from_last_axis=True),
+    "mul": merge.Multiply(from_last_axis=True),
+    "div": Pointwise("divide"),
+}
+_SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div", "radd": "add", "rmul": "mul"}
+_LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "divide"}
+_KEEP_DTYPE = (
+    "exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max clip softplus rsub rdiv"
+)
+
+
+@lru_cache(maxsize=4096)
+def made(kind: type[Op], *settings: Any) -> Op:
+    """One op for each setting, which the engine's caches then know by identity."""
+    return kind(*settings)
+
+
+def axis_of(source: TensorType, dim: int) -> str | int:
+    """An axis of PyTorch as an op of the spec language names it."""
+    if not -len(source.shape) <= dim < len(source.shape):
+        raise Unfit
+    axis = dim % len(source.shape)
+    return "channels" if axis == source.roles.find(CHANNEL) else axis - len(source.shape)
+
+
+def _unary(call: "Recorder", op: Op, input: torch.Tensor) -> Any:
+    if not input.is_floating_point():
+        return pointwise(call)
+    return call.give(call.emit(op, call.read(input)), input)
+
+
+@rule(" ".join(_ACTIVATIONS))
+def plain_activation(call: "Recorder", input: torch.Tensor, inplace: bool = False) -> Any:
+    return _unary(call, _ACTIVATIONS[call.name], input)
+
+
+@rule("hardtanh")
+def hardtanh(
+    call: "Recorder", input: torch.Tensor, min_val: float = -1, max_val: float = 1, inplace: bool = False
+) -> Any:
+    return _unary(call, _ACTIVATIONS["relu6"] if (min_val, max_val) == (0, 6) else Pointwise("hardtanh"), input)
+
+
+@rule("leaky_relu")
+def leaky_relu(call: "Recorder", input: torch.Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Any:
+    return _unary(call, made(activation.LeakyReLU, negative_slope), input)
+
+
+@rule("elu")
+def elu(call: "Recorder", input: torch.Tensor, alpha: float = 1.0, inplace: bool = False) -> Any:
+    return _unary(call, made(activation.ELU, alpha), input)
+
+
+@rule("gelu")
+def gelu(call: "Recorder", input: torch.Tensor, approximate: str = "none") -> Any:
+    return _unary(call, made(activation.GELU, approximate), input)
+
+
+@rule("softmax _softmax _safe_softmax log_softmax _log_softmax softmin")
+def softmax(call: "Recorder", input: torch.Tensor, dim: int | None = None, *rest: Any, **options: Any) -> Any:
+    source = call.read(input)
+    dim = options.get("axis", dim)
+    dim = int(input.dim() not in (0, 1, 3)) if dim is None else dim  # PyTorch's old guess
+    dtype = next((found for found in (*rest, options.get("dtype")) if isinstance(found, torch.dtype)), input.dtype)
+    axis = axis_of(source.type, dim)
+    if dtype != input.dtype:
+        source = call.emit(Copy("cast", dtype_name(dtype)), source)
+    name = call.name.removeprefix("_").removeprefix("safe_")
+    op = made(activation.Softmax, axis) if name == "softmax" else Standardize(name, (dim % input.dim(),))
+    return call.give(call.emit(op, source), input, keeps_layout=False)
+
+
+@rule("normalize")
+def normalize(
+    call: "Recorder", input: torch.Tensor, p: float = 2, dim: Any = 1, eps: float = 0, out: None = None
+) -> Any:
+    if p == 2 and isinstance(dim, int):
+        return _unary(call, made(activation.Normalize, axis_of(call.read(input).type, dim)), input)
+    return _unary(call, Standardize("normalize", _axes(dim, input.dim())), input)
+
+
+@rule("dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout")
+def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: bool = True, **options: Any) -> Any:
+    is_on = options.get("train", training)
+    return _dropping(
+        call, made(activation.Dropout, p if is_on or not call.is_training else 0.0), input, is_on and p > 0
+    )
+
+
+def drop_path(call: "Recorder", module: Any, input: torch.Tensor) -> Any:
+    p = module.p if hasattr(module, "p") else module.drop_prob
+    return _dropping(call, made(activation.DropPath, float(p)), input, module.training and p > 0)
+
+
+def _dropping(call: "Recorder", op: Op, input: torch.Tensor, is_on: bool) -> Any:
+    tensor = call.emit(op, call.read(input))
+    if is_on or call.target is not None:
+        return call.give(tensor, input)
+    call.result = call.shadow(input).view(input.shape)  # another object, so that other readers of the input bypass it
+    return call.keep([tensor], input)
+
+
+@rule(" ".join([*_MERGES, *_SPELLINGS]))
+def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
+    name = _SPELLINGS.get(call.name, call.name)
+    if not isinstance(input, torch.Tensor):
+        if name not in ("add", "mul"):
+            return pointwise(call)
+        input, other = other, input
+    if options.get("rounding_mode") or not (isinstance(input, torch.Tensor) and input.is_floating_point()):
+        return pointwise(call)
+    if isinstance(other, int | float):
+        if name == "mul" or (name == "div" and other):
+            return _unary(call, made(activation.Scale, other if name == "mul" else 1 / other), input)
+        return _unary(call, made(Pointwise, _LONG_NAMES.get(name, name)), input)
+    if not isinstance(other, torch.Tensor) or other.dtype != input.dtype:
+        return pointwise(call)
+    for source, held in (input, other), (other, input):
+        is_learned = id(held) in call.stored and isinstance(held, torch.nn.Parameter) and id(held) not in call.parts
+        if is_learned and call.target is not held and (op := _learned(name, call.read(source).type, tuple(held.shape))):
+            return call.give(call.add(op, [call.read(source)], [call.weight(held)]).output, source)
+    tensor = call.emit(_MERGES[name], call.read(input), call.read(other))
+    return call.give(tensor, input if input.shape == tensor.type.shape else other)
+
+
+def _learned(name: str, source: TensorType, shape: tuple[int, ...]) -> Op | None:
+    """The op of the spec language that adds or multiplies by a parameter of this shape."""
+    if name == "add" and source.roles == TOKENS and shape == (1, *source.shape[1:]):
+        return PositionEmbedding()
+    if name == "mul" and CHANNEL in source.roles and len(shape) <= len(source.shape):
+        per_channel = tuple(source.channels if axis == source.channel_axis else 1 for axis in range(len(source.shape)))
+        if (1,) * (len(source.shape) - len(shape)) + shape == per_channel:
+            return activation.Scale()
+    return None
+
+
+@rule(_KEEP_DTYPE)
+def function_of_one(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
+    if not isinstance(input, torch.Tensor) or any(True for _ in tensors_in((args, kwargs))):
+        return pointwise(call)
+    return _unary(call, made(Pointwise, _LONG_NAMES.get(call.name, call.name)), input)
+
+
+@rule("where masked_fill floor_divide rfloordiv rmod rpow and or xor ror rxor invert lshift rshift")
+@rule("selu celu rrelu threshold log_sigmoid hardshrink softshrink expit isfinite isclose fix negative absolute")
+def pointwise(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
+    result = call.run(is_pure=True)
+    if not isinstance(result, torch.Tensor):
+        raise Unfit
+    op = made(Pointwise, _LONG_NAMES.get(call.name, call.name.strip("_")), dtype_name(result.dtype))
+    inputs = call.operands()
+    if call.fits(op, *inputs).shape != result.shape:
+        raise Unfit
+    return call.keep([call.emit(op, *inputs)])
+
+
+@rule("to type type_as float double half bfloat16 long int short bool byte char cpu cuda _to_copy as_tensor")
+def cast(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
+    """Moving to another device is no part of the network, and does nothing here."""
+    if not isinstance(input, torch.Tensor):
+        raise Unfit
+    if call.name == "type" and not (args or kwargs):
+        return torch.empty(0, dtype=input.dtype).type()
+    dtype, copies = input.dtype, kwargs.get("copy", call.name == "_to_copy")
+    if call.name in ("to", "type", "type_as", "_to_copy", "as_tensor", "cpu", "cuda"):
+        for given in (*args, *kwargs.values()):
+            if isinstance(given, torch.Tensor | torch.dtype):
+                dtype = given.dtype if isinstance(given, torch.Tensor) else given
+            elif call.name == "type" and not isinstance(given, bool):
+                dtype = torch.empty(0).type(given.replace(".cuda", "")).dtype if isinstance(given, str) else given.dtype
+    else:
+        dtype = getattr(torch.empty(0), call.name)().dtype
+    layout = kwargs.get("memory_format") or torch.preserve_format
+    if dtype == input.dtype and not copies and layout == torch.preserve_format:
+        return input
+    call.func, call.args, call.kwargs = torch.Tensor.to, (input, dtype), {"copy": True, "memory_format": layout}
+    call.run()
+    return call.keep([call.emit(made(Copy, "cast", dtype_name(dtype)), call.read(input))])
+
+
+@rule("contiguous clone")
+def copy(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    if call.run_view(input) is call.shadow(input):
+        return input
+    return call.keep([call.emit(made(Copy, call.name), call.read(input))])
+
+
+@rule("detach data")
+def detach(call: "Recorder", input: torch.Tensor) -> Any:
+    call.run_view(input)
+    return call.keep([call.emit(Detach(), call.read(input))], input)
+
+
+def _axes(dim: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
+    dims = (dim,) if isinstance(dim, int) else dim or range(rank)
+    if not all(isinstance(axis, int) and -rank <= axis < rank for axis in dims):
+        raise Unfit
+    return tuple(sorted(axis % rank for axis in dims))
+
+
+def _reduction(name: str, source: TensorType, axes: tuple[int, ...], keep: bool, dtype: str) -> Op:
+    if name not in ("mean", "amax", "max") or dtype != source.dtype or not axes:
+        return Reduce(name, axes, keep, dtype)
+    if axes == source.axes(SPATIAL):
+        return made(pool.GlobalAvgPool if name == "mean" else pool.GlobalMaxPool, keep)
+    kind = pool.Mean if name == "mean" else pool.Max
+    if keep and axes == source.axes(CHANNEL):
+        return kind("channels")
+    return kind("tokens", keep) if axes == (1,) and source.roles == TOKENS else kind("channels", keep, axes=axes)
+
+
+@rule("mean sum amax amin")
+def mean(call: "Recorder", input: torch.Tensor, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
+    if not input.is_floating_point() or options.get("dtype"):
+        return statistic(call, input, dim, keepdim, **options)
+    source = call.read(input)
+    axes, keep = _axes(options.get("axis", dim), input.dim()), options.get("keepdims", keepdim)
+    tensor = call.emit(_reduction(call.name, source.type, axes, keep, source.type.dtype), source)
+    return call.give(tensor, input, keeps_layout=False)
+
+
+@rule("max min var std prod any all argmax argmin logsumexp nansum nanmean norm linalg_norm linalg_vector_norm")
+def statistic(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    if any(True for _ in tensors_in((args, options))):
+        return pointwise(call)  # max(a, b)
+    place = 1 if "norm" in call.name else 0
+    dim = options.get("dim", options.get("axis", args[place] if len(args) > place else None))
+    source = call.read(input)
+    axes = _axes(None if isinstance(dim, bool) else dim, input.dim())
+    results = list(tensors_in(call.run(is_pure=True)))
+    name = call.name.rpartition("_")[2]
+    tensors: list[Tensor] = []
+    for result in results:
+        op = _reduction(name, source.type, axes, result.dim() == input.dim(), dtype_name(result.dtype))
+        if call.fits(op, source).shape != result.shape:
+            raise Unfit
+        tensors.append(call.emit(op, source))
+        name = "arg" + name
+    return call.keep(tensors)

@@ -1,0 +1,348 @@
+"""Rules for convs, pooling, normalisation and resizing, answered from the engine's own shape rules."""
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op, WeightShape
+from cnncalc.graph.ops import norm, pool, resize
+from cnncalc.graph.ops.activation import PReLU
+from cnncalc.graph.ops.conv import Conv, ConvTranspose
+from cnncalc.graph.ops.foreign import Copy, DeformConv, PadAxes, Standardize, View
+from cnncalc.graph.ops.layout import ChannelShuffle
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
+from cnncalc.readers.pytorch.rules.elementwise import made
+from cnncalc.readers.pytorch.rules.general import like
+from cnncalc.readers.pytorch.rules.table import Unfit, hashable, pairs, rule, sizes
+
+if TYPE_CHECKING:
+    from cnncalc.readers.pytorch.recorder import Recorder
+
+Optional = torch.Tensor | None
+
+_NATIVE_ORDER = ("weight", "bias", "running_mean", "running_var")
+_FUNCTIONAL_ORDER = ("running_mean", "running_var", "weight", "bias")
+_ANY_RANK = ("nearest", "nearest-exact", "area")
+
+
+def _channels_first(call: "Recorder", input: torch.Tensor) -> Tensor:
+    tensor = call.read(input)
+    roles = tensor.type.roles
+    if len(roles) < 2:
+        raise Unfit
+    if tensor.type.channel_axis == 1:
+        return tensor
+    return call.seen_as(tensor, (BATCH if roles[0] == BATCH else UNKNOWN) + CHANNEL + SPATIAL * (len(roles) - 2))
+
+
+def _on_map(call: "Recorder", op: Op, rank: int, input: torch.Tensor, *weights: Optional) -> Any:
+    """An op over the last `rank` axes. PyTorch lets the batch be left out."""
+    source = call.read(input)
+    shape, roles, dtype = source.type
+    if len(shape) == rank + 2:
+        source = _channels_first(call, input) if roles == TOKENS else source
+        return call.give(call.layer(op, [source], *weights).outputs[0], input)
+    if len(shape) != rank + 1:
+        raise Error(
+            f"{call.name} needs channels and {rank} spatial ax{'is' if rank == 1 else 'es'}, but gets {source.type}"
+        )
+    if source.producer is None and weights:
+        raise Error(f"{call.name} would take the batch of {source.name} for its channels")
+    source = call.emit(View(TensorType((1, *shape), UNKNOWN + CHANNEL + SPATIAL * rank, dtype)), source)
+    output = call.layer(op, [source], *weights).output
+    return call.give(call.emit(View(TensorType(output.type.shape[1:], roles, dtype)), output), input)
+
+
+@lru_cache(maxsize=4096)
+def _conv(shape: Sequence[int], has_bias: bool, stride: Any, padding: Any, dilation: Any, groups: int) -> Op:
+    padding = padding if isinstance(padding, str) else pairs(padding)
+    return Conv(shape[0], sizes(shape[2:]), sizes(stride), padding, sizes(dilation), groups, has_bias)
+
+
+@rule("conv1d conv2d conv3d", costly=True)
+def conv(
+    call: "Recorder",
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: Optional = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Any:
+    shape = weight.shape
+    op = _conv(shape, bias is not None, hashable(stride), hashable(padding), hashable(dilation), groups)
+    return _on_map(call, op, len(shape) - 2, input, weight, bias)
+
+
+@rule("conv_transpose1d conv_transpose2d conv_transpose3d", costly=True)
+def conv_transpose(
+    call: "Recorder",
+    input: torch.Tensor,
+    weight: torch.Tensor,
+    bias: Optional = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+) -> Any:
+    window = sizes(weight.shape[2:]), sizes(stride), pairs(padding), sizes(dilation)
+    op = ConvTranspose(weight.shape[1] * groups, *window, groups, bias is not None, sizes(output_padding))
+    return _on_map(call, op, weight.dim() - 2, input, weight, bias)
+
+
+@rule("convolution _convolution", costly=True)
+def convolution(call: "Recorder", *args: Any) -> Any:
+    input, weight, bias, stride, padding, dilation, transposed, output_padding, groups = args[:9]
+    if transposed:
+        return conv_transpose(call, input, weight, bias, stride, padding, output_padding, groups, dilation)
+    return conv(call, input, weight, bias, stride, padding, dilation, groups)
+
+
+@rule("deform_conv2d", costly=True)
+def deform_conv(call: "Recorder", input: Any, weight: Any, offset: Any, mask: Any, bias: Any, *settings: Any) -> Any:
+    has_bias = not call.is_constant(bias)  # torchvision passes zeros for none
+    held = [WeightShape("weight", tuple(weight.shape)), WeightShape("bias", tuple(bias.shape))][: 1 + has_bias]
+    inputs = [call.read(tensor) for tensor in (input, offset, mask)[: 3 if settings[-1] else 2]]
+    op = DeformConv("deform_conv", (like(call.run(), inputs[0].type),), tuple(held))
+    return call.keep(call.layer(op, inputs, weight, bias if has_bias else None).outputs)
+
+
+def _rank(call: "Recorder") -> int:
+    return int(call.name[-2])
+
+
+@rule("max_pool1d max_pool2d max_pool3d")
+def max_pool(
+    call: "Recorder",
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    if return_indices:
+        raise Unfit
+    window = sizes(kernel_size), sizes(stride) if stride else None, pairs(padding)
+    return _on_map(call, made(pool.MaxPool, *window, bool(ceil_mode), sizes(dilation)), _rank(call), input)
+
+
+@rule("max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
+def max_pool_with_indices(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args)) | options
+    window = (
+        sizes(given["kernel_size"]),
+        sizes(given.get("stride") or given["kernel_size"]),
+        pairs(given.get("padding", 0)),
+    )
+    op, source = pool.MaxPool(*window, bool(given.get("ceil_mode")), sizes(given.get("dilation", 1))), call.read(input)
+    if input.dim() != int(call.name[8]) + 2 or call.fits(op, source).shape != call.run(is_pure=True)[0].shape:
+        raise Unfit
+    values = call.emit(op, source)
+    return call.keep([values, call.emit(Copy("indices", "int64"), values)])
+
+
+@rule("avg_pool1d avg_pool2d avg_pool3d")
+def avg_pool(
+    call: "Recorder",
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Any:
+    window = sizes(kernel_size), sizes(stride) if stride else None, pairs(padding)
+    return _on_map(call, made(pool.AvgPool, *window, bool(ceil_mode)), _rank(call), input)
+
+
+@rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d")
+@rule("adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d")
+def adaptive_pool(call: "Recorder", input: torch.Tensor, output_size: Any, return_indices: bool = False) -> Any:
+    rank, is_max = _rank(call), "max" in call.name
+    if is_max and (return_indices or call.func.__module__ != "torch.nn.functional"):
+        raise Unfit
+    wanted = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
+    size = sizes([old if new is None else new for old, new in zip(input.shape[-rank:], wanted)])
+    if size == (1,) and call.read(input).type.roles[1:] == CHANNEL + SPATIAL * rank:
+        return _on_map(call, made(pool.GlobalMaxPool if is_max else pool.GlobalAvgPool, True), rank, input)
+    return _on_map(call, made(pool.AdaptiveMaxPool if is_max else pool.AdaptiveAvgPool, size), rank, input)
+
+
+def _standardize(call: "Recorder", name: str, axes: Sequence[int], source: Tensor, **held: Optional) -> Tensor:
+    """A norm with a set of weights that the spec language has no word for."""
+    shapes = tuple(
+        WeightShape(key, tuple(t.shape), key.startswith("running")) for key, t in held.items() if t is not None
+    )
+    call.run(is_pure=True)
+    return call.layer(Standardize(name, tuple(axes), shapes), [source], *held.values()).output
+
+
+@rule("batch_norm")
+def batch_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    is_functional = call.func is torch.nn.functional.batch_norm
+    order = _FUNCTIONAL_ORDER if is_functional else _NATIVE_ORDER
+    given = dict(zip((*order, "training", "momentum", "eps"), args), **options)
+    return call.give(_batch_norm(call, input, given), input)
+
+
+def _batch_norm(call: "Recorder", input: torch.Tensor, given: dict[str, Any]) -> Tensor:
+    weight, bias, mean, variance = map(given.get, _NATIVE_ORDER)
+    source = _channels_first(call, input)
+    if mean is None or (weight is None) != (bias is None):
+        axes = [axis for axis in range(input.dim()) if axis != 1] if mean is None else []
+        return _standardize(call, "batch_norm", axes, source, **{name: given.get(name) for name in _NATIVE_ORDER})
+    op = made(norm.BatchNorm, weight is not None, given.get("eps", 1e-5), given.get("momentum", 0.1))
+    return call.layer(op, [source], weight, bias, mean, variance).outputs[0]
+
+
+@rule("native_batch_norm")
+def native_batch_norm(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
+    return call.keep([_batch_norm(call, input, dict(zip((*_NATIVE_ORDER, "training", "momentum", "eps"), args)))])
+
+
+@rule("layer_norm native_layer_norm")
+def layer_norm(
+    call: "Recorder",
+    input: torch.Tensor,
+    normalized_shape: Sequence[int],
+    weight: Optional = None,
+    bias: Optional = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = True,
+) -> Any:
+    source = call.read(input)
+    rank = len(source.type.shape)
+    axes = tuple(range(rank - len(normalized_shape), rank))
+    if (weight is None) != (bias is None):
+        tensor = _standardize(call, "layer_norm", axes, source, weight=weight, bias=bias)
+    else:
+        op = _layer_norm(weight is not None, eps, None if axes == (source.type.channel_axis,) else axes)
+        tensor = call.layer(op, [source], weight, bias).outputs[0]
+    return call.keep([tensor]) if call.name.startswith("native") else call.give(tensor, input, keeps_layout=False)
+
+
+@lru_cache(maxsize=256)
+def _layer_norm(affine: bool, eps: float, axes: tuple[int, ...] | None) -> Op:
+    return norm.LayerNorm(affine, eps, axes=axes)
+
+
+@rule("rms_norm")
+def rms_norm(
+    call: "Recorder", input: torch.Tensor, normalized_shape: Any, weight: Optional = None, eps: Any = None
+) -> Any:
+    axes = range(input.dim() - len(normalized_shape), input.dim())
+    return call.give(_standardize(call, "rms_norm", axes, call.read(input), weight=weight), input)
+
+
+@rule("group_norm")
+def group_norm(
+    call: "Recorder",
+    input: torch.Tensor,
+    num_groups: int,
+    weight: Optional = None,
+    bias: Optional = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = True,
+) -> Any:
+    source = _channels_first(call, input)
+    if (weight is None) != (bias is None):
+        return call.give(
+            _standardize(call, "group_norm", range(1, input.dim()), source, weight=weight, bias=bias), input
+        )
+    op = made(norm.GroupNorm, num_groups, weight is not None, eps)
+    return call.give(call.layer(op, [source], weight, bias).output, input)
+
+
+@rule("instance_norm")
+def instance_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    is_functional = call.func is torch.nn.functional.instance_norm
+    order = _FUNCTIONAL_ORDER if is_functional else _NATIVE_ORDER
+    given = dict(zip((*order, "use_input_stats", "momentum", "eps"), args), **options)
+    held = {name: given.get(name) for name in _NATIVE_ORDER}
+    source, affine = _channels_first(call, input), held["weight"] is not None
+    if held["running_mean"] is not None or affine != (held["bias"] is not None):
+        axes = range(2, input.dim()) if given.get("use_input_stats", True) else ()
+        return call.give(_standardize(call, "instance_norm", axes, source, **held), input)
+    op = made(norm.InstanceNorm, affine, given.get("eps", 1e-5))
+    return call.give(call.layer(op, [source], held["weight"], held["bias"]).output, input, keeps_layout=False)
+
+
+@rule("local_response_norm")
+def local_response_norm(
+    call: "Recorder", input: torch.Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Any:
+    return _on_map(call, norm.LocalResponseNorm(size, alpha, beta, k), input.dim() - 2, input)
+
+
+@rule("prelu")
+def prelu(call: "Recorder", input: torch.Tensor, weight: torch.Tensor) -> Any:
+    source = _channels_first(call, input) if weight.numel() > 1 else call.read(input)
+    return call.give(call.add(PReLU(weight.numel()), [source], [call.weight(weight)]).output, input)
+
+
+@rule("interpolate")
+def interpolate(
+    call: "Recorder",
+    input: torch.Tensor,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: Any = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Any:
+    old = input.shape[2:]
+    ranks = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3} | dict.fromkeys(_ANY_RANK, len(old))
+    if antialias or (size is None) == (scale_factor is None) or ranks.get(mode) != len(old):
+        raise Unfit
+    scale = None
+    if size is None:
+        factors = scale_factor if isinstance(scale_factor, Sequence) else (scale_factor,) * len(old)
+        size = [int(length * factor) for length, factor in zip(old, factors)]
+        scale = tuple(Fraction(float(factor)).limit_denominator(10**6) for factor in factors)
+        if recompute_scale_factor or size != [int(length * factor) for length, factor in zip(old, scale)]:
+            scale = None
+    op = made(resize.Upsample, scale, None if scale else sizes(size), mode, bool(align_corners))
+    return _on_map(call, op, len(old), input)
+
+
+@rule("pad constant_pad_nd")
+def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "constant", value: Any = None) -> Any:
+    if call.name == "constant_pad_nd":
+        mode, value = "constant", 0 if mode == "constant" else mode
+    source, rank = call.read(input), input.dim()
+    if len(pad) % 2 or len(pad) > 2 * rank:
+        raise Unfit
+    given = [(int(before), int(after)) for before, after in zip(pad[::2], pad[1::2])]
+    margins = (*[(0, 0)] * (rank - len(given)), *given[::-1])
+    is_border = 2 < rank < 6 and not any(map(any, margins[:2])) and min(map(min, margins)) >= 0
+    if is_border and (mode != "constant" or (not value and source.type.roles[1:] == CHANNEL + SPATIAL * (rank - 2))):
+        return _on_map(call, made(resize.Pad, margins[2:], "zeros" if mode == "constant" else mode), rank - 2, input)
+    op = made(PadAxes, margins, float(value or 0))
+    if mode != "constant" or min(call.fits(op, source).shape) < 1:
+        raise Unfit
+    return call.give(call.emit(op, source), input, keeps_layout=False)
+
+
+def _shuffle(kind: type[Op]) -> Callable[..., Any]:
+    def shuffle(call: "Recorder", input: torch.Tensor, *args: int, **options: int) -> Any:
+        if input.dim() != 4:
+            raise Unfit
+        return call.give(call.emit(made(kind, *args, *options.values()), _channels_first(call, input)), input)
+
+    return shuffle
+
+
+rule("pixel_shuffle")(_shuffle(resize.PixelShuffle))
+rule("pixel_unshuffle")(_shuffle(resize.PixelUnshuffle))
+rule("channel_shuffle native_channel_shuffle")(_shuffle(ChannelShuffle))

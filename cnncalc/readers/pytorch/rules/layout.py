@@ -1,0 +1,239 @@
+"""Rules for calls that rearrange, select or join values. PyTorch's own kernels give their shapes and strides."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops.foreign import Expand, Parameter, Repack, Transpose, View
+from cnncalc.graph.ops.layout import Flatten, Slice
+from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.tokens import ClassToken
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
+from cnncalc.readers.pytorch.rules.elementwise import axis_of, made
+from cnncalc.readers.pytorch.rules.general import require_indices
+from cnncalc.readers.pytorch.rules.table import Unfit, hashable, rule
+from cnncalc.readers.pytorch.shadows import tensors_in
+
+if TYPE_CHECKING:
+    from cnncalc.readers.pytorch.recorder import Recorder
+
+
+def _regrouped(roles: str, count: int) -> str:
+    """The roles of `count` axes that hold what axes with `roles` held."""
+    if len(roles) == count == 1:
+        return roles
+    if set(roles) <= {SPATIAL, TOKEN}:
+        return TOKEN if count == 1 else SPATIAL * count
+    if BATCH in roles or CHANNEL not in roles or (count > 1 and set(roles) - {CHANNEL, UNKNOWN}):
+        return UNKNOWN * count
+    return CHANNEL.rjust(count, UNKNOWN)
+
+
+def reshaped_roles(source: TensorType, shape: Shape, batch: int) -> str:
+    """Axes are matched in runs that hold the same number of values. Those of size 1 go by their place."""
+    old = [(size, role) for size, role in zip(source.shape, source.roles) if size != 1]
+    new = [axis for axis, size in enumerate(shape) if size != 1]
+    roles = [UNKNOWN] * len(shape)
+    while old:
+        (size, held), axes, filled = old.pop(0), [], 1
+        while filled != size:
+            if filled < size:
+                axes.append(new.pop(0))
+                filled *= shape[axes[-1]]
+            else:
+                more, role = old.pop(0)
+                size, held = size * more, held + role
+        for axis, role in zip(axes, _regrouped(held, len(axes))):
+            roles[axis] = role
+    if shape[:1] == (batch,) and BATCH not in roles and roles[0] == UNKNOWN and set(source.roles) != {UNKNOWN}:
+        roles[0] = BATCH
+    if roles[:1] == [BATCH] and len(shape) > 1 and CHANNEL not in roles:
+        if len(shape) == 2 or (shape[1] == 1 == source.channels and source.channel_axis == 1):
+            roles[1] = CHANNEL
+        elif shape[-1] == 1 == source.channels:
+            roles[-1] = CHANNEL
+    if "".join(roles[:2]) == VECTOR and all(size == 1 or role == SPATIAL for size, role in zip(shape[2:], roles[2:])):
+        roles[2:] = SPATIAL * (len(shape) - 2)
+    return "".join(roles)
+
+
+@lru_cache(maxsize=4096)
+def _reshaping(source: TensorType, shape: Shape, batch: int, copies: bool) -> Op:
+    if 0 in shape:
+        raise Unfit
+    roles = source.roles if shape == source.shape else reshaped_roles(source, shape, batch)
+    if roles == VECTOR and source.roles.startswith(BATCH) and len(source.shape) > 2 and not copies:
+        return Flatten()
+    return (Repack if copies else View)(TensorType(shape, roles, source.dtype))
+
+
+def reshaped(call: "Recorder", tensor: Tensor, shape: Sequence[int]) -> Tensor:
+    if tensor.type.shape == shape:
+        return tensor
+    return call.emit(_reshaping(tensor.type, tuple(shape), call.graph.batch, False), tensor)
+
+
+@rule("view view_as reshape reshape_as flatten unflatten squeeze unsqueeze ravel _unsafe_view alias")
+def reshape(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    source = call.read(input)
+    result = call.run_view(input)
+    shadow = call.shadow(input)
+    if result is shadow and call.target is None:
+        return input
+    if result.dtype != input.dtype:
+        raise Unfit
+    is_view = torch._C._is_alias_of(result, shadow) or call.target is not None  # type: ignore[attr-defined]
+    op = _reshaping(source.type, tuple(result.shape), call.graph.batch, not is_view)
+    return call.keep([call.emit(op, source)], input if is_view else None)
+
+
+@lru_cache(maxsize=1024)
+def _order(func: Any, rank: int, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Op:
+    """The sizes of a tensor with 2, 3, 4, ... along its axes tell where each axis goes."""
+    probe = func(torch.empty(tuple(range(2, rank + 2)), device="meta"), *args, **dict(kwargs))
+    return Transpose(tuple(size - 2 for size in probe.shape))
+
+
+@rule("permute transpose swapaxes swapdims movedim moveaxis t T mT")
+def permute(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    source = call.read(input)
+    call.run_view(input)
+    named = tuple((key, hashable(value)) for key, value in kwargs.items())
+    return call.keep([call.emit(_order(call.func, input.dim(), tuple(map(hashable, args)), named), source)], input)
+
+
+@rule("expand expand_as broadcast_to")
+def expand(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    return call.keep([call.emit(made(Expand, tuple(call.run().shape)), call.read(input))], input)
+
+
+def _sliced(call: "Recorder", tensor: Tensor, axis: int, units: range) -> Tensor:
+    if not units or not tensor.type.elements:
+        raise Unfit
+    if len(units) == tensor.type.shape[axis]:
+        return tensor
+    return call.emit(made(Slice, units.start, units.stop, axis_of(tensor.type, axis), units.step), tensor)
+
+
+def _without(call: "Recorder", tensor: Tensor, axes: Sequence[int | None]) -> Tensor:
+    """With only `axes`; the others have size 1. None is a new axis."""
+    shape, roles, dtype = tensor.type
+    if list(axes) == list(range(len(shape))):
+        return tensor
+    new_shape = tuple(1 if axis is None else shape[axis] for axis in axes)
+    if None in axes:
+        return call.emit(_reshaping(tensor.type, new_shape, call.graph.batch, False), tensor)
+    new_roles = "".join(roles[axis] for axis in axes if axis is not None)
+    return call.emit(made(View, TensorType(new_shape, new_roles, dtype)), tensor)
+
+
+@rule("getitem")
+def index(call: "Recorder", input: torch.Tensor, key: Any) -> Any:
+    parts = key if isinstance(key, tuple) else (key,)
+    if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
+        for part in tensors_in(parts):
+            require_indices(call, part)
+        raise Unfit
+    call.run_view(input)
+    tensor = call.read(input)
+    spanned = input.dim() - sum(part is not None and part is not ... for part in parts)
+    kept: list[int | None] = []
+    axis = 0
+    for part in parts:
+        if part is None:
+            kept.append(None)
+        elif part is ...:
+            kept += range(axis, axis + spanned)
+            axis += spanned
+        else:
+            units = range(input.shape[axis])[part]
+            tensor = _sliced(call, tensor, axis, units if isinstance(units, range) else range(units, units + 1))
+            kept += [axis] * isinstance(units, range)
+            axis += 1
+    return call.keep([_without(call, tensor, [*kept, *range(axis, input.dim())])], input)
+
+
+def _along(call: "Recorder", input: torch.Tensor, dim: int, part: int | slice) -> Any:
+    call.run_view(input)
+    return index(call, input, (*[slice(None)] * (dim % input.dim()), part))
+
+
+@rule("narrow")
+def narrow(call: "Recorder", input: torch.Tensor, dim: int, start: int, length: int) -> Any:
+    start %= max(input.shape[dim], 1)
+    return _along(call, input, dim, slice(start, start + length))
+
+
+@rule("select")
+def select(call: "Recorder", input: torch.Tensor, dim: int, index: int) -> Any:
+    return _along(call, input, dim, index)
+
+
+@rule("slice")
+def slice_(
+    call: "Recorder", input: torch.Tensor, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
+    return _along(call, input, dim, slice(start, end, step))
+
+
+@rule("chunk split split_with_sizes tensor_split unsafe_chunk unsafe_split unbind")
+def split(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    is_unbind = call.name == "unbind"
+    place = 0 if is_unbind else 1
+    pieces = call.run_view(input)
+    axis = options.get("dim", options.get("axis", args[place] if len(args) > place else 0)) % input.dim()
+    lengths = [1 if is_unbind else piece.shape[axis] for piece in pieces]
+    if sum(lengths) != input.shape[axis]:
+        raise Unfit
+    source, start, tensors = call.read(input), 0, []
+    for length in lengths:
+        tensor = _sliced(call, source, axis, range(start, start + length))
+        tensors.append(_without(call, tensor, [a for a in range(input.dim()) if a != axis or not is_unbind]))
+        start += length
+    return call.keep(tensors, input)
+
+
+@rule("cat concat concatenate stack")
+def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0, axis: int | None = None) -> Any:
+    dim = dim if axis is None else axis
+    pieces = [held for held in tensors if held.numel()]
+    if len({held.dtype for held in tensors}) != 1 or not pieces:
+        raise Unfit
+    inputs = [call.read(held) for held in pieces]
+    if call.name == "stack":
+        at = dim % (pieces[0].dim() + 1)
+        inputs = [_without(call, t, [*range(at), None, *range(at, len(t.type.shape))]) for t in inputs]
+    elif token := _class_token(call, inputs, dim):
+        return call.give(token, pieces[1], keeps_layout=False)
+    # The first input names the axes of the result.
+    roles = min((tensor.type.roles for tensor in inputs), key=lambda roles: roles.count(UNKNOWN))
+    inputs = [
+        call.seen_as(tensor, roles) if tensor.type.roles != roles and _clashes(tensor, roles, not n) else tensor
+        for n, tensor in enumerate(inputs)
+    ]
+    tensor = call.emit(made(Concat, axis_of(inputs[0].type, dim)), *inputs)
+    is_channels_last = all(held.dim() == 4 and held.stride(1) == 1 and not held.is_contiguous() for held in pieces)
+    return call.give(tensor, pieces[0], keeps_layout=is_channels_last)
+
+
+def _clashes(tensor: Tensor, roles: str, is_first: bool) -> bool:
+    return len(tensor.type.roles) == len(roles) and (
+        is_first or {tensor.type.roles, roles} == {TOKENS, VECTOR + SPATIAL}
+    )
+
+
+def _class_token(call: "Recorder", inputs: list[Tensor], dim: int) -> Tensor | None:
+    """A parameter, expanded over the batch and put in front of tokens, is the spec language's class token."""
+    if len(inputs) != 2 or inputs[1].type.roles != TOKENS or dim not in (1, -2) or inputs[0].producer is None:
+        return None
+    node = call.producer(inputs[0])
+    if isinstance(node.op, Expand) and node.inputs[0].producer is not None:
+        node = call.producer(node.inputs[0])
+    wanted = inputs[1].type.resized(1, 1).shape
+    if isinstance(node.op, Parameter) and node.output.type.shape == (1, *wanted[1:]) and inputs[0].type.shape == wanted:
+        return call.add(ClassToken(), inputs[1:], node.weights).output
+    return None

@@ -1,0 +1,205 @@
+"""Rules for linear layers, matrix products, attention and recurrent layers."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from string import ascii_letters
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops.dense import Attention, Linear
+from cnncalc.graph.ops.foreign import MatrixProduct, Parameter, Transpose
+from cnncalc.graph.ops.merge import Add
+from cnncalc.graph.ops.products import Einsum, Embedding, Recurrent, ScaledDotProduct
+from cnncalc.graph.tensor import TOKENS
+from cnncalc.readers.pytorch.inputs import dtype_name
+from cnncalc.readers.pytorch.rules.elementwise import made
+from cnncalc.readers.pytorch.rules.general import require_indices
+from cnncalc.readers.pytorch.rules.layout import reshaped
+from cnncalc.readers.pytorch.rules.table import Unfit, rule
+from cnncalc.readers.pytorch.shadows import tensors_in
+
+if TYPE_CHECKING:
+    from cnncalc.readers.pytorch.recorder import Recorder
+
+_ADD = Add(from_last_axis=True)
+_EQUATIONS = {"addbmm": "bij,bjk->ik", "linalg_vecdot": "...i,...i->..."}
+
+
+@lru_cache(maxsize=1024)
+def _linear(out: int, has_bias: bool) -> Op:
+    return Linear(out, has_bias, any_axis=True)
+
+
+@rule("linear", costly=True)
+def linear(call: "Recorder", input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
+    source = call.read(input)
+    if weight.dim() == 1:
+        tensor = _product(call, source, call.read(weight))
+    elif bias is None or bias.shape == weight.shape[:1]:
+        tensor, bias = call.layer(_linear(weight.shape[0], bias is not None), [source], weight, bias).outputs[0], None
+    else:
+        tensor = call.layer(_linear(weight.shape[0], False), [source], weight).output
+    return call.give(tensor if bias is None else call.emit(_ADD, tensor, call.read(bias)), input, keeps_layout=False)
+
+
+def _product(call: "Recorder", left: Tensor, right: Tensor) -> Tensor:
+    """As NumPy's matmul: a vector is a matrix of one row on the left, or of one column on the right."""
+    is_row, is_column = len(left.type.shape) == 1, len(right.type.shape) == 1
+    left = reshaped(call, left, (1, *left.type.shape)) if is_row else left
+    right = reshaped(call, right, (*right.type.shape, 1)) if is_column else right
+    product = call.emit(made(MatrixProduct), left, right)
+    *stack, rows, columns = product.type.shape
+    return reshaped(call, product, (*stack, *[rows] * (not is_row), *[columns] * (not is_column)))
+
+
+@rule("matmul rmatmul linalg_matmul mm bmm mv dot vdot", costly=True)
+def matmul(call: "Recorder", input: torch.Tensor, *args: torch.Tensor, **named: torch.Tensor) -> Any:
+    (other,) = *args, *named.values()
+    left, right = (other, input) if call.name == "rmatmul" else (input, other)
+    return call.give(_product(call, call.read(left), call.read(right)), input, keeps_layout=False)
+
+
+@rule("addmm baddbmm addmv addbmm", costly=True)
+def add_product(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
+    left, right = map(call.read, tensors_in((args, options)))
+    if call.name == "addmm" and not options and (tensor := _as_linear(call, left, right, input)):
+        return call.give(tensor, input, keeps_layout=False)
+    if call.name in _EQUATIONS:
+        product = call.emit(Einsum(_EQUATIONS[call.name]), left, right)
+    else:
+        product = _product(call, left, right)
+    return call.give(call.emit(_ADD, call.read(input), product), input, keeps_layout=False)
+
+
+def _as_linear(call: "Recorder", left: Tensor, right: Tensor, bias: torch.Tensor) -> Tensor | None:
+    """Below Python, a linear layer is its bias plus its input times its transposed weight."""
+    if right.producer is None or call.producer(right).op != Transpose((1, 0)):
+        return None
+    (matrix,) = call.producer(right).inputs
+    if matrix.producer is None or not isinstance(call.producer(matrix).op, Parameter):
+        return None
+    if bias.shape != matrix.type.shape[:1] or left.type.shape[-1] != matrix.type.shape[1] or call.target is not None:
+        return None
+    return call.add(_linear(len(bias), True), [left], [*call.producer(matrix).weights, call.weight(bias)]).output
+
+
+def _contract(call: "Recorder", equation: str, operands: Sequence[torch.Tensor]) -> Any:
+    return call.give(call.emit(made(Einsum, equation), *map(call.read, operands)), operands[0], keeps_layout=False)
+
+
+@rule("einsum", costly=True)
+def einsum(call: "Recorder", equation: Any, *operands: Any, path: Any = None) -> Any:
+    if not isinstance(equation, str):
+        raise Unfit
+    call.run(is_pure=True)  # the strides of its result follow no simple rule
+    return _contract(call, equation, list(tensors_in(operands)))
+
+
+@rule("tensordot inner", costly=True)
+def tensordot(call: "Recorder", a: torch.Tensor, b: torch.Tensor, dims: Any = 2, out: None = None) -> Any:
+    if call.name == "inner":
+        dims = ([-1], [-1]) if a.dim() and b.dim() else 0
+    own, other = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    left, right = ascii_letters[: a.dim()], list(ascii_letters[a.dim() : a.dim() + b.dim()])
+    for axis, partner in zip(own, other):
+        right[partner] = left[axis]
+    kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
+    return _contract(call, f"{left},{''.join(right)}->{''.join(kept)}", (a, b))
+
+
+@rule("linalg_vecdot", costly=True)
+def vecdot(call: "Recorder", x: torch.Tensor, y: torch.Tensor) -> Any:
+    return _contract(call, _EQUATIONS[call.name], (x, y))
+
+
+@rule("bilinear", costly=True)
+def bilinear(call: "Recorder", input1: Any, input2: Any, weight: Any, bias: torch.Tensor | None = None) -> Any:
+    tensor = call.emit(Einsum("...i,oij,...j->...o"), call.read(input1), call.read(weight), call.read(input2))
+    return call.give(tensor if bias is None else call.emit(_ADD, tensor, call.read(bias)), input1, keeps_layout=False)
+
+
+@rule("scaled_dot_product_attention", costly=True)
+def scaled_dot_product(
+    call: "Recorder",
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attn_mask: torch.Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    inputs = [call.read(held) for held in (query, key, value, attn_mask) if held is not None]
+    op = made(ScaledDotProduct, scale and float(scale), bool(is_causal), dropout_p)
+    return call.give(call.emit(op, *inputs), query, keeps_layout=query.stride(-1) == 1)  # as the fused kernels do
+
+
+@rule("_scaled_dot_product_flash_attention_for_cpu", costly=True)
+def flash_attention(call: "Recorder", *args: Any, attn_mask: Any = None, scale: float | None = None) -> Any:
+    inputs = [call.read(held) for held in (*args[:3], attn_mask) if held is not None]
+    return call.keep([call.emit(ScaledDotProduct(scale, any(args[4:])), *inputs)])
+
+
+def is_plain_attention(module: nn.MultiheadAttention, args: Sequence[Any], options: dict[str, Any]) -> bool:
+    """Whether the call is all that the spec language's attention is. Any other is recorded step by step."""
+    given = dict(zip(("query", "key", "value", "key_padding_mask", "need_weights", "attn_mask"), args), **options)
+    query, key = given.get("query"), given.get("key")
+    return (
+        module.batch_first
+        and not (given.get("need_weights", True) or given.get("is_causal") or module.add_zero_attn or module.dropout)
+        and all(part is None for part in (given.get("key_padding_mask"), given.get("attn_mask"), module.bias_k))
+        and isinstance(module._parameters.get("in_proj_weight"), nn.Parameter)
+        and key is given.get("value")
+        and all(torch.is_tensor(x) and x.dim() == 3 and x.shape[2] == module.embed_dim for x in (query, key))
+        and len(query) == len(key)  # type: ignore[arg-type]
+    )
+
+
+def attention(call: "Recorder", module: Any, query: torch.Tensor, key: torch.Tensor, *rest: Any, **options: Any) -> Any:
+    inputs = [call.read(held) for held in ((query,) if key is query else (query, key))]
+    inputs = [tensor if tensor.type.channel_axis == 2 else call.seen_as(tensor, TOKENS) for tensor in inputs]
+    held = [(module.in_proj_weight, module.out_proj.weight), (module.in_proj_bias, module.out_proj.bias)]
+    columns = [[*call.packed_weights(packed, 3), call.weight(out)] for packed, out in held if packed is not None]
+    weights = [weight for row in zip(*columns) for weight in row]
+    node = call.add(made(Attention, module.num_heads, len(columns) == 2), inputs, weights)
+    return call.give_all([node.output, None], query)
+
+
+def _cell(call: "Recorder") -> Any:
+    return call.name.partition("_")[0]
+
+
+@rule("lstm gru rnn_tanh rnn_relu", costly=True)
+def recurrent(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
+    is_packed = not isinstance(args[2], bool)  # the rows of all steps in one matrix, and then the rows in each step
+    state, weights, has_biases, layers, _, _, bidirectional = args[is_packed : is_packed + 7]
+    states = list(tensors_in(state))
+    hidden, width = states[-1].shape[-1], states[0].shape[-1]
+    settings = hidden, layers, bidirectional, 2 * has_biases, width if width != hidden else 0, not is_packed and args[7]
+    op = Recurrent(_cell(call), *settings, packed_batch=states[0].shape[1] if is_packed else 0)
+    return call.give_all(call.layer(op, [call.read(input), *map(call.read, states)], *weights).outputs, input)
+
+
+@rule("lstm_cell gru_cell rnn_tanh_cell rnn_relu_cell", costly=True)
+def recurrent_step(call: "Recorder", input: torch.Tensor, state: Any, *weights: torch.Tensor | None) -> Any:
+    states = list(map(call.read, tensors_in(state)))
+    biases = len(list(tensors_in(weights))) - 2
+    op = Recurrent(_cell(call), states[0].type.shape[-1], biases=biases, is_step=True)
+    outputs = call.layer(op, [call.read(input), *states], *weights).outputs
+    return call.give_all(outputs, input) if len(outputs) > 1 else call.give(outputs[0], input, keeps_layout=False)
+
+
+@rule("embedding")
+def embedding(call: "Recorder", first: torch.Tensor, second: torch.Tensor, *args: Any, **options: Any) -> Any:
+    indices, weight = (first, second) if call.func is nn.functional.embedding else (second, first)
+    require_indices(call, indices)
+    if indices.is_floating_point():
+        raise Error("an embedding needs whole numbers as its input")
+    op = made(Embedding, *weight.shape, dtype_name(weight.dtype))
+    return call.give(call.layer(op, [call.read(indices)], weight).output, indices, keeps_layout=False)

@@ -1,0 +1,110 @@
+"""Running a call without arithmetic, and without touching any tensor that existed before the pass."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cnncalc.graph.tensor import Shape
+
+META = torch.device("meta")
+
+# Up to these sizes, a tensor's values are kept, so that code which reads a setting or builds a mask can go on.
+_MOST_PARAMETER_VALUES = 8
+_MOST_VALUES = 2**20
+_MOST_REMEMBERED = 4096
+
+_remembered: dict[Any, Any] = {}
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for part in value.values() if isinstance(value, dict) else value:
+            if isinstance(part, Tensor):
+                yield part
+            elif isinstance(part, list | tuple | dict):
+                yield from tensors_in(part)
+
+
+def _replace(value: Any, change: Callable[[Tensor], Any]) -> Any:
+    if isinstance(value, Tensor):
+        return change(value)
+    if isinstance(value, dict):
+        return {key: _replace(part, change) for key, part in value.items()}
+    if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
+        parts = [_replace(part, change) for part in value]
+        return type(value)(parts) if not hasattr(value, "_fields") else type(value)(*parts)
+    return value
+
+
+def _blank(tensor: Tensor) -> Tensor:
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
+
+
+def blank(shape: Shape, dtype: torch.dtype, like: Tensor | None) -> Tensor:
+    """A meta tensor whose axes lie in memory in the order of those of `like`, as most ops leave them."""
+    if like is None or like.is_contiguous() or like.dim() != len(shape) or 0 in (gaps := like.stride()):
+        return torch.empty(shape, dtype=dtype, device=META)
+    strides, step = [0] * len(shape), 1
+    for axis in sorted(reversed(range(len(shape))), key=gaps.__getitem__):
+        strides[axis] = step
+        step *= shape[axis]
+    return torch.empty_strided(shape, strides, dtype=dtype, device=META)
+
+
+def _summary(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.shape, value.stride(), value.dtype
+    if isinstance(value, list | tuple):
+        return tuple(map(_summary, value))
+    return repr(value)
+
+
+class Shadows:
+    """Stand-ins for real tensors: a copy of a small one, and a meta tensor for a large one."""
+
+    def __init__(self) -> None:
+        self.pairs: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def of(self, tensor: Tensor) -> Tensor:
+        if pair := self.pairs.get(id(tensor)):
+            return pair[1]
+        if tensor.is_meta and not tensor.requires_grad:
+            return tensor
+        most = _MOST_PARAMETER_VALUES if isinstance(tensor, nn.Parameter) else _MOST_VALUES
+        shadow = tensor.detach().clone() if tensor.numel() <= most and not tensor.is_meta else _blank(tensor)
+        self.pairs[id(tensor)] = tensor, shadow
+        self.pairs[id(shadow)] = shadow, shadow
+        return shadow
+
+    def forget_values(self, tensor: Tensor) -> None:
+        if not tensor.is_meta:
+            self.pairs[id(tensor)] = tensor, _blank(tensor)
+
+    def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], is_pure: bool, target: Any = None) -> Any:
+        """Computes values only if every operand has them. `is_pure` calls make new tensors and change none."""
+        operands = [self.of(tensor) for tensor in tensors_in((args, kwargs))]
+        if not any(operand.is_meta for operand in operands):
+            result = func(*_replace(args, self.of), **_replace(kwargs, self.of))
+            for tensor in tensors_in(result):
+                self.pairs.setdefault(id(tensor), (tensor, tensor))
+            return result
+        if isinstance(target, Tensor):
+            self.forget_values(target)
+        key = (func, _summary(args), _summary(tuple(kwargs.items()))) if is_pure else None
+        if key in _remembered:
+            return _replace(_remembered[key], _blank)
+        result = func(*_replace(args, self._without_values), **_replace(kwargs, self._without_values))
+        returned = list(tensors_in(result))
+        if key and returned and not any(torch._C._is_alias_of(new, old) for new in returned for old in operands):  # type: ignore[attr-defined]
+            if len(_remembered) > _MOST_REMEMBERED:
+                _remembered.clear()
+            _remembered[key] = _replace(result, _blank)  # most meta kernels are written in Python, and slow
+        return result
+
+    def _without_values(self, tensor: Tensor) -> Tensor:
+        shadow = self.of(tensor)
+        return shadow if shadow.is_meta else _blank(shadow)

@@ -1,0 +1,250 @@
+"""The graph as it is written down, and which of its tensors each of PyTorch's stands for."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+from typing import NamedTuple
+from weakref import ref
+
+import torch
+from torch import nn
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
+from cnncalc.graph.op import Op, apply
+from cnncalc.graph.ops.foreign import Constant, Detach, Parameter, Rearrange, View
+from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.tensor import UNKNOWN, TensorType, format_sizes
+from cnncalc.readers.pytorch.calls import CallKey
+from cnncalc.readers.pytorch.inputs import dtype_name
+from cnncalc.readers.pytorch.names import Visit, name_nodes
+
+_dtype_name = cache(dtype_name)
+
+
+class NeedsValues(Exception):
+    """The pass cannot go on with shapes alone."""
+
+
+class Call(NamedTuple):
+    """The nodes that one call became."""
+
+    nodes: Sequence[Node]
+    results: Sequence[Tensor | None]  # for each tensor that the call returned
+
+
+class RecordedGraph(Graph):
+    """Also says where in the module each node ran."""
+
+    def __init__(self, name: str, batch: int) -> None:
+        super().__init__(name, batch)
+        self.in_place = set()
+        self.calls: dict[CallKey, Call] = {}
+        self.holders: dict[Weight, str] = {}  # the module's name for each weight
+        self.ran_on_values = False
+        self.is_stand_in = False  # for a training pass that cannot run
+
+
+class Value:
+    """What a tensor holds now. Until it is first read, a weight or a constant has no tensor in the graph."""
+
+    __slots__ = ("is_detached", "ref", "source", "tensor", "views", "writes")
+
+    def __init__(self, held: torch.Tensor, tensor: Tensor | None, is_detached: bool = False) -> None:
+        self.ref = ref(held)
+        self.tensor = tensor
+        self.is_detached = is_detached  # made under no_grad
+        self.source: Value | None = None  # what it is a view of
+        self.views: tuple[Value, ...] = ()
+        self.writes: tuple[Tensor, ...] = ()  # made to its memory through other views, since it was last read
+
+
+def type_of(held: torch.Tensor, roles: str | None = None) -> TensorType:
+    return TensorType(tuple(held.shape), UNKNOWN * held.dim() if roles is None else roles, _dtype_name(held.dtype))
+
+
+class Tape:
+    def __init__(self, graph: RecordedGraph, modules: dict[nn.Module, list[str]]) -> None:
+        self.graph = graph
+        self.modules = modules
+        self.values: dict[int, Value] = {}
+        self.visit = Visit([""], "", None)
+        self.visits = [self.visit]
+        self.node_visits: list[Visit] = []
+        self.is_detached = False
+        self.stored: dict[int, tuple[torch.Tensor, str, str, bool]] = {}  # with its module, name and if it is a buffer
+        self.weights: dict[int, Weight] = {}
+        self.parts: dict[int, list[Weight]] = {}  # of a parameter that packs several weights
+        self.sources: dict[Node, str] = {}
+        for module, paths in modules.items():
+            for is_buffer, held in (False, module._parameters), (True, module._buffers):
+                for name, tensor in held.items():
+                    if tensor is not None and id(tensor) not in self.stored and name != "num_batches_tracked":
+                        self.stored[id(tensor)] = tensor, paths[0], name, is_buffer
+
+    def find(self, held: torch.Tensor) -> Value | None:
+        value = self.values.get(id(held))
+        return value if value is not None and value.ref() is held else None
+
+    def is_constant(self, held: torch.Tensor) -> bool:
+        """Whether it is computed from no input and no weight."""
+        value = self.find(held)
+        if value is None and held.is_meta and id(held) not in self.stored and not self._is_attribute(held):
+            raise NeedsValues  # code that cannot be followed made it
+        if id(held) in self.stored:
+            return False
+        tensor = value and value.tensor
+        if value is None or tensor is None:
+            return not (value and value.writes)
+        return not value.writes and tensor.producer is not None and type(self.producer(tensor).op) is Constant
+
+    def _is_attribute(self, held: torch.Tensor) -> bool:
+        return any(
+            found is held for module in self.modules for found in (*vars(module).values(), *module._buffers.values())
+        )
+
+    def producer(self, tensor: Tensor) -> Node:
+        assert tensor.producer is not None
+        return self.graph.nodes[tensor.producer]
+
+    def read(self, held: torch.Tensor) -> Tensor:
+        value = self.values.get(id(held))
+        if value is None or value.ref() is not held:
+            self.is_constant(held)
+            value = self.values[id(held)] = Value(held, None)
+        tensor = value.tensor
+        if tensor is None:
+            tensor = value.tensor = self._source(held)
+        if value.writes:
+            node = self.add(Rearrange("write", (tensor.type,)), (tensor, *value.writes))
+            self.mark_in_place(node)
+            tensor, value.tensor, value.writes = node.output, node.output, ()
+        if value.is_detached and not self.is_detached:
+            tensor, value.is_detached = self.emit(Detach(), tensor), False
+            value.tensor = tensor
+        return tensor
+
+    def _source(self, held: torch.Tensor) -> Tensor:
+        if id(held) not in self.stored:
+            return self.emit(Constant(type_of(held)))
+        if parts := self.parts.get(id(held)):
+            pieces = [self._parameter(held, part, False) for part in parts]
+            return self.emit(Concat(-held.dim()), *pieces)
+        return self._parameter(held, self.weight(held), False)
+
+    def _parameter(self, held: torch.Tensor, weight: Weight, is_unused: bool) -> Tensor:
+        type = type_of(held)._replace(shape=weight.shape) if id(held) in self.parts else type_of(held)
+        node = self.add(Parameter(type, weight.is_buffer, is_unused), (), (weight,))
+        self.sources[node] = self.graph.holders[weight]
+        return node.output
+
+    def weight(self, held: torch.Tensor) -> Weight:
+        if weight := self.weights.get(id(held)):
+            return weight
+        stored = self.stored.get(id(held))
+        if stored is None or id(held) in self.parts:
+            return Weight(tuple(held.shape), computed_from=self.read(held))
+        _, path, name, is_buffer = stored
+        weight = self.weights[id(held)] = Weight(tuple(held.shape), is_buffer, not (is_buffer or held.requires_grad))
+        self.graph.holders[weight] = f"{path}.{name}" if path else name
+        return weight
+
+    def packed_weights(self, held: torch.Tensor, count: int) -> list[Weight]:
+        """The equal parts of a parameter along its first axis."""
+        if id(held) not in self.parts:
+            whole = self.weight(held)
+            del self.weights[id(held)]
+            shape = (whole.shape[0] // count, *whole.shape[1:])
+            self.parts[id(held)] = [Weight(shape, frozen=whole.frozen) for _ in range(count)]
+            self.graph.holders |= dict.fromkeys(self.parts[id(held)], self.graph.holders.pop(whole))
+        return self.parts[id(held)]
+
+    def add(self, op: Op, inputs: Sequence[Tensor], weights: Sequence[Weight] | None = None) -> Node:
+        node = self.graph.add("", op, inputs, weights)
+        self.node_visits.append(self.visit)
+        return node
+
+    def emit(self, op: Op, *inputs: Tensor) -> Tensor:
+        return self.add(op, inputs).outputs[0]
+
+    def layer(self, op: Op, inputs: Sequence[Tensor], *held: torch.Tensor | None) -> Node:
+        """A node with weights, given in the op's order, with None for those that it lacks."""
+        node = self.add(op, inputs, [self.weight(tensor) for tensor in held if tensor is not None])
+        for wanted, weight in zip(node.facts.weights, node.weights):
+            if wanted.shape != weight.shape:
+                raise Error(
+                    f"{self.visit.paths[0] or op.name} has a {wanted.name} of {format_sizes(weight.shape)}, "
+                    f"but its input of {inputs[0].type} needs one of {format_sizes(wanted.shape)}"
+                )
+        return node
+
+    def seen_as(self, tensor: Tensor, roles: str) -> Tensor:
+        """The tensor, for an op that takes its axes for other things than was thought."""
+        return self.emit(View(tensor.type._replace(roles=roles)), tensor)
+
+    def fits(self, op: Op, *inputs: Tensor) -> TensorType:
+        return apply(op, tuple(tensor.type for tensor in inputs)).outputs[0]
+
+    def mark_in_place(self, node: Node) -> None:
+        assert self.graph.in_place is not None
+        self.graph.in_place.add(node)
+
+    def bind(self, held: torch.Tensor, tensor: Tensor | None, view_of: torch.Tensor | None = None) -> None:
+        value = self.values[id(held)] = Value(held, tensor, self.is_detached and tensor is not None)
+        if view_of is not None:
+            if (source := self.find(view_of)) is None:
+                source = self.values[id(view_of)] = Value(view_of, None)
+            value.source = source
+            source.views += (value,)
+
+    def overwrite(self, held: torch.Tensor, tensor: Tensor) -> None:
+        """After a call in place, which also changes the tensors that this one is a view of, and its own views."""
+        value = self.find(held)
+        if value is None:
+            return self.bind(held, tensor)
+        value.tensor, value.writes = tensor, ()
+        source, views = value.source, list(value.views)
+        while source:
+            source.writes += (tensor,)
+            source = source.source
+        for view in views:
+            view.writes += (tensor,)
+            views += view.views
+        return None
+
+    def finish(self) -> None:
+        """Drops the views that nothing reads, adds the weights that nothing reads, and names the nodes."""
+        self._prune()
+        graph = self.graph
+        held = {weight for node in graph.nodes for weight in node.weights}
+        for node, visit in zip(graph.nodes, self.node_visits):
+            if node not in self.sources:
+                visit.nodes.append(node)
+        for key, (tensor, *_) in self.stored.items():
+            if self.weights.get(key) not in held and key not in self.parts:
+                self._parameter(tensor, self.weight(tensor), True)
+        name_nodes(graph, self.visits, self.sources, chain.from_iterable(self.modules.values()))
+
+    def _prune(self) -> None:
+        graph = self.graph
+        read = {tensor.producer for tensor in graph.outputs.values()}
+        dropped = set()
+        for index in reversed(range(len(graph.nodes))):
+            node = graph.nodes[index]
+            if index in read or node.op.kind != "view":
+                for tensor in node.reads:
+                    read.add(tensor.producer)
+            else:
+                dropped.add(node)
+                self.sources.pop(node, None)
+        if not dropped:
+            return
+        self.node_visits = [visit for node, visit in zip(graph.nodes, self.node_visits) if node not in dropped]
+        graph.nodes = [node for node in graph.nodes if node not in dropped]
+        for index, node in enumerate(graph.nodes):
+            for tensor in node.outputs:
+                tensor.producer = index
+        graph.in_place = (graph.in_place or set()) - dropped
+        for key, (nodes, results) in graph.calls.items():
+            if not dropped.isdisjoint(nodes):
+                graph.calls[key] = Call([node for node in nodes if node not in dropped], results)
