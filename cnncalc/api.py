@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error, MachineError
-from cnncalc.graph.op import Count
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve, resolve_all
-from cnncalc.spec.typed import read_value
-from cnncalc.spec.values import read_as
+from cnncalc.options import read_batch, read_conditions
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve, resolve_all
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from cnncalc.analysis.budgets import Check
     from cnncalc.analysis.comparison import Comparison
     from cnncalc.analysis.diff import Diff
     from cnncalc.measured.findings import Verification
@@ -26,61 +24,59 @@ Quantity = str | float | None  # "26M", "5ms", "8GiB", or a plain number
 
 
 def analyze(
-    model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None, device: str = "cuda"
+    model: ModelLike,
+    input: InputLike = None,
+    batch: int = 1,
+    args: ArgsLike = None,
+    device: str = "cuda",
+    precision: str = "fp32",
+    optimizer: str = "sgd",
 ) -> Report:
-    """Shapes, receptive fields, parameters and MACs of one model, without running it."""
-    return _reports([model], input, batch, args)[0]
+    """Shapes, receptive fields, parameters, MACs and memory of one model, without running it.
+
+    `device`, `precision` and `optimizer` matter only to the memory figures.
+    """
+    return report_of(resolve(model, input, args), read_batch(batch), read_conditions(device, precision, optimizer))
 
 
 def compare(
-    models: Sequence[ModelLike], input: InputLike = None, batch: int = 1, args: ArgsLike = None
+    models: Sequence[ModelLike],
+    input: InputLike = None,
+    batch: int = 1,
+    args: ArgsLike = None,
+    device: str = "cuda",
+    precision: str = "fp32",
+    optimizer: str = "sgd",
 ) -> "Comparison":
     """Several models side by side."""
     from cnncalc.analysis.comparison import Comparison
 
-    if len(_several(models)) < 2:
+    if len(several(models)) < 2:
         raise Error("compare needs two or more models", "for example, cnncalc compare vgg16 resnet50")
-    return Comparison(_reports(models, input, batch, args))
+    return Comparison(_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
 
 
-def diff(models: Sequence[ModelLike], input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Diff":
-    """The layers added, removed and changed from the first of two models to the second."""
-    from cnncalc.analysis.diff import Diff
-
-    if len(_several(models)) != 2:
-        raise Error("a diff is of exactly two models", "for example, cnncalc compare old.yaml new.yaml --diff")
-    return Diff(*_reports(models, input, batch, args))
-
-
-def check(
-    models: "ModelLike | Sequence[ModelLike] | None" = None,
+def diff(
+    models: Sequence[ModelLike],
     input: InputLike = None,
     batch: int = 1,
     args: ArgsLike = None,
-    *,
-    max_params: Quantity = None,
-    max_macs: Quantity = None,
-    min_receptive_field: Quantity = None,
-) -> "Check":
-    """Holds models to budgets. What is left out comes from `[tool.cnncalc]`."""
-    from cnncalc.analysis.budgets import Check, read_limits
-    from cnncalc.config import load_config
+    device: str = "cuda",
+    precision: str = "fp32",
+    optimizer: str = "sgd",
+) -> "Diff":
+    """The layers added, removed and changed from the first of two models to the second."""
+    from cnncalc.analysis.diff import Diff
 
-    config = load_config()
-    chosen = _several(models) or config.get("models")
-    if not chosen:
-        raise Error("check needs a model", "name one, or list models in [tool.cnncalc] in pyproject.toml")
-    given = {"max_params": max_params, "max_macs": max_macs, "min_receptive_field": min_receptive_field}
-    limits = read_limits(given, config)
-    if not limits:
-        raise Error("check needs a budget", "give one such as --max-params 26M, or set it in [tool.cnncalc]")
-    return Check(_reports(chosen, input, batch, args), limits)
+    if len(several(models)) != 2:
+        raise Error("a diff is of exactly two models", "for example, cnncalc compare old.yaml new.yaml --diff")
+    return Diff(*_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
 
 
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
     """A trainable, He-initialised module whose submodules are named as the layers are."""
     graph = resolve(model, input, args).graph()
-    _require_torch()
+    require_torch()
     from cnncalc.runtime.build import Network
 
     return Network(graph)
@@ -90,7 +86,7 @@ def verify(model: ModelLike, input: InputLike = None, batch: int = 1, args: Args
     """Runs the model in PyTorch, and checks every analytic figure against what really happens."""
     resolved = resolve(model, input, args)
     report = Report(resolved.graph(read_batch(batch)))
-    _require_torch()
+    require_torch()
     from cnncalc.runtime.verify import verify_model
 
     return verify_model(resolved, report)
@@ -127,26 +123,28 @@ def profile(
     options = dict(locals())
     from cnncalc.measured.plan import Plan
 
-    plan = Plan(_several(model), input, args, options)
-    _require_torch()
+    plan = Plan(several(model), input, args, options)
+    require_torch()
     from cnncalc.runtime.profiling import Profiler
 
     return Profiler(plan, progress).run()
 
 
-def read_batch(batch: object) -> int:
-    return int(read_as(Count, read_value(batch), "batch"))
+def report_of(model: Model, batch: int, conditions: Conditions) -> Report:
+    return Report(model.graph(batch), conditions)
 
 
-def _reports(models: Sequence[ModelLike], input: InputLike, batch: int, args: ArgsLike) -> list[Report]:
-    return [Report(model.graph(read_batch(batch))) for model in resolve_all(models, input, args)]
+def _reports(
+    models: Sequence[ModelLike], input: InputLike, batch: int, args: ArgsLike, conditions: Conditions
+) -> list[Report]:
+    return [report_of(model, read_batch(batch), conditions) for model in resolve_all(models, input, args)]
 
 
-def _several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
+def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
     return [] if models is None else list(models) if isinstance(models, list | tuple) else [models]  # type: ignore[list-item]
 
 
-def _require_torch() -> None:
+def require_torch() -> None:
     for package in "torch", "fvcore":
         if not find_spec(package):
             raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from cnncalc.cli import make_app
 
 ROOT = Path(__file__).parent.parent
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tensors are tiny, and threads that wait on a busy core crawl
 
 
 def pytest_runtest_setup(item):

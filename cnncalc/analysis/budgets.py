@@ -59,6 +59,7 @@ def judge_report(report: Report, limits: Limits) -> list[Verdict]:
         "max_params": report.totals.params,
         "max_macs": report.totals.macs,
         "min_receptive_field": field,
+        "max_memory": report.memory.training_peak if "max_memory" in limits else None,
     }
     return [
         BUDGETS[key].judge(report.name, limit, values[key] if report.complete else None)

@@ -1,11 +1,17 @@
 """Everything that the calculator says of one network."""
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fields
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.memory import Memory, measure_memory
 from cnncalc.graph.network import Graph, Node
 from cnncalc.results import SCHEMA, Result
+
+_DEFAULT = Conditions()
 
 
 class LayerFigures(NamedTuple):
@@ -19,8 +25,13 @@ class LayerFigures(NamedTuple):
 class Report(Result):
     view = "shapes"
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(
+        self, graph: Graph, conditions: Conditions = _DEFAULT, training: Callable[[], Graph] | None = None
+    ) -> None:
+        """`training` reads the graph of the training pass, for a model in which that may be another."""
         self.graph = graph
+        self.conditions = conditions
+        self._read_training = training
         self.name = graph.name
         self.fields = fields = trace_fields(graph)
         params, backward_macs, self.totals = count(graph)
@@ -37,6 +48,18 @@ class Report(Result):
     def complete(self) -> bool:
         return not self.uncounted
 
+    @cached_property
+    def training_graph(self) -> Graph:
+        return self._read_training() if self._read_training else self.graph
+
+    @cached_property
+    def memory(self) -> Memory:
+        return self.memory_under(self.conditions)
+
+    def memory_under(self, conditions: Conditions) -> Memory:
+        memory = measure_memory(self.graph, self.training_graph, self.totals.params + self.totals.buffers, conditions)
+        return memory if self.complete else Memory(memory.weights, None, None, None)
+
     @property
     def warnings(self) -> list[str]:
         found = [f"{self.name}: {warning}" for warning in self.graph.warnings]
@@ -52,6 +75,7 @@ class Report(Result):
             "model": self.name,
             "complete": self.complete,
             "uncounted": [{"name": node.name, "op": node.describe()} for node in self.uncounted],
+            "conditions": self.conditions._asdict(),
             "inputs": [{"name": tensor.name, "shape": list(tensor.type.shape)} for tensor in self.graph.inputs],
             "outputs": [{"name": name, "shape": list(t.type.shape)} for name, t in self.graph.outputs.items()],
             "layers": list(map(_layer_dict, self.layers)),
@@ -62,6 +86,7 @@ class Report(Result):
                 "receptive_field_min": extent and list(extent.span_min),
                 "output_stride": extent and list(extent.stride),
                 "global": self.is_global,
+                "memory": self.memory._asdict(),
             },
         }
 

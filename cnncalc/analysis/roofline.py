@@ -3,12 +3,10 @@
 from math import prod
 from typing import NamedTuple
 
-from cnncalc.analysis.cost import tensors_needing_gradients
+from cnncalc.analysis.footprint import Conditions, footprints
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Node
 from cnncalc.graph.ops.conv import Convolution
-
-BYTES_PER_VALUE = {"fp32": 4, "tf32": 4, "fp16": 2, "bf16": 2}
 
 # Winograd's F(4x4, 3x3) multiplies 2.25 times per output where a direct conv does so 9 times; FFTs come near that
 # figure at any kernel size.
@@ -33,31 +31,30 @@ class Work(NamedTuple):
         return 1e3 * self.bytes / ceilings.bytes_per_s
 
 
-def bytes_moved(node: Node, precision: str) -> int:
-    """Each input and weight read once, and each output written once."""
-    values = node.op.elements_moved(node.facts.inputs, node.facts.outputs)
-    return BYTES_PER_VALUE[precision] * (values + sum(weight.elements for weight in node.weights))
-
-
 def _work(node: Node, macs: int, moved: int) -> Work:
     taps = prod(node.facts.weights[0].shape[2:]) if isinstance(node.op, Convolution) else 1
     return Work(macs, moved, macs / max(taps / _FEWEST_MULTIPLICATIONS, 1))
 
 
-def forward_work(report: Report, precision: str) -> list[Work]:
+def forward_work(report: Report, conditions: Conditions) -> list[Work]:
     """Beside `graph.nodes`. A compiler may drop a layer that feeds no output, so it need take no time."""
-    live = set(report.graph.upstream(report.graph.outputs.values()))
-    works = [_work(node, node.facts.macs, bytes_moved(node, precision)) for node in report.graph.nodes]
-    return [work if node in live else work._replace(fewest_macs=0) for node, work in zip(report.graph.nodes, works)]
+    graph = report.graph
+    live = set(graph.upstream(graph.outputs.values()))
+    works = [
+        _work(node, node.facts.macs, own.moved_bytes) for node, own in zip(graph.nodes, footprints(graph, conditions))
+    ]
+    return [work if node in live else work._replace(fewest_macs=0) for node, work in zip(graph.nodes, works)]
 
 
-def backward_work(report: Report, precision: str) -> list[Work]:
-    """A gradient is the size of its tensor, so a layer's backward pass moves at least what its forward pass does."""
-    needing = tensors_needing_gradients(report.graph)
-    live = set(report.graph.upstream(report.graph.outputs.values()))
+def backward_work(report: Report, conditions: Conditions) -> list[Work]:
+    """A gradient is the size of its tensor, so a backward pass moves about as much as the forward one, or more."""
+    graph = report.graph
+    live = set(graph.upstream(graph.outputs.values()))
     return [
-        _work(node, macs, bytes_moved(node, precision) if node in live and node.output in needing else 0)
-        for node, _, macs, *_ in report.layers
+        _work(
+            node, macs, own.moved_bytes if own.has_gradient and node in live and not node.op.passes_gradient_on else 0
+        )
+        for (node, _, macs, *_), own in zip(report.layers, footprints(graph, conditions))
     ]
 
 

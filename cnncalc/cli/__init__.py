@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +11,9 @@ import typer
 from cnncalc import __version__
 from cnncalc.cli.output import reporting_errors
 
-COMMANDS = ("shapes", "compare", "check", "verify", "profile", "models")
+COMMANDS = ("shapes", "compare", "explain", "check", "sweep", "estimate", "profile", "verify", "probe", "calibrate")
+COMMANDS += ("export", "convolve", "models")  # type: ignore[assignment]
+COMMANDS = tuple(name for name in COMMANDS if Path(__file__).with_name(f"{name}.py").exists())  # type: ignore[assignment]
 
 
 def _show_version(asked: bool) -> None:

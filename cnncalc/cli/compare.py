@@ -3,7 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from cnncalc import api
-from cnncalc.cli.options import Batch, Format, Input, Models, Output, Set, read_settings
+from cnncalc.cli.options import Batch, Device, Format, Input, Models, Optimizer, Output, Precision, Set, read_settings
 from cnncalc.cli.output import Destination
 
 
@@ -13,9 +13,13 @@ def compare(
     input: Input = None,
     batch: Batch = 1,
     set: Set = None,
+    precision: Precision = "fp32",
+    optimizer: Optimizer = "sgd",
+    device: Device = "cuda",
     format: Format = None,
     output: Output = None,
 ) -> None:
     """Set two or more models side by side, and show where the cost of each sits."""
     destination = Destination(format, output, models or ())
-    destination.finish((api.diff if diff else api.compare)(models or [], input, batch, read_settings(set)))
+    function = api.diff if diff else api.compare
+    destination.finish(function(models or [], input, batch, read_settings(set), device, precision, optimizer))

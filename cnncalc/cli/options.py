@@ -19,10 +19,20 @@ Input = Annotated[
 Batch = Annotated[int, Option("--batch", metavar="N", help="Batch size.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of the model's arguments.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="FORMAT", help="table (the default), json, csv, markdown or latex.")
+    str | None, Option("--format", metavar="NAME", help="table (the default), json, csv, markdown or latex.")
 ]
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whose extension gives the format.")
+]
+Device = Annotated[str, Option("--device", metavar="NAME", help="Give memory as on cuda or cpu.")]
+Precision = Annotated[str, Option("--precision", metavar="NAME", help="Give memory in fp32, or mixed fp16 or bf16.")]
+Optimizer = Annotated[str, Option("--optimizer", metavar="NAME", help="Give memory for sgd (with momentum) or adamw.")]
+MaxParams = Annotated[str | None, Option("--max-params", metavar="COUNT", help="Most parameters, such as 26M.")]
+MaxMacs = Annotated[str | None, Option("--max-macs", metavar="COUNT", help="Most MACs for the batch, such as 4.1G.")]
+MaxMemory = Annotated[str | None, Option("--max-memory", metavar="BYTES", help="Highest training peak, such as 8GiB.")]
+MinField = Annotated[
+    str | None,
+    Option("--min-receptive-field", metavar="PIXELS", help="Least field on each axis. A global field meets any."),
 ]
 Depth = Annotated[int | None, Option("--depth", min=1, metavar="N", help="Fold layers to N parts of their names.")]
 All = Annotated[bool, Option("--all", help="Show every layer.")]

@@ -23,9 +23,9 @@ def profile(
     device: Annotated[Text, _option(_MEASURING, "NAME", "cuda, cuda:N or cpu. Default: CUDA if there is one.")] = None,
     precision: Annotated[Text, _option(_MEASURING, "LIST", "Of fp32, tf32, fp16, bf16. Default: fp32,fp16.")] = None,
     batch: Annotated[Text, _option(_MEASURING, "LIST", "Such as 1,32,256. Default: 64 on CUDA, 1 on a CPU.")] = None,
-    mode: Annotated[Text, _option(_MEASURING, "MODE", "eager (the default), graph (CUDA graphs) or compile.")] = None,
+    mode: Annotated[Text, _option(_MEASURING, "NAME", "eager (the default), graph (CUDA graphs) or compile.")] = None,
     layout: Annotated[
-        Text, _option(_MEASURING, "LAYOUT", "contiguous, channels_last, or auto: channels last except in fp32.")
+        Text, _option(_MEASURING, "NAME", "contiguous, channels_last, or auto: channels last except in fp32.")
     ] = None,
     max_time: Annotated[Text, _option(_MEASURING, "TIME", "Longest sampling of each pass. Default: 3s.")] = None,
     layers: Annotated[bool, Option("--layers", help="Time each layer too.", rich_help_panel=_MEASURING)] = False,

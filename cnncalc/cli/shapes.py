@@ -1,5 +1,19 @@
 from cnncalc import api
-from cnncalc.cli.options import All, Batch, Depth, Format, Input, Model, Output, Set, read_depth, read_settings
+from cnncalc.cli.options import (
+    All,
+    Batch,
+    Depth,
+    Device,
+    Format,
+    Input,
+    Model,
+    Optimizer,
+    Output,
+    Precision,
+    Set,
+    read_depth,
+    read_settings,
+)
 from cnncalc.cli.output import Destination
 
 
@@ -8,11 +22,15 @@ def shapes(
     input: Input = None,
     batch: Batch = 1,
     set: Set = None,
+    precision: Precision = "fp32",
+    optimizer: Optimizer = "sgd",
+    device: Device = "cuda",
     depth: Depth = None,
     all: All = False,
     format: Format = None,
     output: Output = None,
 ) -> None:
-    """Show each layer's output size, receptive field, parameters and MACs."""
+    """Show each layer's output size, receptive field, parameters and MACs, then the totals and memory."""
     destination = Destination(format, output, [model])
-    destination.finish(api.analyze(model, input, batch, read_settings(set)), depth=read_depth(depth, all))
+    report = api.analyze(model, input, batch, read_settings(set), device, precision, optimizer)
+    destination.finish(report, depth=read_depth(depth, all))

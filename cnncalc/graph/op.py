@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, datac
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field
+from cnncalc.graph.saving import NOTHING, Autocast, Saved, Usage
 from cnncalc.graph.tensor import Shape, TensorType, Types
 
 # The types of an op's fields are its schema: `spec.values` reads each of them from YAML.
@@ -72,6 +73,8 @@ class Op:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     is_counted: ClassVar[bool] = True  # false where the MACs are unknown
     can_overwrite_input: ClassVar[bool] = False
+    passes_gradient_on: ClassVar[bool] = False  # its backward pass allocates nothing
+    autocast: ClassVar[Autocast] = "widest"
     # In a spec, `norm` and `act` may append layers, and this op is then NAME.<part>.
     appends: ClassVar[tuple[str, ...]] = ()
     part: ClassVar[str] = ""
@@ -130,9 +133,13 @@ class Op:
         """Elements produced by work that is not MACs."""
         return {self.name: output.elements} if self.kind in ("norm", "activation", "pool", "merge") else {}
 
-    def elements_moved(self, inputs: Types, outputs: Types) -> int:
-        """The least that must be read and written, weights apart."""
-        return 0 if self.kind == "view" else sum(tensor.elements for tensor in (*inputs, *outputs))
+    def saves(self, usage: Usage) -> Saved:
+        """What autograd keeps for the backward pass. An op that only moves values needs nothing."""
+        return NOTHING if self.kind in ("view", "copy") else Saved(tuple(range(len(usage.inputs))), weights=True)
+
+    def is_random(self) -> bool:
+        """Whether it draws a mask in training, and so gives a new tensor where in inference it gives its input."""
+        return False
 
     def output_is_disposable(self, inputs: Types) -> bool:
         """Whether the output is a tensor of its own that this op's backward pass does not need."""
@@ -174,6 +181,8 @@ class Facts(NamedTuple):
     products: tuple[Product, ...]
     macs: int
     other_ops: dict[str, int]
+
+    __hash__ = object.__hash__  # `apply` makes one of each, so it is a cheap key for other caches
 
 
 @lru_cache(maxsize=4096)

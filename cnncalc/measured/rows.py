@@ -1,10 +1,12 @@
 """The results of `cnncalc profile`: a row for each model, precision and batch."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.budgets import Verdict
 from cnncalc.analysis.diff import summarise
+from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, Work, backward_work, floor_ms, forward_work, physical_limit_ms
 from cnncalc.measured.findings import Finding, Mismatch, all_passed, findings_dict
@@ -32,7 +34,7 @@ class LayerTimes(NamedTuple):
 @dataclass
 class Row:
     report: Report
-    precision: str
+    conditions: Conditions
     layout: str
     findings: list[Finding] = field(default_factory=list)
     timings: dict[str, Timing] = field(default_factory=dict)
@@ -47,6 +49,10 @@ class Row:
     judgement: Judgement | None = None
 
     @property
+    def precision(self) -> str:
+        return self.conditions.precision
+
+    @property
     def batch(self) -> int:
         return self.report.graph.batch
 
@@ -55,8 +61,8 @@ class Row:
         return f"{self.report.name} {self.precision} batch {self.batch}"
 
     def work(self, name: str) -> list[Work]:
-        forward = [] if name == "backward" else forward_work(self.report, self.precision)
-        return forward + (backward_work(self.report, self.precision) if name in ("backward", "train_step") else [])
+        forward = [] if name == "backward" else forward_work(self.report, self.conditions)
+        return forward + (backward_work(self.report, self.conditions) if name in ("backward", "train_step") else [])
 
     def images_per_s(self, name: str) -> float:
         return 1e3 * self.batch / self.timings[name].median_ms
@@ -76,6 +82,13 @@ class Row:
     @property
     def training_peak(self) -> int | None:
         return self.peak_memory.get("train_step", self.peak_memory.get("training"))
+
+    @cached_property
+    def predicted_memory(self) -> dict[str, int | None]:
+        """Beside `peak_memory`. Only a whole training step has an optimiser."""
+        step = self.report.memory_under(self.conditions)
+        bare = self.report.memory_under(self.conditions._replace(optimizer="none"))
+        return {"inference": step.inference_peak, "training": bare.training_peak, "train_step": step.training_peak}
 
     @property
     def backward_ratio(self) -> tuple[float | None, float | None]:
@@ -203,6 +216,7 @@ class Profile(Result):
             "error": row.error,
             "loss_scale": row.loss_scale,
             "peak_memory": {name: row.peak_memory.get(name) for name in ("inference", "training", "train_step")},
+            "predicted_memory": row.predicted_memory,
             "ceilings": row.ceilings and row.ceilings._asdict(),
             "notes": row.notes,
             "budgets": [verdict.to_dict() for verdict in row.budgets],

@@ -1,24 +1,21 @@
 """How a profile is taken: the options, read and checked, and their defaults."""
 
-import re
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from cnncalc.errors import Error, shorten
+from cnncalc.analysis.footprint import Conditions, Precision
+from cnncalc.errors import Error
 from cnncalc.graph.op import Count
-from cnncalc.spec.typed import read_value
-from cnncalc.spec.values import read_as
+from cnncalc.options import read_device, read_option
 from cnncalc.units import parse_seconds
 
-Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Mode = Literal["eager", "graph", "compile"]
 Layout = Literal["auto", "contiguous", "channels_last"]
 Optimizer = Literal["sgd", "adamw"]
 
 DEFAULT_MODELS = ("vgg16", "resnet50")
 STEP_OPTIONS = ("optimizer", "weight_decay", "clip_norm", "clip_value")
-_SYNONYMS = {"nchw": "contiguous", "nhwc": "channels_last", "channels_first": "contiguous", "float32": "fp32"}
-_SYNONYMS |= {"float16": "fp16", "half": "fp16", "bfloat16": "bf16", "channels-first": "contiguous"}
 
 
 class Settings(NamedTuple):
@@ -39,6 +36,9 @@ class Settings(NamedTuple):
     def on_cuda(self) -> bool:
         return self.device.startswith("cuda")
 
+    def conditions(self, precision: Precision) -> Conditions:
+        return Conditions("cuda" if self.on_cuda else "cpu", precision, self.optimizer)
+
     def layout_for(self, precision: str) -> str:
         """Tensor cores read channels last; plain FP32 kernels are quicker with channels first."""
         return self.layout if self.layout != "auto" else "contiguous" if precision == "fp32" else "channels_last"
@@ -53,18 +53,10 @@ class Settings(NamedTuple):
         return self
 
 
-def read_option(annotation: Any, name: str) -> Callable[[Any], Any]:
-    def read(given: object) -> Any:
-        word = _SYNONYMS.get(given.strip().lower(), given) if isinstance(given, str) else given
-        return read_as(annotation, read_value(word), name)
-
-    return read
-
-
 def _list_of(annotation: Any, name: str) -> Callable[[Any], Any]:
     def read(given: object) -> tuple[Any, ...]:
         parts = given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
-        return tuple(dict.fromkeys(map(read_option(annotation, name), parts or [None])))
+        return tuple(dict.fromkeys(read_option(annotation, name, part) for part in parts or [None]))
 
     return read
 
@@ -78,25 +70,19 @@ def _above_zero(read: Callable[[Any], float], name: str, or_zero: bool = False) 
     return checked
 
 
-def read_device(given: object) -> str:
-    if not re.fullmatch(r"cpu|cuda(:[0-9]{1,2})?", name := str(given).strip().lower()):
-        raise Error(f"unknown device '{shorten(name)}'", "choose from cuda, cuda:N or cpu")
-    return name
-
-
 _READERS: dict[str, Callable[[Any], Any]] = {
     "device": read_device,
     "precision": _list_of(Precision, "precision"),
     "batch": _list_of(Count, "batch"),
-    "mode": read_option(Mode, "mode"),
-    "layout": read_option(Layout, "layout"),
+    "mode": partial(read_option, Mode, "mode"),
+    "layout": partial(read_option, Layout, "layout"),
     "max_time": _above_zero(parse_seconds, "max-time"),
     "layers": bool,
     "train_step": bool,
-    "optimizer": read_option(Optimizer, "optimizer"),
-    "weight_decay": _above_zero(read_option(float, "weight-decay"), "weight-decay", or_zero=True),
-    "clip_norm": _above_zero(read_option(float, "clip-norm"), "clip-norm"),
-    "clip_value": _above_zero(read_option(float, "clip-value"), "clip-value"),
+    "optimizer": partial(read_option, Optimizer, "optimizer"),
+    "weight_decay": _above_zero(partial(read_option, float, "weight-decay"), "weight-decay", or_zero=True),
+    "clip_norm": _above_zero(partial(read_option, float, "clip-norm"), "clip-norm"),
+    "clip_value": _above_zero(partial(read_option, float, "clip-value"), "clip-value"),
 }
 
 

@@ -6,7 +6,14 @@ from typing import Any
 from cnncalc.analysis.comparison import Comparison, Share
 from cnncalc.analysis.report import Report
 from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, count_cell, heading, words
-from cnncalc.render.figures import GLOBAL_LEGEND, inputs_text, total_cell, total_field_cells
+from cnncalc.render.figures import (
+    GLOBAL_LEGEND,
+    bytes_cell,
+    conditions_text,
+    inputs_text,
+    total_cell,
+    total_field_cells,
+)
 from cnncalc.units import format_count, format_percent, format_ratio
 
 Figure = tuple[Cell, float | None]  # as shown, and as compared
@@ -20,6 +27,10 @@ def _work(name: str) -> Callable[[Report], Figure]:
     return figure
 
 
+def _memory(name: str) -> Callable[[Report], Figure]:
+    return lambda report: (bytes_cell(count := getattr(report.memory, name)), count)
+
+
 _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Input": lambda report: (Cell(inputs_text(report)), None),
     "Output": lambda report: (Cell(str(next(iter(report.graph.outputs.values())).type)), None),
@@ -30,6 +41,10 @@ _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Depth": _work("depth"),
     "Receptive field": lambda report: (total_field_cells(report)[0], report.extent and max(report.extent.span)),
     "Output stride": lambda report: (total_field_cells(report)[1], report.extent and max(report.extent.stride)),
+    "Weights": _memory("weights"),
+    "Inference peak": _memory("inference_peak"),
+    "Saved for backward": _memory("saved_for_backward"),
+    "Training peak": _memory("training_peak"),
 }
 
 
@@ -49,7 +64,7 @@ def totals_table(reports: list[Report]) -> Table:
 def document(comparison: Comparison) -> Document:
     reports = comparison.reports
     parts: Document = [
-        heading(f"Totals at batch {reports[0].graph.batch}, with ratios to the first"),
+        heading(f"Totals at batch {reports[0].graph.batch} in {conditions_text(reports[0])}"),
         totals_table(reports),
     ]
     if any(report.extent and report.is_global for report in reports):
@@ -79,6 +94,7 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
     for report, by_kind, by_stride in zip(comparison.reports, comparison.by_kind, comparison.by_stride):
         totals = {key: value for key, value in report.to_dict()["totals"].items() if not isinstance(value, dict)}
         row = {"model": report.name, "input": inputs_text(report), "complete": report.complete, **totals}
+        row |= report.memory._asdict()
         row |= {f"macs_{kind.replace(' ', '_')}": by_kind.get(kind, Share()).macs for kind in comparison.kinds}
         row |= {f"macs_stride_{stride}": by_stride.get(stride, Share()).macs for stride in comparison.strides}
         rows.append(row)

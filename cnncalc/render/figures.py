@@ -4,6 +4,7 @@ from cnncalc.analysis.fields import Extent
 from cnncalc.analysis.report import Report
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.render.document import UNKNOWN, Cell, count_cell
+from cnncalc.units import format_bytes
 
 GLOBAL_LEGEND = "+g: besides this local field, a path mixes the whole image."
 
@@ -32,6 +33,16 @@ def total_cell(report: Report, count: int) -> Cell:
     """With an uncounted op in the network, a count of work is only a lower bound."""
     cell = count_cell(count)
     return cell if report.complete else Cell(f">= {cell.text}", f">= {cell.short}")
+
+
+def bytes_cell(count: int | None) -> Cell:
+    return Cell(UNKNOWN if count is None else format_bytes(count))
+
+
+def conditions_text(report: Report) -> str:
+    device, precision, optimizer = report.conditions
+    mixed = "mixed " if report.conditions.is_mixed else ""
+    return f"{mixed}{precision} on {device}" + ("" if optimizer == "none" else f", with {optimizer}")
 
 
 def inputs_text(report: Report) -> str:

@@ -19,11 +19,14 @@ _TIME_COLUMNS = (
     *(words("precision"), Column("batch"), words("pass")),
     *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
 )
-_SUMMARY_COLUMNS = (
-    *(words("precision"), Column("batch")),
-    *map(Column, ("backward / forward", "by MACs", "inference speed-up", "training speed-up", "error vs fp32")),
-    *map(Column, ("inference peak", "training peak")),
+_RATIO_TITLES = (
+    "backward / forward",
+    "the same in MACs",
+    "inference speed-up",
+    "training speed-up",
+    "error against fp32",
 )
+_MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
 
 def document(profile: Profile, depth: int | None = None) -> Document:
@@ -68,16 +71,13 @@ def _model_section(profile: Profile, rows: list[Row]) -> Document:
         "not checked" if not findings else "cross-checks passed" if all_passed(findings) else "CROSS-CHECKS FAILED"
     )
     failed = list({id(finding): finding for finding in findings if finding.mismatches}.values())
-    summaries = [_summary(profile, row) for row in rows if row.timings]
-    shown = [index for index in range(len(_SUMMARY_COLUMNS)) if any(summary[index] != "-" for summary in summaries)]
-    summary = Table(
-        [_SUMMARY_COLUMNS[index] for index in shown], [[row[index] for index in shown] for row in summaries]
-    )
+    timed = [row for row in rows if row.timings]
     return [
         heading(f"{report.name}: input {inputs_text(report)}, {outcome}"),
         *mismatch_table(failed),
         Table(_TIME_COLUMNS, [line for row in rows for line in _time_lines(row)]),
-        *([summary] if summaries else []),
+        *_summary(timed, _RATIO_TITLES, [_ratios(profile, row) for row in timed]),
+        *_summary(timed, _MEMORY_TITLES, list(map(_peaks, timed))),
         *(Text(f"{row.precision} batch {row.batch}: {note}.", "yellow") for row in rows for note in _notes(row)),
     ]
 
@@ -101,17 +101,28 @@ def _time_lines(row: Row) -> Iterator[list[Cell | str]]:
         yield [*lead, Cell("out of memory", style="bold red"), *["-"] * 5]
 
 
-def _summary(profile: Profile, row: Row) -> list[str]:
+def _summary(rows: list[Row], titles: tuple[str, ...], figures: list[list[str | None]]) -> Document:
+    """Leaves out the columns that no row has a figure for."""
+    shown = [index for index in range(len(titles)) if any(line[index] for line in figures)]
+    lines = [
+        [row.precision, str(row.batch), *(line[index] or "-" for index in shown)] for row, line in zip(rows, figures)
+    ]
+    return [Table([*_TIME_COLUMNS[:2], *(Column(titles[index]) for index in shown)], lines)] if shown else []
+
+
+def _ratios(profile: Profile, row: Row) -> list[str | None]:
     speedup = profile.speedup(row) or {}
     ratios = (*row.backward_ratio, speedup.get("inference"), speedup.get("training"))
-    peaks = row.peak_memory.get("inference"), row.training_peak
     return [
-        row.precision,
-        str(row.batch),
-        *("-" if ratio is None else format_ratio(ratio) for ratio in ratios),
-        "-" if row.error is None else f"{row.error:.1e}",
-        *("-" if peak is None else format_bytes(peak) for peak in peaks),
+        *(format_ratio(ratio) if ratio else None for ratio in ratios),
+        None if row.error is None else f"{row.error:.1e}",
     ]
+
+
+def _peaks(row: Row) -> list[str | None]:
+    training = "train_step" if "train_step" in row.peak_memory else "training"
+    peaks = [found.get(name) for name in ("inference", training) for found in (row.peak_memory, row.predicted_memory)]
+    return [format_bytes(peak) if peak else None for peak in peaks]
 
 
 def _notes(row: Row) -> list[str]:

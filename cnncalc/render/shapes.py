@@ -5,7 +5,16 @@ from typing import Any
 from cnncalc.analysis.folding import ALL, Fold, fold_layers
 from cnncalc.analysis.report import Report
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, share_cell, words
-from cnncalc.render.figures import GLOBAL_LEGEND, field_cell, inputs_text, stride_cell, total_cell, total_field_cells
+from cnncalc.render.figures import (
+    GLOBAL_LEGEND,
+    bytes_cell,
+    conditions_text,
+    field_cell,
+    inputs_text,
+    stride_cell,
+    total_cell,
+    total_field_cells,
+)
 from cnncalc.units import format_count
 
 _COLUMNS = (words("layer"), words("op"), *map(Column, ("output", "field", "stride", "params", "MACs", "share")))
@@ -81,6 +90,9 @@ def _totals(report: Report) -> Table:
             report.extent and report.field_tensor and f"stride {stride.text}, at {report.field_tensor.name}",
         ),
     ]
+    weights, inference, saved, training = map(bytes_cell, report.memory)
+    rows.append(row("Inference memory", inference, f"at its peak, with {weights.text} of weights"))
+    rows.append(row("Training memory", training, f"{saved.text} saved for backward; {conditions_text(report)}"))
     if list(outputs.values()) != [report.graph.nodes[-1].output]:
         rows += [row("Output", Cell(str(tensor.type)), name) for name, tensor in outputs.items()]
     return Table([words(""), Column(""), words("")], rows)

@@ -58,10 +58,13 @@ class Bench:
         self.stage = stage
         self.announce(f"{row.title}: {stage}")
 
+    def _require(self, row: Row, name: str) -> None:
+        require_memory(self.device, row.predicted_memory[name] or row.report.memory.weights)
+
     def _measure(self, row: Row) -> None:
         self._begin("set-up", row)
         where = self.device.torch_device
-        require_memory(self.device, 2 * row.report.totals.params * 4)
+        self._require(row, "inference")
         master, findings = self._master = self._master or self._build()
         row.findings += findings
         subject = master.at(row.report.graph).copy()
@@ -124,6 +127,7 @@ class Bench:
 
     def _time_training(self, workload: Workload, row: Row) -> None:
         self._begin("training", row)
+        self._require(row, "train_step" if self.settings.train_step else "training")
         eager = workload.training()
         cold = self._warm_up(workload, eager, row, "training")
         while not workload.gradients_are_finite():
@@ -175,7 +179,7 @@ class Bench:
             work()  # tuning tries workspaces far larger than the one that it keeps
         workload.clear()
         calls: list[list[float]] = []
-        peak = self.device.peak_bytes(lambda: calls.extend(time_calls(self.device, work, 1)[0]))
+        peak = self.device.peak_bytes(lambda: calls.extend(time_calls(self.device, work, 1)))
         row.peak_memory[name] = workload.resident_bytes() + peak
         if sum(calls[0]) < 1e3 * max(self.settings.max_time, _COLD_IS_WARM_SECONDS):
             return None

@@ -15,7 +15,7 @@ _LONG_ENOUGH_MS = 8.0
 
 def _best_ms(device: Device, run: Callable[[], object], calls: int = 4) -> float:
     run()
-    return min(ms for (ms,) in time_calls(device, Pass({"": run}), calls)[0])
+    return min(ms for (ms,) in time_calls(device, Pass({"": run}), calls))
 
 
 def measure_flops_per_s(device: Device, precision: str) -> float:

@@ -31,6 +31,7 @@ class Device:
         raise NotImplementedError
 
     def elapsed_ms(self, start: Any, end: Any) -> float:
+        """Waits for `end` to come."""
         raise NotImplementedError
 
     def peak_bytes(self, run: Callable[[], object]) -> int:
@@ -120,6 +121,7 @@ class Cuda(Device):
         return event
 
     def elapsed_ms(self, start: torch.Event, end: torch.Event) -> float:
+        end.synchronize()
         return start.elapsed_time(end)
 
     def peak_bytes(self, run: Callable[[], object]) -> int:

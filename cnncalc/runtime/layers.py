@@ -232,6 +232,10 @@ class Attention(nn.Module):
         self.out = nn.Linear(width, width, bias)
 
     def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        if torch.amp.is_autocast_available(device := x.device.type) and torch.is_autocast_enabled(device):
+            # Once here, or each projection would make and keep a copy of its own.
+            x = x.to(torch.get_autocast_dtype(device))
+            context = None if context is None else context.to(x.dtype)
         context = x if context is None else context
         query, key, value = (
             projected.unflatten(2, (self.heads, -1)).transpose(1, 2)

@@ -46,7 +46,11 @@ class Profiler:
         if not self.settings.batch and values_per_channel(model.graph(batches[0])) == 1:
             batches = (2,)  # batch norm cannot train on one value
         reports = [Report(model.graph(batch)) for batch in batches]
-        return [Row(report, p, self.settings.layout_for(p)) for report in reports for p in self.settings.precision]
+        return [
+            Row(report, self.settings.conditions(p), self.settings.layout_for(p))
+            for report in reports
+            for p in self.settings.precision
+        ]
 
     def run(self) -> Profile:
         try:
@@ -75,7 +79,7 @@ class Profiler:
         return row
 
     def _measured(self, bench: Bench, blank: Row) -> Row:
-        row = Row(blank.report, blank.precision, blank.layout, ceilings=self._ceilings(blank.precision))
+        row = Row(blank.report, blank.conditions, blank.layout, ceilings=self._ceilings(blank.precision))
         bench.measure(row)
         if row.timings:
             row.findings.append(row.roofline_finding())

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from math import ceil
 from statistics import fmean, median
+from typing import Any
 
 import torch
 
@@ -17,52 +18,72 @@ from cnncalc.runtime.passes import Pass
 _TIGHT = 0.01  # the width of the median's interval, relative to it
 _FEWEST_SAMPLES = 6  # the fewest that give a 95% interval
 _SHORTEST_SAMPLE_MS = 2.0
-_ROUND_MS = 100.0  # work is queued this far ahead, and the stopping rule is tried in between
-_LEAST_SECONDS = {False: 0.25, True: 1.0}  # by whether the host bounds the pass: a host's speed wanders
+_ROUND_MS = 50.0  # between tries of the stopping rule
+_LEAST_SECONDS = {False: 0.2, True: 1.0}  # by whether the host bounds the pass: a host's speed wanders
+
+Marks = list[Any]  # the start of one call, and the end of each of its phases
 
 
-def time_calls(device: Device, work: Pass, calls: int) -> tuple[list[list[float]], float, set[str]]:
-    """The time of each phase of each call; how long the host took to issue them; and why the device was slowed."""
-    marks = []
-    start = time.perf_counter()
-    for _ in range(calls):
-        work.prepare()
-        marks.append([device.mark()])
-        for phase in work.phases.values():
-            phase()
-            marks[-1].append(device.mark())
-    issuing_ms = 1e3 * (time.perf_counter() - start)
-    throttled = device.throttle_reasons()  # while the device is still busy
-    device.synchronize()
-    return [[device.elapsed_ms(*pair) for pair in pairwise(call)] for call in marks], issuing_ms, throttled
+def _issue(device: Device, work: Pass) -> Marks:
+    work.prepare()
+    marks = [device.mark()]
+    for phase in work.phases.values():
+        phase()
+        marks.append(device.mark())
+    return marks
+
+
+def _read(device: Device, marks: Marks) -> list[float]:
+    return [device.elapsed_ms(*pair) for pair in pairwise(marks)]
+
+
+def time_calls(device: Device, work: Pass, calls: int) -> list[list[float]]:
+    """The milliseconds of each phase of each call."""
+    return [_read(device, marks) for marks in [_issue(device, work) for _ in range(calls)]]
+
+
+def _stream(device: Device, work: Pass, calls: int) -> Iterator[list[float]]:
+    """Samples without end, each the mean of some calls.
+
+    A GPU is kept one sample ahead, as in a real loop: a pass that starts on an idle GPU also waits for the host.
+    """
+    queue = []
+    while True:
+        queue.append([_issue(device, work) for _ in range(calls)])
+        if len(queue) > device.is_asynchronous:
+            yield [fmean(phase) for phase in zip(*(_read(device, marks) for marks in queue.pop(0)))]
 
 
 def sample(device: Device, work: Pass, max_seconds: float) -> dict[str, Timing]:
     """The pass must already have run once or twice."""
     device.synchronize()
-    start = time.perf_counter()
     with _collector_paused():
-        (first,), issuing_ms, throttled = time_calls(device, work, 1)
+        start = time.perf_counter()
+        marks = _issue(device, work)
+        issuing_ms = 1e3 * (time.perf_counter() - start)
+        first = _read(device, marks)
         call_ms = max(sum(first), 1e-3)
         launch_bound = device.is_asynchronous and issuing_ms > 0.9 * call_ms
         host_bound = launch_bound or not device.is_asynchronous
-        calls_per_sample = ceil(_SHORTEST_SAMPLE_MS / call_ms)
-        round_ms = min(_ROUND_MS, 1e3 * max_seconds / 4)
-        samples_per_round = ceil(round_ms / (call_ms * calls_per_sample))
-        samples = [first] if samples_per_round == 1 and calls_per_sample == 1 else []
-        if not samples:  # a short pass has not yet raised the clocks or filled the caches
-            time_calls(device, work, ceil(samples_per_round * calls_per_sample / 2))
-        references = [_reference_ms(device)] if host_bound else []
-        while not samples or not _is_enough(samples, time.perf_counter() - start, host_bound, max_seconds):
-            calls, _, reasons = time_calls(device, work, samples_per_round * calls_per_sample)
-            throttled |= reasons
-            for index in range(0, len(calls), calls_per_sample):
-                samples.append(list(map(fmean, zip(*calls[index : index + calls_per_sample]))))
+        calls = ceil(_SHORTEST_SAMPLE_MS / call_ms)
+        per_round = ceil(min(_ROUND_MS, 1e3 * max_seconds / 8) / (call_ms * calls))
+        stream = _stream(device, work, calls)
+        samples = [] if device.is_asynchronous or per_round > 1 else [first]
+        for _ in range(per_round - 1):  # a short pass has not yet raised the clocks or filled the caches
+            next(stream)
+        references: list[float] = []
+        throttled: set[str] = set()
+        while True:
             if host_bound:
                 references.append(_reference_ms(device))
+            if samples and _is_enough(samples, time.perf_counter() - start, host_bound, max_seconds):
+                break
+            samples += [next(stream) for _ in range(per_round)]
+            throttled |= device.throttle_reasons()
+        device.synchronize()
     reference = median(references) if references else None
     return {
-        name: Timing([round(ms, 6) for ms in phase], calls_per_sample, launch_bound, sorted(throttled), reference)
+        name: Timing([round(ms, 6) for ms in phase], calls, launch_bound, sorted(throttled), reference)
         for name, phase in zip(work.phases, zip(*samples))
     }
 
@@ -78,7 +99,7 @@ def _is_enough(samples: list[list[float]], seconds: float, host_bound: bool, max
 
 def _reference_ms(device: Device) -> float:
     """A fixed piece of work, which shows how fast the host is just now: at launching kernels, or at running them."""
-    size, calls = (8, 100) if device.is_asynchronous else (256, 6)
+    size, calls = (8, 50) if device.is_asynchronous else (256, 4)
     matrix = torch.ones(size, size, device=device.torch_device)
     times = []
     for _ in range(3):

@@ -1,16 +1,24 @@
 """Activations, and the other ops that treat each value by itself."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import ClassVar, Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Channelwise, Count, Lanes, Op, Probability, WeightShape
+from cnncalc.graph.saving import INPUT, NOTHING, OUTPUT, Saved, Usage
 from cnncalc.graph.tensor import TensorType, Types
 
 
 class Activation(Channelwise):
     kind = "activation"
+    backward_reads: ClassVar[Literal["input", "output", "either"]] = "input"
+
+    def saves(self, usage: Usage) -> Saved:
+        if self.backward_reads == "output" or (usage.in_place and self.backward_reads == "either"):
+            return OUTPUT
+        # Working in place does not help here: PyTorch keeps a copy of what was overwritten.
+        return Saved(extra_bytes=usage.width * usage.output.elements) if usage.in_place else INPUT
 
 
 class InPlaceActivation(Activation):
@@ -20,6 +28,8 @@ class InPlaceActivation(Activation):
 class ReLU(InPlaceActivation, name="relu"):
     """max(x, 0)."""
 
+    backward_reads = "output"
+
 
 class ReLU6(InPlaceActivation, name="relu6"):
     """min(max(x, 0), 6)."""
@@ -28,11 +38,15 @@ class ReLU6(InPlaceActivation, name="relu6"):
 class LeakyReLU(InPlaceActivation, name="leaky_relu"):
     """x above zero, `slope` times x below."""
 
+    backward_reads = "either"
+
     slope: Probability = 0.01
 
 
 class PReLU(Activation, name="prelu"):
     """A leaky ReLU that learns its slope: one, or with `slopes: $channels` one per channel."""
+
+    autocast = "half"
 
     slopes: Count = 1
 
@@ -44,6 +58,8 @@ class PReLU(Activation, name="prelu"):
 
 class ELU(InPlaceActivation, name="elu"):
     """x above zero, `alpha` times (exp(x) - 1) below."""
+
+    backward_reads = "either"
 
     alpha: float = 1.0
 
@@ -73,9 +89,13 @@ class Hardsigmoid(InPlaceActivation, name="hardsigmoid"):
 class Sigmoid(Activation, name="sigmoid"):
     """1 / (1 + exp(-x))."""
 
+    backward_reads = "output"
+
 
 class Tanh(Activation, name="tanh"):
     """The hyperbolic tangent."""
+
+    backward_reads = "output"
 
 
 class Abs(Activation, name="abs"):
@@ -86,6 +106,7 @@ class AxisActivation(Op):
     """An activation that rescales each value by a statistic of one axis."""
 
     kind = "activation"
+    autocast = "full"
 
     axis: Axis = "channels"
 
@@ -103,21 +124,32 @@ class AxisActivation(Op):
 class Softmax(AxisActivation, name="softmax"):
     """exp(x), scaled to sum to 1 along an axis."""
 
+    def saves(self, usage: Usage) -> Saved:
+        return OUTPUT
+
 
 class Normalize(AxisActivation, name="normalize"):
     """x, scaled to unit length along an axis."""
+
+    def saves(self, usage: Usage) -> Saved:
+        lengths = usage.output.elements // usage.output.shape[usage.output.axis(self.axis)]
+        return Saved((0,), extra_bytes=2 * usage.width * lengths)
 
 
 class Scale(Channelwise, name="scale"):
     """Multiplies by a learned factor per channel that starts at `init`, or by the constant `by`."""
 
     kind = "activation"
+    autocast = "weights"
 
     by: float | None = None
     init: float = 1.0
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", (inputs[0].channels,)),) if self.by is None else ()
+
+    def saves(self, usage: Usage) -> Saved:
+        return INPUT if usage.trains else NOTHING
 
 
 class Dropout(Channelwise, name="dropout"):
@@ -127,14 +159,25 @@ class Dropout(Channelwise, name="dropout"):
 
     p: Probability = 0.5
 
+    def is_random(self) -> bool:
+        return self.p > 0
+
+    def saves(self, usage: Usage) -> Saved:
+        mask_width = 1 if usage.on_cuda and not usage.in_place else usage.width  # only the fused kernel keeps booleans
+        return Saved(extra_bytes=mask_width * usage.output.elements) if self.p else NOTHING
+
 
 class DropPath(Dropout, name="drop_path"):
     """Zeroes each whole sample with probability `p`, in training: stochastic depth."""
 
     p: Probability = 0.0
 
+    def saves(self, usage: Usage) -> Saved:
+        return Saved(extra_bytes=usage.width * usage.output.shape[0]) if self.p else NOTHING
+
 
 class Identity(Channelwise, name="identity"):
     """Passes its input on; useful to give it a name."""
 
     kind = "view"
+    passes_gradient_on = True

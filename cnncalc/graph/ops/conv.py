@@ -8,6 +8,7 @@ from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape
 from cnncalc.graph.ops.resize import check_padding_fits
 from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.saving import Saved, Usage
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
 from cnncalc.graph.window import Window, per_axis, windows
 
@@ -16,6 +17,7 @@ class Convolution(Sliding):
     kind = "conv"
     appends = ("norm", "act")
     part = "conv"
+    autocast = "half"
 
     out: Count
     kernel: Sizes
@@ -77,6 +79,9 @@ class Conv(Convolution, name="conv"):
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         # Every weight is used once at each output position.
         return (Product(output.shape[0] * prod(self.kernel_shape(inputs[0])) * prod(output.shape[2:])),)
+
+    def saves(self, usage: Usage) -> Saved:
+        return self.saved_input(usage)._replace(weights=True)
 
 
 class ConvTranspose(Convolution, name="conv_transpose"):

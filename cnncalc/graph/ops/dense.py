@@ -7,6 +7,7 @@ from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.ops.tokens import require_tokens
+from cnncalc.graph.saving import STATISTIC_BYTES, Saved, Usage, other_factors
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, TensorType, Types
 
 
@@ -16,6 +17,7 @@ class Linear(Op, name="linear"):
     kind = "linear"
     appends = ("norm", "act")
     part = "linear"
+    autocast = "half"
 
     out: Count
     bias: bool = True
@@ -40,6 +42,9 @@ class Linear(Op, name="linear"):
     def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
         return {"bias": output.elements} if self.bias else {}
 
+    def saves(self, usage: Usage) -> Saved:
+        return Saved((0,) if usage.trains else (), weights=usage.needs_gradient[0])
+
     def output_is_disposable(self, inputs: Types) -> bool:
         return len(inputs[0].shape) == 2  # on more axes PyTorch returns a view
 
@@ -55,6 +60,7 @@ class MatMul(Op, name="matmul"):
 
     kind = "matmul"
     arity = (2, 2)
+    autocast = "half"
 
     transpose: bool = False
 
@@ -83,6 +89,9 @@ class MatMul(Op, name="matmul"):
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         return (Product(output.elements * inputs[0].shape[-1], (0,), (1,)),)
 
+    def saves(self, usage: Usage) -> Saved:
+        return other_factors(usage)
+
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         rank = len(output.shape)
         moved = []
@@ -102,6 +111,7 @@ class Attention(Op, name="attention"):
 
     kind = "attention"
     arity = (1, 2)
+    autocast = "half"
 
     heads: Count
     bias: bool = True
@@ -142,6 +152,13 @@ class Attention(Op, name="attention"):
         keys = inputs[-1].shape[1]
         scores = {"softmax": batch * self.heads * queries * keys}
         return {"bias": 2 * batch * (queries + keys) * width, **scores} if self.bias else scores
+
+    def saves(self, usage: Usage) -> Saved:
+        """The fused kernel keeps the queries, keys, values and its result, and one statistic per row of scores."""
+        batch, queries, width = usage.output.shape
+        values = 2 * batch * (queries + usage.inputs[-1].shape[1]) * width
+        extra = values * usage.width + STATISTIC_BYTES * batch * self.heads * queries
+        return Saved(tuple(range(len(usage.inputs))) if usage.trains else (), weights=True, extra_bytes=extra)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0]._replace(is_global=True)  # the query is a local path

@@ -13,6 +13,7 @@ class Reshaping(Op):
     """An op that keeps the values in their order."""
 
     kind = "view"
+    passes_gradient_on = True
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].reshape(inputs[0].shape, output.shape)
@@ -56,6 +57,7 @@ class Transposing(Channelwise):
     """An op that puts the axes in another order."""
 
     kind = "view"
+    passes_gradient_on = True
 
     def full_order(self, source: TensorType) -> Sequence[int]:
         """The axis of the input that each axis of the output is, the batch included."""

@@ -7,6 +7,7 @@ from typing import ClassVar
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Lanes, Op, internal
+from cnncalc.graph.saving import NOTHING, Saved, Usage, other_factors
 from cnncalc.graph.tensor import SPATIAL, TOKENS, UNKNOWN, VECTOR, Shape, TensorType, Types
 
 _MATCH_SIZES = "match the sizes with padding, or with crop or upsample and like: NAME"
@@ -89,6 +90,10 @@ class Add(Elementwise, name="add"):
 
     phrase = "add {} and {}"
     can_overwrite_input = True
+    passes_gradient_on = True
+
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING
 
     def output_is_disposable(self, inputs: Types) -> bool:
         return True
@@ -99,11 +104,18 @@ class Subtract(Elementwise, name="subtract"):
 
     phrase = "subtract {1} from {0}"
 
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING
+
 
 class Multiply(Elementwise, name="multiply"):
     """The product of its inputs, value by value."""
 
     phrase = "multiply {} by {}"
+
+    def saves(self, usage: Usage) -> Saved:
+        partial_products = max(len(usage.inputs) - 2, 0)
+        return other_factors(usage)._replace(extra_bytes=partial_products * usage.width * usage.output.elements)
 
 
 class Concat(Op, name="concat"):
@@ -111,6 +123,7 @@ class Concat(Op, name="concat"):
 
     kind = "merge"
     arity = (1, None)
+    passes_gradient_on = True
 
     axis: Axis = "channels"
 
@@ -123,6 +136,9 @@ class Concat(Op, name="concat"):
             if other.resized(axis, 1).shape != first.resized(axis, 1).shape:
                 raise SizeError(f"cannot concatenate {first} with {other}", _MATCH_SIZES)
         return first.resized(axis, sum(source.shape[axis] for source in inputs))
+
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         axis = output.axis(self.axis)

@@ -1,10 +1,12 @@
 """Normalisation layers."""
 
 from collections.abc import Sequence
+from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Channelwise, Count, Indices, Lanes, Op, Probability, WeightShape, internal
+from cnncalc.graph.saving import STATISTIC_BYTES, Saved, Usage
 from cnncalc.graph.tensor import Shape, TensorType, Types
 
 
@@ -17,6 +19,13 @@ class Norm(Op):
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         shape = self.normalized_shape(inputs[0])
         return (WeightShape("weight", shape), WeightShape("bias", shape)) if self.settings["affine"] else ()
+
+    def statistics(self, source: TensorType) -> int:
+        """How many means it takes in training."""
+        raise NotImplementedError
+
+    def saves(self, usage: Usage) -> Saved:
+        return Saved((0,), extra_bytes=2 * STATISTIC_BYTES * self.statistics(usage.inputs[0]))
 
 
 def _position_axes(source: TensorType) -> list[int]:
@@ -40,12 +49,17 @@ class BatchNorm(Norm, Channelwise, name="batch_norm"):
         statistics = WeightShape("running_mean", shape, True), WeightShape("running_var", shape, True)
         return super().weights(inputs) + statistics
 
+    def statistics(self, source: TensorType) -> int:
+        return source.channels
+
     def output_is_disposable(self, inputs: Types) -> bool:
         return inputs[0].channel_axis == 1
 
 
 class GroupNorm(Norm, name="group_norm"):
     """Normalisation over each group of channels, across the whole image."""
+
+    autocast = "full"
 
     groups: Count
     affine: bool = True
@@ -55,6 +69,9 @@ class GroupNorm(Norm, name="group_norm"):
         if inputs[0].channels % self.groups:
             raise Error(f"{inputs[0].channels} channels do not split into {self.groups} groups")
         return inputs[0]
+
+    def statistics(self, source: TensorType) -> int:
+        return source.shape[0] * self.groups
 
     def output_is_disposable(self, inputs: Types) -> bool:
         return inputs[0].channel_axis == 1
@@ -80,12 +97,17 @@ class InstanceNorm(Norm, Channelwise, name="instance_norm"):
             raise SizeError(f"instance_norm needs more than one position, but gets {inputs[0]}")
         return inputs[0]
 
+    def statistics(self, source: TensorType) -> int:
+        return source.shape[0] * source.channels
+
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(_position_axes(output), output, keep_local=True)
 
 
 class LayerNorm(Norm, name="layer_norm"):
     """Normalisation over the channels at each position."""
+
+    autocast = "full"
 
     affine: bool = True
     eps: float = 1e-5
@@ -96,6 +118,9 @@ class LayerNorm(Norm, name="layer_norm"):
 
     def normalized_shape(self, source: TensorType) -> Shape:
         return tuple(source.shape[axis] for axis in self.normalized_axes(source))
+
+    def statistics(self, source: TensorType) -> int:
+        return source.elements // prod(self.normalized_shape(source))
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(self.normalized_axes(output), output, keep_local=True)
@@ -109,6 +134,7 @@ class LocalResponseNorm(Op, name="local_response_norm"):
     """AlexNet's normalisation over `size` neighbouring channels."""
 
     kind = "norm"
+    autocast = "full"
 
     size: Count = 5
     alpha: float = 1e-4
@@ -118,3 +144,8 @@ class LocalResponseNorm(Op, name="local_response_norm"):
     def infer(self, inputs: Types) -> TensorType:
         inputs[0].map_sizes(self.name)
         return inputs[0]
+
+    def saves(self, usage: Usage) -> Saved:
+        """It is made of plain ops, which keep the padded squares, and the divisor before and after its power."""
+        channels = usage.output.shape[1]
+        return Saved((0,), extra_bytes=usage.width * usage.output.elements // channels * (3 * channels + self.size - 1))

@@ -7,6 +7,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Channelwise, Indices, Lanes, Op, Padding, Sizes, internal
 from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, Saved, Usage
 from cnncalc.graph.tensor import SPATIAL, TOKEN, TensorType, Types, format_sizes
 from cnncalc.graph.window import Window, adaptive_sampling, per_axis, windows
 
@@ -40,9 +41,16 @@ class MaxPool(WindowPool, name="max_pool"):
 
     dilation: Sizes = (1,)
 
+    def saves(self, usage: Usage) -> Saved:
+        saved = self.saved_input(usage)
+        return saved._replace(extra_bytes=saved.extra_bytes + INDEX_BYTES * usage.output.elements)
+
 
 class AvgPool(WindowPool, name="avg_pool"):
     """The mean of each window. The stride defaults to the kernel."""
+
+    def saves(self, usage: Usage) -> Saved:
+        return self.saved_input(usage)
 
 
 class AdaptivePool(Channelwise):
@@ -66,9 +74,15 @@ class AdaptivePool(Channelwise):
 class AdaptiveAvgPool(AdaptivePool, name="adaptive_avg_pool"):
     """Average pooling to a given size."""
 
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING if max(self.size) == 1 else INPUT
+
 
 class AdaptiveMaxPool(AdaptivePool, name="adaptive_max_pool"):
     """Max pooling to a given size."""
+
+    def saves(self, usage: Usage) -> Saved:
+        return Saved((0,), extra_bytes=INDEX_BYTES * usage.output.elements)
 
 
 class Reduction(Op):
@@ -88,6 +102,9 @@ class Reduction(Op):
             return source._replace(shape=tuple(1 if axis in axes else n for axis, n in enumerate(source.shape)))
         kept = [axis for axis in range(len(source.shape)) if axis not in axes]
         return TensorType(tuple(source.shape[a] for a in kept), "".join(source.roles[a] for a in kept), source.dtype)
+
+    def saves(self, usage: Usage) -> Saved:
+        return Saved((0,), output=True) if self.statistic == "max" else NOTHING
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         axes, keep = self.reduced(inputs[0])
@@ -116,6 +133,9 @@ class GlobalMaxPool(GlobalPool, name="global_max_pool"):
     """The largest value of each channel: C values, or Cx1x1 with `keepdims`."""
 
     statistic = "max"
+
+    def saves(self, usage: Usage) -> Saved:
+        return Saved((0,), extra_bytes=INDEX_BYTES * usage.output.elements)
 
 
 class AxisReduction(Reduction):

@@ -9,6 +9,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import UNKNOWN_FIELD, Field
 from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes
 from cnncalc.graph.ops.sliding import format_setting
+from cnncalc.graph.saving import INPUT, NOTHING, Saved, Usage
 from cnncalc.graph.tensor import TensorType, Types, format_sizes
 from cnncalc.graph.window import (
     Sampling,
@@ -26,6 +27,7 @@ class Upsample(Channelwise, name="upsample"):
     """Resizes a map by a `scale`, to a `size`, or to the size of the layer `like`."""
 
     kind = "copy"
+    autocast = "full"
 
     scale: Scales | None = None
     size: Sizes | None = None
@@ -103,6 +105,9 @@ class Pad(Border, name="pad"):
         pairs = per_axis(self.padding, len(source.map_sizes(self.name)), "padding")
         check_padding_fits(source, pairs, self.mode)
         return pairs
+
+    def saves(self, usage: Usage) -> Saved:
+        return INPUT if self.mode in ("reflect", "replicate") else NOTHING
 
 
 class Crop(Border, name="crop"):

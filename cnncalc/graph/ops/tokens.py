@@ -6,6 +6,7 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
 from cnncalc.graph.op import Channelwise, Sizes, WeightShape
+from cnncalc.graph.saving import NOTHING, Saved, Usage
 from cnncalc.graph.tensor import TOKENS, TensorType, Types, format_sizes
 
 _SWAP_LAST_TWO = (0, 2, 1)
@@ -59,6 +60,7 @@ class ClassToken(Channelwise, name="class_token"):
     """Puts one learned token in front."""
 
     kind = "copy"
+    autocast = "weights"
 
     def infer(self, inputs: Types) -> TensorType:
         require_tokens(inputs[0], self.name)
@@ -75,6 +77,10 @@ class PositionEmbedding(Channelwise, name="position_embedding"):
     """Adds a learned value for every position and channel."""
 
     kind = "merge"
+    autocast = "weights"
+
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", (1, *inputs[0].shape[1:])),)

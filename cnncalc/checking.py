@@ -1,0 +1,39 @@
+"""`cnncalc.check`."""
+
+from collections.abc import Sequence
+
+from cnncalc.analysis.budgets import Check, read_limits
+from cnncalc.api import Quantity, report_of, several
+from cnncalc.config import load_config
+from cnncalc.errors import Error
+from cnncalc.options import read_batch, read_conditions
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all
+
+
+def check(
+    models: "ModelLike | Sequence[ModelLike] | None" = None,
+    input: InputLike = None,
+    batch: int = 1,
+    args: ArgsLike = None,
+    device: str = "cuda",
+    precision: str = "fp32",
+    optimizer: str = "sgd",
+    *,
+    max_params: Quantity = None,
+    max_macs: Quantity = None,
+    max_memory: Quantity = None,
+    min_receptive_field: Quantity = None,
+) -> Check:
+    """Holds models to budgets. What is left out comes from `[tool.cnncalc]`."""
+    config = load_config()
+    chosen = several(models) or config.get("models")
+    if not chosen:
+        raise Error("check needs a model", "name one, or list models in [tool.cnncalc] in pyproject.toml")
+    given = {"max_params": max_params, "max_macs": max_macs, "max_memory": max_memory}
+    limits = read_limits(given | {"min_receptive_field": min_receptive_field}, config)
+    if not limits:
+        raise Error("check needs a budget", "give one such as --max-params 26M, or set it in [tool.cnncalc]")
+    conditions = read_conditions(device, precision, optimizer)
+    return Check(
+        [report_of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)], limits
+    )

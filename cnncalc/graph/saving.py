@@ -1,0 +1,42 @@
+"""How an op says what autograd keeps of it for the backward pass."""
+
+from typing import Literal, NamedTuple
+
+from cnncalc.graph.tensor import TensorType, Types
+
+# What autocast does with an op. "half" and "full" cast its inputs, the latter on CUDA only; "widest" leaves them, so
+# that the output has the widest type among them; "weights" is the same with the FP32 weights among them.
+Autocast = Literal["half", "full", "widest", "weights"]
+
+INDEX_BYTES = 8
+STATISTIC_BYTES = 4
+
+
+class Usage(NamedTuple):
+    """One op as it runs in training."""
+
+    inputs: Types
+    output: TensorType
+    width: int  # bytes per value of the output
+    needs_gradient: tuple[bool, ...]  # for each input
+    trains: bool  # whether one of its weights needs a gradient
+    in_place: bool
+    on_cuda: bool
+
+
+class Saved(NamedTuple):
+    inputs: tuple[int, ...] = ()
+    output: bool = False
+    weights: bool = False  # this costs memory only where autocast made a copy of them
+    extra_bytes: int = 0  # masks, indices, statistics and intermediate results
+
+
+NOTHING = Saved()
+INPUT = Saved((0,))
+OUTPUT = Saved(output=True)
+
+
+def other_factors(usage: Usage) -> Saved:
+    """The gradient of each factor of a product is made from the others."""
+    needs = usage.needs_gradient
+    return Saved(tuple(index for index, own in enumerate(needs) if sum(needs) > own))
