@@ -69,6 +69,7 @@ def open_model(source: object) -> KerasModel:
         if version.startswith(("0.", "1.")):
             raise Error(f"{name} was saved by Keras {shorten(version)}", "load it in Keras 2 and save it again")
         model = Layer(saved.config)
+        model.restore_sharing()
     if not model.is_model:
         raise Error(
             f"{name} is a {shorten(model.kind)}, whose layers are wired by its code and not by its config",

@@ -26,7 +26,7 @@ ACTIVATIONS: dict[str, Op] = {
     "sigmoid": activation.Sigmoid(),
     "tanh": activation.Tanh(),
 } | {
-    name: Pointwise(name)
+    name: Pointwise(function=name)
     for name in (
         *("selu", "celu", "softplus", "softsign", "exponential", "log_sigmoid", "hard_tanh", "hard_shrink"),
         *("soft_shrink", "tanh_shrink", "squareplus", "sparse_plus", "sparse_sigmoid"),
@@ -53,7 +53,7 @@ def activate(call: Call, value: Value) -> Value:
         return value
     if name in ("softmax", "log_softmax", "softmax_v2"):
         value = softmax(call, value, -1, "act")
-        return call.add(Pointwise("log"), value) if name == "log_softmax" else value
+        return call.add(Pointwise(function="log"), value) if name == "log_softmax" else value
     if name == "glu":
         raise Uncountable  # it halves the channels
     return call.add(ACTIVATIONS.get(str(name)) or ops.Unread(str(name), (value.type,)), value, part="act")
@@ -65,7 +65,7 @@ def _rectifier(kind: str, settings: dict[str, Any]) -> Op:
     slope = float(settings.get("negative_slope", settings.get("alpha", 0.3 * (kind == "LeakyReLU"))))
     ceiling = settings.get("max_value")
     if settings.get("threshold") or (ceiling is not None and (slope or ceiling != 6)):
-        return Pointwise("clipped_relu")
+        return Pointwise(function="clipped_relu")
     return activation.LeakyReLU(slope) if slope else activation.ReLU6() if ceiling else activation.ReLU()
 
 
@@ -160,7 +160,7 @@ def _dropout(call: Call) -> Value:
 LAYERS: dict[str, Handler] = {
     "Activation": lambda call: activate(call, call.input),
     "Softmax": lambda call: softmax(call, call.input, call.layer.get("axis", -1)),
-    "ThresholdedReLU": lambda call: call.add(Pointwise("threshold"), call.input),
+    "ThresholdedReLU": lambda call: call.add(Pointwise(function="threshold"), call.input),
     "PReLU": _prelu,
     "GroupNormalization": _group_norm,
     "UnitNormalization": _unit_norm,

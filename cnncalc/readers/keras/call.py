@@ -100,7 +100,7 @@ class Call:
 
     def add_node(self, op: Op, inputs: Sequence[Tensor], part: str = "") -> Node:
         if op.kind in _FLOAT_KINDS and not inputs[0].type.dtype.startswith(("float", "bfloat")):
-            inputs = [self.add_node(Pointwise("cast", dtype="float32"), inputs[:1]).output, *inputs[1:]]
+            inputs = [self.add_node(Pointwise(function="cast", dtype="float32"), inputs[:1]).output, *inputs[1:]]
         part = part or op.part or op.name
         node = self.graph.add(self.part_name(part), op, inputs, frozen=self.frozen)
         if node.weights:

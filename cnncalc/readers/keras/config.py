@@ -125,7 +125,7 @@ def _read_call(node: Any) -> Arguments:
 class Layer:
     """One entry of a config: a layer, a raw op or a whole model."""
 
-    def __init__(self, entry: Any) -> None:
+    def __init__(self, entry: Any, position: int = 1) -> None:
         if not isinstance(entry, dict) or not isinstance(entry.get("class_name"), str):
             raise Error(f"a layer needs a class_name, but is {shorten(repr(entry))}", DAMAGED)
         self.entry: dict[str, Any] = entry
@@ -136,11 +136,14 @@ class Layer:
         if not isinstance(settings, dict):
             raise Error(f"{shorten(self.kind)} has no config", DAMAGED)
         self.settings: dict[str, Any] = settings
-        self.name = str(entry.get("name") or settings.get("name") or self.kind.lower())
+        self.name = str(entry.get("name") or settings.get("name") or f"{self.kind.lower()}_{position}")
+        self.shared_id = str(entry.get("shared_object_id", ""))
         self.is_model = isinstance(settings.get("layers"), list) and (
             "output_layers" in settings or self.kind in ("Sequential", "Pipeline")
         )
-        self.layers = [Layer(child) for child in settings["layers"]] if self.is_model else []
+        self.layers = [Layer(child, n) for n, child in enumerate(settings["layers"], 1)] if self.is_model else []
+        if self.kind == "TimeDistributed" and not self.is_custom:
+            self.layers = [Layer(settings.get("layer"))]
         nodes = entry.get("inbound_nodes") or []
         self.calls = [_read_call(node) for node in nodes]
         self.has_keras3_calls = any(map(_is_keras3_call, nodes))
@@ -161,6 +164,18 @@ class Layer:
         for layer in self.layers:
             yield layer
             yield from layer.walk()
+
+    def restore_sharing(self) -> None:
+        """Keras marks each use of a shared layer, but loses the mark on the first if a nested model holds it."""
+        unmarked: dict[tuple[str, str], Layer] = {}
+        seen = set()
+        for layer in self.walk():
+            if not layer.shared_id:
+                unmarked[layer.kind, layer.name] = layer
+            elif layer.shared_id not in seen:
+                seen.add(layer.shared_id)
+                if first := unmarked.pop((layer.kind, layer.name), None):
+                    first.shared_id = layer.shared_id
 
     def get(self, key: str, default: Any = None) -> Any:
         value = self.settings.get(key)
@@ -189,8 +204,9 @@ class Layer:
         """The shapes of the inputs that it was first called on, where the file has them."""
         built = self.entry.get("build_config")
         shape = decode(built.get("input_shape")) if isinstance(built, dict) else None
-        several = isinstance(shape, list) and shape and isinstance(shape[0], list)
-        return list(map(saved_shape, shape)) if several else [saved_shape(shape)]
+        if isinstance(shape, list) and shape and isinstance(shape[0], list):
+            return list(map(saved_shape, shape))
+        return [saved_shape(shape)]
 
     def input_shape(self) -> SavedShape | None:
         stated = (saved_shape(self.get(key)) for key in ("batch_shape", "batch_input_shape", "build_input_shape"))

@@ -85,7 +85,7 @@ def _einsum_dense(call: Call) -> Value:
 def _embedding(call: Call) -> Value:
     value = layout.arrange(call, call.input)
     if value.type.dtype.startswith("float"):  # the default of an Input, which Keras casts
-        value = call.add(Pointwise("cast", dtype="int64"), value)
+        value = call.add(Pointwise(function="cast", dtype="int64"), value)
     op = Embedding(call.layer.count("input_dim"), call.layer.count("output_dim"))
     return Value.plain(call.add_node(op, [value.tensor]).output)
 
@@ -170,8 +170,8 @@ LAYERS: dict[str, Handler] = {
     "Add": partial(_merge, op=merge.Add()),
     "Subtract": partial(_merge, op=merge.Subtract()),
     "Multiply": partial(_merge, op=merge.Multiply()),
-    "Maximum": partial(_merge, op=Pointwise("maximum")),
-    "Minimum": partial(_merge, op=Pointwise("minimum")),
+    "Maximum": partial(_merge, op=Pointwise(function="maximum")),
+    "Minimum": partial(_merge, op=Pointwise(function="minimum")),
     "Average": lambda call: average(call, merged_values(call)),
     "Concatenate": lambda call: concatenate(call, merged_values(call), call.layer.get("axis", -1)),
     "Dot": _dot,

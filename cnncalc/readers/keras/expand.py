@@ -4,13 +4,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cnncalc.errors import Error, LimitError, shorten
+from cnncalc.errors import Error, LimitError, either, shorten
 from cnncalc.graph.network import Graph, Weight
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import activations, core, layout, maps, raw, sequences
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
-from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, leaves, listed
+from cnncalc.readers.keras.config import DAMAGED, LIVE_WEIGHTS, Arguments, Layer, Reference, leaves, listed
 from cnncalc.readers.keras.unread import SavedShapes, add_unread, is_unknown, label
 from cnncalc.readers.keras.wiring import Wiring, read_wiring
 
@@ -51,6 +51,8 @@ class Expansion:
         self.stated = stated  # outputs of unread layers, from the user
         self.is_resized = is_resized
         self.weights: dict[Hashable, Sequence[Weight]] = {}
+        self.unread: set[str] = set()
+        self.unweighed: dict[str, None] = {}  # classes whose weights are not known
         self.wirings: dict[Layer, Wiring] = {}
 
     def run(self, inputs: list[Value]) -> None:
@@ -64,6 +66,13 @@ class Expansion:
             while name in self.graph.outputs:
                 name = f"{name}_{len(self.graph.outputs)}"
             self.graph.outputs[name] = value.tensor
+        if self.unweighed:
+            self.graph.warnings.append(
+                f"any weights of {either(self.unweighed, 'and')} are left out of the parameters; "
+                "cnncalc.analyze() counts them in a live model"
+            )
+        if needless := sorted(self.stated.keys() - self.unread):
+            raise Error(f"the output of {needless[0]} follows from its config", "--set is for Lambda and custom layers")
 
     def _model(self, call: Call, depth: int) -> list[Value]:
         model = call.layer
@@ -96,7 +105,7 @@ class Expansion:
                 layer,
                 arguments.map(look_up),
                 f"{call.path}.{name}" if depth else name,
-                str(layer.entry.get("shared_object_id", "")) or (call.identity, layer.name),
+                layer.shared_id or (call.identity, layer.name),
                 frozen or not layer.flag("trainable", True),
                 self.weights,
                 call.keeps_order,
@@ -124,9 +133,9 @@ class Expansion:
             error.layer = error.layer or call.path
             raise
         except MALFORMED as cause:
-            error = Error(f"cannot read the settings or the inputs of this {shorten(label(call.layer))}", DAMAGED)
-            error.layer = call.path
-            raise error from cause
+            fault = Error(f"cannot read the settings or the inputs of this {shorten(label(call.layer))}", DAMAGED)
+            fault.layer = call.path
+            raise fault from cause
         first, *rest = nodes[start:]
         if not rest and not call.layer.is_model:
             for tensor in first.outputs:
@@ -148,29 +157,31 @@ class Expansion:
         except Uncountable:
             del self.graph.nodes[start:]
         name = plain_name(call.layer.name)
+        self.unread.add(name)
         outputs = add_unread(call, saved, self.stated.get(name), self.is_resized)
+        if not (is_blind or call.layer.is_raw_op or call.layer.kind == "Lambda" or LIVE_WEIGHTS in call.layer.entry):
+            self.unweighed[call.layer.kind] = None
         if not is_blind and any(map(is_unknown, outputs)):
             self.graph.warnings.append(
                 f"the output shape of {call.path} ({label(call.layer)}) cannot be known without running it, so "
-                f"nothing that reads it is counted; state it with --set {name}=same or --set {name}=CxHxW"
+                f"no layer that reads it is counted; state it with --set {name}=same or --set {name}=CxHxW"
             )
         return outputs
 
     def _time_distributed(self, call: Call, depth: int) -> list[Value]:
         """The steps join the batch, and leave it again."""
-        layer, value = Layer(call.layer.settings.get("layer")), call.input
+        layer, value = call.layer.layers[0], call.input
         frozen = call.frozen or not layer.flag("trainable", True)
-        inner = replace(call, layer=layer, arguments=Arguments([value], {}), frozen=frozen)
+        inner = replace(call, layer=layer, identity=layer.shared_id or call.identity, frozen=frozen)
         if len(call.operands) > 1 or value.rank < 3:
             raise Uncountable
         if layer.kind in ("Dense", "Activation", "Dropout"):  # these treat the steps alike as it is
             return self._outputs(inner, SavedShapes(), depth + 1)
-        batch, steps, *sizes = value.shape
-        folded = layout.reshape(call, value, (batch * steps, *sizes))
+        folded = layout.fold_steps(call, value)
         path = call.part_name(plain_name(layer.name))
         inner = replace(inner, arguments=Arguments([folded], {}), path=path, parts={})
         return [
-            output if is_unknown(output) else layout.reshape(call, output, (batch, steps, *output.shape[1:]))
+            output if is_unknown(output) else layout.unfold_steps(call, output, value.shape[1])
             for output in self._step(inner, SavedShapes(), depth + 1)
         ]
 

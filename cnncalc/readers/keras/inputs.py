@@ -78,7 +78,7 @@ def _dtype(layer: Layer) -> str:
 
 def _axes(model: Layer, rank: int) -> layout.Axes:
     """The first layer with a `data_format` tells where the channels are, through any Permute before it."""
-    order = list(range(rank))
+    order, has_steps = list(range(rank)), False
     for layer in model.walk():
         dims = (
             layer.get("dims") if layer.kind == "Permute" else layer.get("axes") if layer.kind == "Transpose" else None
@@ -87,8 +87,10 @@ def _axes(model: Layer, rank: int) -> layout.Axes:
             order = [order[axis] for axis in dims]
         elif layer.kind in ("Reshape", "Flatten", "Dense"):
             break
+        elif layer.kind == "TimeDistributed":
+            has_steps = True
         elif data_format := layer.get("data_format"):
-            first = 2 if layer.kind.startswith("ConvLSTM") else 1
+            first = 2 if has_steps or layer.kind.startswith("ConvLSTM") else 1
             if rank > first and (channel_axis := order[first if data_format == "channels_first" else -1]):
                 return layout.channels_first(rank, channel_axis)
     return layout.channels_first(rank, rank - 1)

@@ -13,7 +13,7 @@ from cnncalc.graph.ops.foreign import Transpose, View
 from cnncalc.graph.ops.layout import Flatten, Permute, Reshape, Slice
 from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.tokens import Tokens, Untokens
-from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, VECTOR, Shape, TensorType, format_sizes
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
 from cnncalc.readers.keras.call import Call, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, signed
 
@@ -145,6 +145,21 @@ def reshape(call: Call, value: Value, shape: Shape, channel_axis: int | None = N
         return Value(view(call, source, laid_out(shape, axes), map_roles(rank)), axes)
     roles = "".join(map_roles(rank)[axis] for axis in axes)
     return arrange(call, Value.plain(view(call, source, shape, TOKENS if roles == "NSC" else roles)), axes)
+
+
+def fold_steps(call: Call, value: Value) -> Value:
+    """Makes each step along Keras's axis 1 a sample of its own."""
+    batch, steps, *sizes = value.shape
+    axes = channels_first(value.rank - 1, value.channel_axis - 1 if value.channel_axis > 1 else value.rank - 2)
+    value = arrange(call, value, (0, *(axis + 1 for axis in axes)))
+    return Value(view(call, value.tensor, laid_out((batch * steps, *sizes), axes), map_roles(len(axes))), axes)
+
+
+def unfold_steps(call: Call, value: Value, steps: int) -> Value:
+    """The steps stay in front of the channels, as tokens do."""
+    samples, *sizes = value.type.shape
+    tensor = view(call, value.tensor, (samples // steps, steps, *sizes), BATCH + TOKEN + value.type.roles[1:])
+    return Value(tensor, (0, *(axis + 1 for axis in value.axes)))
 
 
 def transpose(call: Call, value: Value, order: Sequence[Any]) -> Value:

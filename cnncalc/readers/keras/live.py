@@ -32,9 +32,11 @@ def _annotate(entry: dict[str, Any], layer: Any) -> None:
             if isinstance(child, dict) and (name := child.get("config", {}).get("name")) in children:
                 _annotate(child, children[name])
         return
+    if entry["class_name"] == "TimeDistributed" and "layer" in entry["config"]:
+        _annotate(entry["config"]["layer"], layer.layer)
     trained = {id(weight) for weight in layer.trainable_weights}
     entry[LIVE_WEIGHTS] = [[id(weight), list(weight.shape), id(weight) in trained] for weight in layer.weights]
-    with suppress(AttributeError, ValueError):  # it was never called
-        if len(layer._inbound_nodes) == 1:
-            outputs = list(layer.output) if isinstance(layer.output, tuple) else layer.output
-            entry[LIVE_OUTPUTS] = [list(tensor.shape) for tensor in leaves(outputs)]
+    with suppress(AttributeError, ValueError):  # Keras keeps no public record of a layer's calls
+        calls = [[list(tensor.shape) for tensor in leaves(node.output_tensors)] for node in layer._inbound_nodes]
+        if calls and all(shapes == calls[0] for shapes in calls):
+            entry[LIVE_OUTPUTS] = calls[0]

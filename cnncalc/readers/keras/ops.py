@@ -1,4 +1,4 @@
-"""Ops whose weights in Keras differ from those of any primitive."""
+"""Ops that Keras has and no primitive matches."""
 
 from collections.abc import Sequence
 from math import prod
@@ -10,6 +10,7 @@ from cnncalc.graph.ops.activation import Activation, Scale
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.foreign import Opaque
 from cnncalc.graph.ops.norm import BatchNorm, GroupNorm, LayerNorm, Norm
+from cnncalc.graph.ops.pool import AxisReduction
 from cnncalc.graph.tensor import BATCH, Shape, TensorType, Types
 
 
@@ -68,6 +69,14 @@ class PositionwisePReLU(Activation):
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", self.shape),)
+
+
+class Sum(AxisReduction):
+    name = statistic = "sum"
+
+
+class Min(AxisReduction):
+    name = statistic = "min"
 
 
 class ConvLSTM(Op):

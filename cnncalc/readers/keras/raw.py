@@ -14,6 +14,7 @@ from cnncalc.readers.keras import core, layout, maps
 from cnncalc.readers.keras.activations import ACTIVATIONS, softmax
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, signed, whole
+from cnncalc.readers.keras.ops import Min, Sum
 
 _UNARY = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "negative", "neg", "reciprocal"),
@@ -22,14 +23,6 @@ _UNARY = (
 _BINARY = ("maximum", "minimum", "power", "pow", "mod", "floordivide", "floordiv", "squareddifference", "where")
 _COMPARISONS = ("equal", "notequal", "less", "lessequal", "greater", "greaterequal", "logicaland", "logicalor")
 _OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b")
-
-
-class Sum(pool.AxisReduction):
-    name = statistic = "sum"
-
-
-class Min(pool.AxisReduction):
-    name = statistic = "min"
 
 
 def function_name(layer: Layer) -> str:
@@ -102,7 +95,7 @@ def _divide(call: Call) -> Value:
     divisor = _operands(call)[-1]
     if isinstance(divisor, int | float) and divisor:
         return call.add(activation.Scale(1 / divisor), call.input)
-    return _broadcast(call, Pointwise("divide"))
+    return _broadcast(call, Pointwise(function="divide"))
 
 
 def _apply(call: Call, op: Op) -> Value:
@@ -121,7 +114,7 @@ def _cast(call: Call) -> Value:
     dtype = str(_fixed(call, 1, "dtype"))
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise Uncountable
-    return _apply(call, Pointwise("cast", dtype=dtype))
+    return _apply(call, Pointwise(function="cast", dtype=dtype))
 
 
 def _reduce(call: Call, op: type[pool.AxisReduction]) -> Value:
@@ -279,9 +272,9 @@ def _reorder(call: Call) -> Value:
 
 _OPS: dict[str, Handler] = {
     **{name.replace("_", ""): partial(_apply, op=op) for name, op in ACTIVATIONS.items()},
-    **{name: partial(_apply, op=Pointwise(name)) for name in _UNARY},
-    **{name: partial(_broadcast, op=Pointwise(name)) for name in _BINARY},
-    **{name: partial(_broadcast, op=Pointwise(name, dtype="bool")) for name in _COMPARISONS},
+    **{name: partial(_apply, op=Pointwise(function=name)) for name in _UNARY},
+    **{name: partial(_broadcast, op=Pointwise(function=name)) for name in _BINARY},
+    **{name: partial(_broadcast, op=Pointwise(function=name, dtype="bool")) for name in _COMPARISONS},
     **dict.fromkeys(("abs", "absolute"), partial(_apply, op=activation.Abs())),
     **dict.fromkeys(("identity", "converttotensor", "copy"), lambda call: call.input),
     **dict.fromkeys(("subtract", "sub"), partial(_broadcast, op=merge.Subtract())),

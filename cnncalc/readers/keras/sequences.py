@@ -66,7 +66,7 @@ def _multi_head_attention(call: Call) -> Value:
             _heads(call, values, shared_heads, value_width, "value"),
         ]
         if isinstance(mask, Value):
-            operands.append(call.add(Pointwise("cast", dtype="bool"), layout.arrange(call, mask)))
+            operands.append(call.add(Pointwise(function="cast", dtype="bool"), layout.arrange(call, mask)))
         op = ScaledDotProduct(is_causal=is_causal, dropout=layer.number("dropout", 0.0))
         mixed = layout.arrange(call, call.add(op, *operands))
         joined = layout.view(call, mixed.tensor, (*mixed.shape[:2], heads * value_width), TOKENS)
