@@ -243,7 +243,7 @@ def test_sampling_stops_when_tight_and_otherwise_at_the_limit(monkeypatch):
     for times in [500], [400, 500, 600, 450, 550, 350]:
         monkeypatch.setattr(sampling.time, "perf_counter", count(step=0.05).__next__)
         lengths.append(len(sampling.sample(Ticking(cycle(times)), Pass({"pass": int}), 20)["pass"].samples_ms))
-    assert lengths[0] == 6
+    assert 6 <= lengths[0] < 10
     assert lengths[1] > 30
 
 

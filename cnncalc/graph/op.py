@@ -182,7 +182,8 @@ class Facts(NamedTuple):
     macs: int
     other_ops: dict[str, int]
 
-    __hash__ = object.__hash__  # `apply` makes one of each, so it is a cheap key for other caches
+    def __hash__(self) -> int:
+        return id(self)  # `apply` makes one of each, so it is a cheap key for other caches
 
 
 @lru_cache(maxsize=4096)

@@ -43,7 +43,7 @@ _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Output stride": lambda report: (total_field_cells(report)[1], report.extent and max(report.extent.stride)),
     "Weights": _memory("weights"),
     "Inference peak": _memory("inference_peak"),
-    "Saved for backward": _memory("saved_for_backward"),
+    "Saved tensors": _memory("saved_for_backward"),
     "Training peak": _memory("training_peak"),
 }
 
@@ -64,7 +64,9 @@ def totals_table(reports: list[Report]) -> Table:
 def document(comparison: Comparison) -> Document:
     reports = comparison.reports
     parts: Document = [
-        heading(f"Totals at batch {reports[0].graph.batch} in {conditions_text(reports[0])}"),
+        heading(
+            f"Totals at batch {reports[0].graph.batch} in {conditions_text(reports[0])}; optimiser: {reports[0].conditions.optimizer}"
+        ),
         totals_table(reports),
     ]
     if any(report.extent and report.is_global for report in reports):

@@ -40,9 +40,8 @@ def bytes_cell(count: int | None) -> Cell:
 
 
 def conditions_text(report: Report) -> str:
-    device, precision, optimizer = report.conditions
-    mixed = "mixed " if report.conditions.is_mixed else ""
-    return f"{mixed}{precision} on {device}" + ("" if optimizer == "none" else f", with {optimizer}")
+    conditions = report.conditions
+    return f"{'mixed ' * conditions.is_mixed}{conditions.precision} on {conditions.device}"
 
 
 def inputs_text(report: Report) -> str:

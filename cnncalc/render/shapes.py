@@ -91,8 +91,10 @@ def _totals(report: Report) -> Table:
         ),
     ]
     weights, inference, saved, training = map(bytes_cell, report.memory)
-    rows.append(row("Inference memory", inference, f"at its peak, with {weights.text} of weights"))
-    rows.append(row("Training memory", training, f"{saved.text} saved for backward; {conditions_text(report)}"))
+    rows.append(row("Inference peak", inference, f"{weights.text} of weights; {conditions_text(report)}"))
+    rows.append(
+        row("Training peak", training, f"{saved.text} saved for backward; optimiser: {report.conditions.optimizer}")
+    )
     if list(outputs.values()) != [report.graph.nodes[-1].output]:
         rows += [row("Output", Cell(str(tensor.type)), name) for name, tensor in outputs.items()]
     return Table([words(""), Column(""), words("")], rows)
