@@ -277,7 +277,6 @@ def test_fields_match_gradients(make):
     assert list(cnncalc.analyze(model).extent.span) == (touched.amax(0) - touched.amin(0) + 1).tolist()
 
 
-@pytest.mark.xfail(reason="a conv does not mix the positions that a reshape has packed into its channels")
 def test_a_field_that_is_folded_into_channels_is_not_reported():
     model = functional(IMAGE, chain(L.Conv2D(2, 3), L.Reshape((7, -1)), L.Conv1D(2, 3)))
     assert cnncalc.analyze(model).layers[-1].extent is None
