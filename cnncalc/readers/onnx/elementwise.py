@@ -1,7 +1,9 @@
 """Rules for activations, arithmetic, casts and quantisation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import isclose, isfinite
+from typing import Any
 
 from cnncalc.errors import SizeError
 from cnncalc.graph.network import Tensor
@@ -9,7 +11,8 @@ from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, merge, tokens
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Pointwise, Rearrange, View
+from cnncalc.graph.ops.foreign import Copy, Expand, Pointwise, Standardize
+from cnncalc.graph.ops.norm import GroupNorm
 from cnncalc.graph.tensor import TOKENS, TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
 from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float, plain_type
@@ -25,6 +28,7 @@ _ACTIVATIONS: dict[str, Op] = {
 _FUNCTIONS = (
     *("Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Erf", "Floor", "Ceil", "Round", "Sign", "Pow", "Mod", "Min", "Max"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean", "Shrink"),
+    *("Log1p", "Expm1"),
     *("Softplus", "Softsign", "Selu", "Celu", "ThresholdedRelu"),
     *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
 )
@@ -50,13 +54,8 @@ def _tensors(r: Reading, operands: Sequence[Value]) -> list[Tensor]:
 
 
 def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
-    """`weights` are learned, and may be in any layout."""
-    tensors = _tensors(r, operands)
-    for weight in weights:
-        tensor = r.as_tensor(weight, is_weight=True)
-        if merge.broadcast_shapes([tensors[0].type.shape, tensor.type.shape]) == tensors[0].type.shape:
-            tensors.append(tensor)
-    return r.add(Pointwise(name), *tensors)
+    tensors = [*_tensors(r, operands), *(r.as_tensor(weight, is_weight=True) for weight in weights)]
+    return r.add(Pointwise(function=name), *tensors)
 
 
 @rule(*_ACTIVATIONS)
@@ -81,24 +80,26 @@ def _gelu(r: Reading) -> Value:
 
 @rule("Swish")
 def _swish(r: Reading) -> Value:
-    return r.add(activation.SiLU() if r.attribute("alpha", 1) == 1 else Pointwise("swish"), r.tensor())
+    return r.add(activation.SiLU() if r.attribute("alpha", 1) == 1 else Pointwise(function="swish"), r.tensor())
 
 
 @rule("HardSigmoid")
 def _hard_sigmoid(r: Reading) -> Value:
     is_pytorchs = isclose(r.attribute("alpha", 0.2), 1 / 6, rel_tol=1e-3) and r.attribute("beta", 0.5) == 0.5
-    return r.add(activation.Hardsigmoid() if is_pytorchs else Pointwise("hardsigmoid"), r.tensor())
+    return r.add(activation.Hardsigmoid() if is_pytorchs else Pointwise(function="hardsigmoid"), r.tensor())
 
 
 @rule("Clip")
 def _clip(r: Reading) -> Value:
-    bounds = [getattr(r.value(n), "values", None) if r.has(n) else (r.attribute(name),) for n, name in _CLIP_BOUNDS]
+    bounds = [_known(r, 1, "min"), _known(r, 2, "max")]
     if bounds in ([(0,), (6,)], [(0,), (None,)]):
         return r.add(activation.ReLU6() if bounds[1] == (6,) else activation.ReLU(), r.tensor())
     return pointwise(r, "clip", r.operands())
 
 
-_CLIP_BOUNDS = ((1, "min"), (2, "max"))
+def _known(r: Reading, index: int, attribute: str) -> tuple[Any, ...]:
+    """A setting that changes no shape; empty if it is computed."""
+    return (getattr(r.value(index), "values", None) or ()) if r.has(index) else (r.attribute(attribute),)
 
 
 def _is_per_channel(value: Value, source: TensorType, axis: int) -> bool:
@@ -120,11 +121,9 @@ def _softmax(r: Reading) -> Value:
     source, is_old = r.tensor(), r.program.opset < 13
     shape = source.type.shape
     axis = r.axis(r.attribute("axis", 1 if is_old else -1), len(shape))
-    if is_old and max(shape[axis + 1 :], default=1) > 1:  # it then spans every axis from that one on
-        flat = r.add(
-            View(plain_type((*shape[:axis], TensorType(shape[axis:], "").elements), source.type.dtype)), source
-        )
-        return r.add(View(source.type), r.add(activation.Softmax(-1), flat))
+    axes = tuple(range(axis, len(shape))) if is_old and max(shape[axis + 1 :], default=1) > 1 else (axis,)
+    if r.step.op != "Softmax" or len(axes) > 1:
+        return r.add(Standardize(function_name(r.step.op), axes), source)
     return r.add(activation.Softmax(spec_axis(source.type, axis)), source)
 
 
@@ -137,7 +136,7 @@ def _normalize(r: Reading) -> Value:
 
 @rule("Dropout")
 def _dropout(r: Reading) -> list[Value]:
-    (ratio,) = getattr(r.value(1), "values", None) or (0.5,) if r.has(1) else (r.attribute("ratio", 0.5),)
+    ratio = next((found for found in _known(r, 1, "ratio") if found is not None), 0.5)
     source = r.tensor()
     return [r.add(activation.Dropout(round(ratio, 7)), source), constant(source.type.shape, "bool")]
 
@@ -150,7 +149,7 @@ def _function(r: Reading) -> Value:
 @rule(*_PREDICATES, "Where")
 def _logic(r: Reading) -> Value:
     dtype = r.value(1).type.dtype if r.step.op == "Where" else "bool"
-    return r.add(Pointwise(function_name(r.step.op), dtype), *_tensors(r, r.operands()))
+    return r.add(Pointwise(function=function_name(r.step.op), dtype=dtype), *_tensors(r, r.operands()))
 
 
 @rule(*_MERGES, "Div")
@@ -169,7 +168,7 @@ def _arithmetic(r: Reading) -> Value:
                 return layer
     merger, tensors = _MERGES.get(r.step.op), _tensors(r, operands)
     if not merger or len(tensors) == 1:
-        return r.add(Pointwise(merger.name if merger else "divide"), *tensors)
+        return r.add(Pointwise(function=merger.name if merger else "divide"), *tensors)
     alike = len({tensor.type.roles for tensor in tensors}) == 1
     return r.add(merger(from_last_axis=not alike), *tensors)
 
@@ -188,7 +187,9 @@ def _as_layer(r: Reading, index: int, source: Value, other: Value) -> Tensor | N
         if isinstance(layer, Linear | Convolution) and not layer.bias and other.is_whole:
             axis = len(type.shape) - 1 if isinstance(layer, Linear) else 1
             if other.type.shape and _is_per_channel(other, type, axis):
-                return r.merge_into(node, layer.__class__(**layer.settings | {"bias": True}), other)
+                return r.merge_into(node, replace(layer, bias=True), other)
+    if op == "Add" and (affine := _affine_norm(r, name, other)):
+        return affine
     if op in ("Mul", "Div") and _is_scalar(other, [source]) and other.values and is_float(type.dtype):
         (factor,) = other.values
         if factor and isfinite(factor):
@@ -201,11 +202,24 @@ def _as_layer(r: Reading, index: int, source: Value, other: Value) -> Tensor | N
     return None
 
 
+def _affine_norm(r: Reading, name: str, bias: Stored) -> Tensor | None:
+    """Gives a group norm the scale and the bias that follow it."""
+    scale = r.private_node(name, "Mul")
+    if not scale or not isinstance(scale.op, activation.Scale) or not scale.weights or scale is not r.graph.nodes[-1]:
+        return None
+    norm = next(filter(None, (r.private_node(read, "Reshape") for read in r.sources[scale].inputs)), None)
+    if not norm or not isinstance(norm.op, GroupNorm) or not _is_per_channel(bias, norm.output.type, 1):
+        return None
+    norm.weights = r.graph.nodes.pop().weights
+    return r.merge_into(norm, replace(norm.op, affine=True), bias)
+
+
 def _converted(r: Reading, name: str, dtype: str) -> Value:
     source = r.value(0)
     if isinstance(source, Stored):
         return Stored(source.type._replace(dtype=dtype), source.origin)
-    return source if source.type.dtype == dtype else r.add(Pointwise(name, dtype), source)
+    op = Copy(name, dtype) if name == "cast" else Pointwise(function=name, dtype=dtype)
+    return source if source.type.dtype == dtype else r.add(op, source)
 
 
 @rule("Cast", "CastLike")
@@ -242,7 +256,4 @@ def _expand(r: Reading) -> Value:
         return source
     if isinstance(source, Stored):
         return Stored(plain_type(shape, source.type.dtype), source.origin)
-    type = source.type._replace(shape=shape, roles=source.type.roles.rjust(len(shape), "?"))
-    if len(shape) > len(source.type.shape):
-        return r.add(Rearrange("expand", (type,)), source)
-    return r.add(Pointwise("expand"), source, r.as_tensor(constant(shape, source.type.dtype)))
+    return r.add(Expand(shape), source)

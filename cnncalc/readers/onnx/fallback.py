@@ -13,6 +13,7 @@ WITHOUT_MACS = {
     *("GridSample", "RoiAlign", "MaxRoiPool", "MaxUnpool", "AveragePool", "LpPool", "CenterCropPad", "ConstantOfShape"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
     *("MeanVarianceNormalization", "RotaryEmbedding", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
+    *("CumProd", "LogCumSumExp", "TensorScatter"),
 }
 # The inputs that are weights wherever the file keeps them, and those that never are.
 _WEIGHT_INPUTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": (1, 2)}

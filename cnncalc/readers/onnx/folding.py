@@ -12,11 +12,31 @@ from cnncalc.readers.onnx.stored import DTYPES, MAX_VALUES, Origin, Stored, cons
 
 # Ops that are one NumPy function, applied from left to right if they have several inputs.
 _FUNCTIONS = {
-    **{"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", "Min": "minimum", "Max": "maximum"},
-    **{"Equal": "equal", "Less": "less", "Greater": "greater", "LessOrEqual": "less_equal"},
-    **{"GreaterOrEqual": "greater_equal", "And": "logical_and", "Or": "logical_or", "Xor": "logical_xor"},
-    **{"Not": "logical_not", "Neg": "negative", "Abs": "abs", "Floor": "floor", "Ceil": "ceil", "Round": "rint"},
-    **{"Sqrt": "sqrt", "Reciprocal": "reciprocal", "Sign": "sign", "Exp": "exp", "Log": "log"},
+    "Add": "add",
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Min": "minimum",
+    "Max": "maximum",
+    "Equal": "equal",
+    "Less": "less",
+    "Greater": "greater",
+    "LessOrEqual": "less_equal",
+    "GreaterOrEqual": "greater_equal",
+    "And": "logical_and",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+    "Not": "logical_not",
+    "Neg": "negative",
+    "Abs": "abs",
+    "Floor": "floor",
+    "Ceil": "ceil",
+    "Round": "rint",
+    "Sqrt": "sqrt",
+    "Reciprocal": "reciprocal",
+    "Sign": "sign",
+    "Exp": "exp",
+    "Log": "log",
 }
 _REDUCTIONS = {"ReduceProd": "prod", "ReduceSum": "sum", "ReduceMax": "max", "ReduceMin": "min"}
 

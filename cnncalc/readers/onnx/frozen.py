@@ -1,4 +1,4 @@
-"""Sizes that an exporter wrote into the file as constants, carried over to other inputs where their meaning is plain."""
+"""Sizes that an exporter wrote into the file as constants, carried over to inputs of other sizes."""
 
 from collections.abc import Sequence
 from fractions import Fraction

@@ -11,6 +11,7 @@ from cnncalc.graph.op import Op
 from cnncalc.graph.ops import layout
 from cnncalc.graph.ops.foreign import Transpose, View
 from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.norm import GroupNorm, InstanceNorm
 from cnncalc.graph.ops.products import Embedding
 from cnncalc.graph.ops.tokens import ClassToken
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
@@ -84,7 +85,7 @@ def _reshape(r: Reading) -> Value:
         old, batches = exported.type.shape, (r.original.graph.batch, r.graph.batch)
         wanted = thaw(wanted, old, _resolve(old, wanted, allow_zero), source.type.shape, batches)
     shape = _resolve(source.type.shape, wanted, allow_zero)
-    return _channel_shuffle(r, shape) or reshaped(r, source, shape)
+    return _channel_shuffle(r, shape) or _group_norm(r, shape) or reshaped(r, source, shape)
 
 
 def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
@@ -100,6 +101,21 @@ def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
         return None
     del r.graph.nodes[-2:]
     return r.add(layout.ChannelShuffle(grouped.shape[1]), source)
+
+
+def _group_norm(r: Reading, shape: Shape) -> Tensor | None:
+    """PyTorch writes a group norm as an instance norm between two reshapes."""
+    norm = r.private_node(r.step.inputs[0], "InstanceNormalization")
+    split = norm and r.private_node(r.sources[norm].inputs[0], "Reshape")
+    if not norm or not split or r.graph.nodes[-2:] != [split, norm] or not isinstance(norm.op, InstanceNorm):
+        return None
+    (source,), (batch, groups, *_) = split.inputs, split.output.type.shape
+    if norm.op.affine or source.type.shape != shape or source.type.channel_axis != 1:
+        return None
+    if batch != shape[0] or shape[1] % groups:
+        return None
+    del r.graph.nodes[-2:]
+    return r.add(GroupNorm(groups, False, norm.op.eps), source)
 
 
 @rule("Flatten")
@@ -197,9 +213,10 @@ def _gather(r: Reading) -> Value:
             return r.add(Embedding(sizes[0], sizes[1], table.type.dtype), indices, weights=[table])
         return r.rearranged(shape, r.as_tensor(table), indices)
     if indices.type.elements > 1 and (former := _former_size(r, axis)) and r.is_frozen(1):
-        if indices.values != tuple(range(former)) or len(sizes) > 1:
+        is_strided = "aten.as_strided" in r.step.metadata.get("namespace", "")
+        if not (is_strided and indices.type.elements == former and indices.type.shape[1:2] == (former,)):
             raise SizeError(f"the file picks fixed positions out of {former} here, but gets {sizes[axis]}")
-        # as_strided, which PyTorch writes as a gather of every value in turn
+        # PyTorch restrides a pooled map by gathering each channel in turn.
         return reshaped(r, table, _resolve(sizes, (-1, *shape[1:]), False))
     if indices.values:
         if not all(-sizes[axis] <= index < sizes[axis] for index in indices.values):

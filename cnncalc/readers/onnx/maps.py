@@ -7,13 +7,13 @@ from typing import Any
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import Op, WeightShape
 from cnncalc.graph.ops import conv, layout, norm, pool, resize
-from cnncalc.graph.ops.foreign import Rearrange
+from cnncalc.graph.ops.foreign import PadAxes, Rearrange, Reduce, Standardize
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
 from cnncalc.graph.window import Window, windows
-from cnncalc.readers.onnx.elementwise import pointwise
-from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, rule
+from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, function_name, rule
+from cnncalc.readers.onnx.stored import Stored
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -93,31 +93,39 @@ def _window_pool(r: Reading) -> list[Value]:
     stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
     padding = _padding(r, sizes, kernel, stride, dilation)
     ceil_mode = bool(r.attribute("ceil_mode")) and padding != "same"
+    spans = [Window(size, 1, gap).span for size, gap in zip(kernel, dilation)]
+    if not isinstance(padding, str) and not ceil_mode and any(sum(pair) > n for pair, n in zip(padding, spans)):
+        # More padding than PyTorch's pooling takes. Repeating the edge changes no maximum.
+        source = r.add(resize.Pad(padding, "replicate" if r.step.op == "MaxPool" else "zeros"), source)
+        padding = "valid"
     if r.step.op != "MaxPool":
         if max(dilation) > 1:
             raise NoRuleError
         return [r.add(pool.AvgPool(kernel, stride, padding, ceil_mode), source)]
     pooled = r.add(pool.MaxPool(kernel, stride, padding, ceil_mode, dilation), source)
-    if not any(r.step.outputs[1:]):
+    if not r.has_more_outputs():
         return [pooled]
     return [pooled, r.add(Rearrange("indices", (pooled.type._replace(dtype="int64"),)), pooled)]
 
 
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(r: Reading) -> Value:
-    return reduced(r, range(2, len(r.value(0).type.shape)), True, "Max" in r.step.op)
+    return reduced(r, range(2, len(r.value(0).type.shape)), True, r.step.op[6:-4].replace("Average", "Mean"))
 
 
-def reduced(r: Reading, axes: Sequence[int], keep: bool, is_max: bool) -> Tensor:
+def reduced(r: Reading, axes: Sequence[int], keep: bool, statistic: str) -> Tensor:
     source, axes = r.tensor(), tuple(axes)
     if not axes:
         return source
+    if statistic not in ("Mean", "Max"):
+        return r.add(Reduce(function_name(statistic), axes, keep), source)
+    is_max = statistic == "Max"
     if axes == source.type.axes(SPATIAL):
         return r.add((pool.GlobalMaxPool if is_max else pool.GlobalAvgPool)(keep), source)
-    statistic = pool.Max if is_max else pool.Mean
+    op = pool.Max if is_max else pool.Mean
     if keep and axes == source.type.axes(CHANNEL):
-        return r.add(statistic("channels"), source)
-    return r.add(statistic("space", keep, axes=axes), source)
+        return r.add(op("channels"), source)
+    return r.add(op("space", keep, axes=axes), source)
 
 
 @rule("BatchNormalization")
@@ -134,12 +142,19 @@ def _rounded(number: float) -> float:
 
 def _is_neutral(r: Reading) -> bool:
     """Whether the scale and bias are the fixed ones and zeros that stand in a norm without any."""
-    if any(name in r.program.initializers and not name.startswith("val_") for name in r.step.inputs[1:3]):
-        return False
-    found = [getattr(value, "values", None) for value in r.operands()[1:3]]
-    if r.program.is_from_pytorch and None in found:
-        return all(name not in r.program.writers for name in r.step.inputs[1:3])
-    return all(values is not None and set(values) == {fill} for values, fill in zip(found, (1, 0)))
+    step = r.step
+    if step.pytorch_call and all(isinstance(value, Stored) for value in r.operands()[1:]):
+        # The exporter may have merged them with weights of the same values, but then the call names only its result
+        # and its input.
+        is_part = step.op == "InstanceNormalization" and "aten.group_norm" in step.pytorch_call
+        if is_part or (step.pytorch_call.count("%") == 2 and "_norm" in step.pytorch_call):
+            return True
+    for value, fill in zip(r.operands()[1:], (1, 0)):
+        if isinstance(value, Tensor) or value.origin.is_learned:
+            return False
+        if set(value.values) != {fill} if value.values else not r.program.is_from_pytorch:
+            return False
+    return True
 
 
 @rule("InstanceNormalization", "GroupNormalization")
@@ -147,30 +162,37 @@ def _instance_norm(r: Reading) -> Value:
     source, affine, eps = r.channels_first(), not _is_neutral(r), _rounded(r.attribute("epsilon", 1e-5))
     groups = r.attribute("num_groups")
     if affine and groups and r.value(1).type.elements != source.type.channels:  # before opset 21, one for each group
-        return pointwise(r, "affine", [r.add(norm.GroupNorm(groups, False, eps), source)], r.operands()[1:])
+        return _standardize(r, source, range(1, len(source.type.shape)), r.operands()[1:])
     op = norm.GroupNorm(groups, affine, eps) if groups else norm.InstanceNorm(affine, eps)
     return r.add(op, source, weights=r.operands()[1:] if affine else ())
 
 
 @rule("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
-def _layer_norm(r: Reading) -> Value:
+def _layer_norm(r: Reading) -> list[Value]:
     source, weights = r.tensor(), [] if _is_neutral(r) else r.operands()[1:]
-    if any(name in r.program.readers for name in filter(None, r.step.outputs[1:])):
-        raise NoRuleError
     rank = len(source.type.shape)
     axes = tuple(range(r.axis(r.attribute("axis", -1), rank), rank))
-    shape = source.type.shape[axes[0] :]
-    affine = len(weights) == 2 and all(weight.type.shape == shape for weight in weights)
-    eps = _rounded(r.attribute("epsilon", 1e-5))
-    op = norm.LayerNorm(affine, eps, axes=None if axes == (source.type.channel_axis,) else axes)
-    result = r.add(op, source, weights=weights if affine else ())
-    return result if affine or not weights else pointwise(r, "affine", [result], weights)
+    fits = [weight.type.shape for weight in weights] == [source.type.shape[axes[0] :]] * 2
+    if r.step.op == "LayerNormalization" and (fits or not weights):
+        eps = _rounded(r.attribute("epsilon", 1e-5))
+        op = norm.LayerNorm(fits, eps, axes=None if axes == (source.type.channel_axis,) else axes)
+        result = r.add(op, source, weights=weights)
+    else:
+        result = _standardize(r, source, axes, weights)
+    return [result, *(reduced(r, axes, True, "Mean") for _ in r.step.outputs[1:] if r.has_more_outputs())]
+
+
+def _standardize(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequence[Value]) -> Tensor:
+    held = tuple(WeightShape(name, weight.type.shape) for name, weight in zip(("weight", "bias"), weights))
+    name = function_name(r.step.op.replace("RMS", "Rms")).removesuffix("alization")
+    return r.add(Standardize(name, tuple(axes), held), source, weights=weights)
 
 
 @rule("LRN")
 def _local_response_norm(r: Reading) -> Value:
     alpha, beta = _rounded(r.attribute("alpha", 1e-4)), _rounded(r.attribute("beta", 0.75))
-    return r.add(norm.LocalResponseNorm(r.attribute("size"), alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
+    (size,) = _sizes(r, "", (r.attribute("size"),))
+    return r.add(norm.LocalResponseNorm(size, alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
 
 
 def _on_spatial_axes(r: Reading, op: Op, source: Tensor, is_channels_last: bool) -> Tensor:
@@ -203,10 +225,13 @@ def _pad(r: Reading) -> Value:
         raise SizeError(f"the padding leaves nothing of {r.value(0).type}")
     source = r.tensor()
     spatial, is_channels_last = _map_axes(source)
-    if not set(padded) <= set(spatial):
+    mode = _PAD_MODES[r.attribute("mode", "constant")]
+    on_map = set(padded) <= set(spatial)
+    if mode == "zeros" and (is_channels_last or not on_map or min(map(min, margins)) < 0):
+        return r.add(PadAxes(tuple(margins)), source)
+    if not on_map:
         return r.rearranged(result, source)
-    op = resize.Pad(tuple(margins[axis] for axis in spatial), _PAD_MODES[r.attribute("mode", "constant")])
-    return _on_spatial_axes(r, op, source, is_channels_last)
+    return _on_spatial_axes(r, resize.Pad(tuple(margins[axis] for axis in spatial), mode), source, is_channels_last)
 
 
 @rule("Resize", "Upsample")
@@ -271,9 +296,10 @@ def _pixel_shuffle(r: Reading) -> Value:
     return r.add(resize.PixelShuffle(scale), source)
 
 
-@rule(*(f"Reduce{name}" for name in "Mean Max Min Sum Prod L1 L2 LogSum LogSumExp SumSquare".split()))  # noqa: SIM905
+@rule("ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2")
+@rule("ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
 def _reduce(r: Reading) -> Value:
     rank = len(r.value(0).type.shape)
     axes = r.setting("axes", 1) or (() if r.attribute("noop_with_empty_axes") else range(rank))
-    is_max = r.step.op in ("ReduceMax", "ReduceMin")
-    return reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), is_max)
+    statistic = r.step.op.removeprefix("Reduce")
+    return reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), statistic)

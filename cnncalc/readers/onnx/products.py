@@ -7,6 +7,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import apply
 from cnncalc.graph.ops.dense import Linear, MatMul
+from cnncalc.graph.ops.foreign import MatrixProduct
 from cnncalc.graph.ops.products import Einsum, Recurrent, ScaledDotProduct
 from cnncalc.graph.tensor import CHANNEL, SPATIAL
 from cnncalc.readers.onnx.elementwise import pointwise
@@ -45,9 +46,10 @@ def _product(r: Reading, left: Value, right: Value, bias: Value | None = None) -
 def _matmul(r: Reading, left: Tensor, right: Tensor) -> Tensor:
     with suppress(Error):  # the spec language's matmul refuses vectors and stacks of unlike ranks
         return r.add(MatMul(), left, right)
-    rows, columns = ("...i" if len(left.type.shape) > 1 else ""), ("j" if len(right.type.shape) > 1 else "")
-    stack = "..." if rows or columns else ""
-    return r.add(Einsum(f"{rows}k,{'...' * len(columns)}k{columns}->{stack}{rows[3:]}{columns}"), left, right)
+    if min(len(left.type.shape), len(right.type.shape)) > 1:
+        return r.add(MatrixProduct(), left, right)
+    equation = "...k,k->..." if len(right.type.shape) == 1 else "k,...kj->...j"
+    return r.add(Einsum(equation), left, right)
 
 
 @rule("MatMul")
@@ -58,7 +60,7 @@ def _mat_mul(r: Reading) -> Value:
 @rule("Gemm")
 def _gemm(r: Reading) -> Value:
     left = r.value(0)
-    if len(left.type.shape) > 2:  # early opsets flatten it
+    if len(left.type.shape) > 2 and r.program.opset < 13:  # early opsets flatten it
         left = reshaped(r, left, (left.type.shape[0], left.type.elements // left.type.shape[0]))
     left = transposed(r, left, (1, 0)) if r.attribute("transA") else left
     right, bias = r.value(1), r.value(2) if r.has(2) else None
@@ -72,7 +74,7 @@ def _einsum(r: Reading) -> Value:
 
 @rule("Attention")
 def _attention(r: Reading) -> Value:
-    if any(r.step.inputs[4:]) or any(name in r.program.readers for name in filter(None, r.step.outputs[1:])):
+    if any(r.step.inputs[4:]) or r.has_more_outputs() or any("window" in name for name in r.step.attributes):
         raise NoRuleError
     operands = r.operands()
     is_packed = len(operands[0].type.shape) == 3

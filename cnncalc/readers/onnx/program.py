@@ -16,6 +16,7 @@ _MAX_NESTING = 100
 _MAX_STEPS = 10 * MAX_LAYERS  # most steps of some exports are shape arithmetic
 _TENSOR, _GRAPH, _SPARSE_TENSOR = 4, 5, 11
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 6: "floats", 7: "ints", 8: "strings"}
+_FX_WEIGHTS = re.compile(r"%[pb]_\w+")
 _FOLDED_BY_PYTORCH = re.compile(r"val_\d+")
 # The inputs that say how an op works, and so are never weights.
 _SETTINGS = dict.fromkeys(("Reshape", "Resize", "Upsample", "Slice", "Pad", "Expand", "Tile", "Split", "TopK"), 1)
@@ -35,6 +36,15 @@ class Step(NamedTuple):
     attributes: dict[str, Any]
     metadata: dict[str, str]
     proto: Any
+
+    @property
+    def pytorch_call(self) -> str:
+        """The call that this step is all or part of, as PyTorch's dynamo exporter notes it."""
+        return self.metadata.get("pkg.torch.onnx.fx_node", "")
+
+    @property
+    def pytorch_weights(self) -> tuple[str, ...]:
+        return tuple(_FX_WEIGHTS.findall(self.pytorch_call))
 
     @property
     def bodies(self) -> list["Body"]:
@@ -88,7 +98,9 @@ def _read_model(model: Any) -> Program:
     for name in initializers - _settings(body):
         stored = body.constants[name]
         can_learn = is_float(stored.type.dtype) or stored.type.dtype in ("int8", "uint8")
-        if can_learn and stored.type.elements > 1 and not (is_from_pytorch and _FOLDED_BY_PYTORCH.fullmatch(name)):
+        if is_from_pytorch and _FOLDED_BY_PYTORCH.fullmatch(name):  # a mask, unless it was folded from a weight
+            can_learn &= any(step.op in ("Add", "Mul") and step.pytorch_weights for step in readers.get(name, ()))
+        if can_learn and stored.type.elements > 1:
             origin = stored.origin._replace(is_learned=True, is_buffer=name in buffers)
             body.constants[name] = stored._replace(origin=origin)
     return Program(

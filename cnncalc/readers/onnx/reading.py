@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.foreign import Constant, Parameter, Rearrange, View
+from cnncalc.graph.ops.foreign import Constant, Expand, Parameter, Rearrange, View
+from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
 from cnncalc.readers.onnx.program import Program, Step
 from cnncalc.readers.onnx.stored import Stored, plain_type
@@ -17,8 +18,6 @@ Value: TypeAlias = Tensor | Stored
 Rule: TypeAlias = Callable[["Reading"], Value | list[Value]]
 
 RULES: dict[str, Rule] = {}
-
-_FX_WEIGHTS = re.compile(r"%[pb]_\w+")
 
 
 class NoRuleError(Exception):
@@ -60,6 +59,11 @@ class Reading:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.step.attributes.get(name, default)
+
+    def has_more_outputs(self) -> bool:
+        """Whether any output but the first is used."""
+        needed = self.program.readers, self.program.body.outputs
+        return any(name in names for name in filter(None, self.step.outputs[1:]) for names in needed)
 
     def setting(self, name: str, index: int, default: Any = None) -> Any:
         """What older opsets give as an attribute, and newer ones as a constant input."""
@@ -111,17 +115,12 @@ class Reading:
         """`part` tells apart the weights that the file packs into one tensor."""
         if isinstance(value, Tensor) or not value.is_whole:
             return Weight(shape, computed_from=self.as_tensor(value))
-        key = value.origin.key, part, self._pytorch_names(value)
+        key = value.origin.key, part, is_buffer or value.origin.is_buffer, self._pytorch_names(value)
         return self.weights.setdefault(key, Weight(shape, is_buffer or value.origin.is_buffer))
 
     def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
         """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
-        if sum(size > 1 for size in value.origin.shape) > 1:
-            return ()
-        names = _FX_WEIGHTS.findall(self.step.metadata.get("pkg.torch.onnx.fx_node", ""))
-        if not names:
-            return ()
-        return (*names, *(str(index) for index, found in enumerate(self.operands()) if found is value))
+        return self.step.pytorch_weights if sum(size > 1 for size in value.origin.shape) <= 1 else ()
 
     def as_tensor(self, value: Value, is_weight: bool = False) -> Tensor:
         """Puts a stored tensor into the graph."""
@@ -131,7 +130,10 @@ class Reading:
             return self.add(Constant(value.type))
         held = value if value.is_whole else value.reshaped(value.origin.shape)
         tensor = self.add(Parameter(held.type, value.origin.is_buffer), weights=[held])
-        return tensor if value.is_whole else self.add(Rearrange("expand", (value.type,)), tensor)
+        if value.is_whole:
+            return tensor
+        broadcasts = broadcast_shapes([held.type.shape, value.type.shape]) == value.type.shape
+        return self.add(Expand(value.type.shape) if broadcasts else Rearrange("tile", (value.type,)), tensor)
 
     def rearranged(self, shape: Shape, source: Tensor, *others: Tensor) -> Tensor:
         """The result of this step, for a use of it that has no MACs and whose positions are not followed."""

@@ -12,10 +12,32 @@ _MAX_FLOATS = 512  # more are weights, whose values do not matter
 
 # By TensorProto.DataType. Types that PyTorch lacks go by the narrowest one that holds them.
 DTYPES = {
-    **{1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 8: "uint8", 9: "bool"},
-    **{10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 14: "complex64", 15: "complex128", 16: "bfloat16"},
-    **{17: "float8_e4m3fn", 18: "float8_e4m3fnuz", 19: "float8_e5m2", 20: "float8_e5m2fnuz"},
-    **{21: "uint8", 22: "int8", 23: "float8_e4m3fn", 24: "float8_e8m0fnu", 25: "uint8", 26: "int8"},
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    8: "uint8",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    14: "complex64",
+    15: "complex128",
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint8",
+    22: "int8",
+    23: "float8_e4m3fn",
+    24: "float8_e8m0fnu",
+    25: "uint8",
+    26: "int8",
 }
 # The struct code of each type's raw data, and the field that holds it otherwise.
 _ENCODINGS = {

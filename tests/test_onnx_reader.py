@@ -1,0 +1,342 @@
+"""Small ONNX graphs built by hand, with figures worked out by hand."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import cnncalc
+
+LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
+
+
+def node(op, inputs, output, **attributes):
+    return helper.make_node(op, inputs.split(" ") if inputs else [], output.split(), **attributes)
+
+
+def ones(*shape, dtype="float32"):
+    return np.ones(shape, dtype)
+
+
+def info(name, shape=None, dtype=TensorProto.FLOAT):
+    return helper.make_tensor_value_info(name, dtype, shape)
+
+
+@pytest.fixture
+def save(folder):
+    """Writes a model whose input is x, unless `shape` is a dict, and whose output is y."""
+
+    def write(nodes, shape=(1, 3, 8, 8), opset=17, declared=(), functions=(), dtype=TensorProto.FLOAT, **stored):
+        inputs = [
+            info(name, dims, dtype) for name, dims in (shape if isinstance(shape, dict) else {"x": shape}).items()
+        ]
+        tensors = [numpy_helper.from_array(np.asarray(array), name) for name, array in stored.items()]
+        graph = helper.make_graph(nodes, "net", inputs, [info("y")], tensors, value_info=declared)
+        onnx.save(
+            helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], functions=functions), "m.onnx"
+        )
+        return "m.onnx"
+
+    return write
+
+
+def figures(path, **options):
+    report = cnncalc.analyze(path, **options).to_dict()
+    assert report["complete"]
+    return report["outputs"][0]["shape"], report["totals"]["params"], report["totals"]["macs"]
+
+
+def ops(path):
+    return [layer["op"] for layer in cnncalc.analyze(path).to_dict()["layers"]]
+
+
+# From the shapes that onnx.shape_inference gives; benchmarks/onnx_exact.py works them out.
+@pytest.mark.parametrize(
+    ("name", "params", "macs"),
+    [
+        ("bvlc_alexnet", 60_965_224, 654_560_384),
+        ("densenet121", 8_062_504, 2_834_161_664),
+        ("inception_v1", 6_998_552, 1_431_556_352),
+        ("inception_v2", 11_214_888, 2_018_851_840),
+        ("resnet50", 25_557_032, 4_089_184_256),
+        ("shufflenet", 1_393_320, 124_664_528),
+        ("squeezenet", 1_235_496, 349_151_936),
+        ("vgg19", 143_667_240, 19_632_062_464),
+        ("zfnet512", 87_250_536, 1_481_727_008),
+    ],
+)
+def test_models_of_the_onnx_package(name, params, macs):
+    assert figures(LIGHT / f"light_{name}.onnx")[1:] == (params, macs)
+
+
+def test_batch_norm_statistics_are_buffers(save):
+    path = save([node("BatchNormalization", "x s b m v", "y")], s=ones(3), b=ones(3), m=ones(3), v=ones(3))
+    totals = cnncalc.analyze(path).totals
+    assert (totals.params, totals.buffers) == (6, 6)
+
+
+@pytest.mark.parametrize(
+    ("op", "attributes", "size"),
+    [
+        ("Conv", {"auto_pad": "SAME_UPPER"}, 4),
+        ("Conv", {"auto_pad": "SAME_LOWER"}, 4),
+        ("Conv", {"auto_pad": "VALID"}, 3),
+        ("Conv", {"pads": [0, 0, 1, 1]}, 4),
+        ("ConvTranspose", {}, 17),
+        ("ConvTranspose", {"auto_pad": "SAME_UPPER"}, 16),
+        ("ConvTranspose", {"output_shape": [18, 18]}, 18),
+        ("ConvTranspose", {"pads": [1, 1, 1, 1], "output_padding": [1, 1]}, 16),
+    ],
+)
+def test_padding(save, op, attributes, size):
+    path = save([node(op, "x w", "y", strides=[2, 2], **attributes)], w=ones(3, 3, 3, 3))
+    assert figures(path) == ([1, 3, size, size], 81, 81 * (size**2 if op == "Conv" else 64))
+
+
+def test_tied_weights_count_once(save):
+    nodes = [node("Conv", "x w", "a"), node("Identity", "w", "same"), node("Conv", "a same", "y")]
+    assert figures(save(nodes, w=ones(3, 3, 1, 1))) == ([1, 3, 8, 8], 9, 2 * 9 * 64)
+
+
+def test_shape_arithmetic_leaves_no_layers(save):
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Gather", "shape zero", "n"),
+        node("Unsqueeze", "n axes", "ns"),
+        node("Concat", "ns rest", "target", axis=0),
+        node("Reshape", "x target", "flat"),
+        node("MatMul", "flat w", "product"),
+        node("Add", "b product", "y"),
+    ]
+    path = save(nodes, ("N", 3, 8, 8), zero=0, axes=[0], rest=[-1], w=ones(192, 5), b=ones(5))
+    assert figures(path, batch=4) == ([4, 5], 965, 4 * 960)
+    assert ops(path) == ["flatten", "linear"]
+
+
+def test_scalars_and_scales_are_not_parameters(save):
+    nodes = [
+        node("Mul", "x half", "a"),
+        node("Concat", "keep twice", "scales", axis=0),
+        node("Resize", "a  scales", "b"),
+        node("Clip", "b low high", "y"),
+    ]
+    scalars = {"half": np.float32(0.5), "low": np.float32(0), "high": np.float32(6)}
+    path = save(nodes, keep=ones(2), twice=2 * ones(2), **scalars)
+    assert figures(path) == ([1, 3, 16, 16], 0, 0)
+    assert ops(path) == ["scale", "upsample", "relu6"]
+
+
+def test_a_weight_computed_from_parameters(save):
+    path = save([node("Mul", "v g", "w"), node("Conv", "x w", "y")], v=ones(4, 3, 3, 3), g=ones(4, 1, 1, 1))
+    assert figures(path) == ([1, 4, 6, 6], 112, 108 * 36)
+
+
+def test_a_sigmoid_with_another_reader_is_not_merged(save):
+    gated = [node("Sigmoid", "x", "s"), node("Mul", "x s", "y")]
+    assert ops(save(gated)) == ["silu"]
+    assert ops(save([*gated, node("Relu", "s", "z")])) == ["sigmoid", "multiply", "relu"]
+
+
+QUANTISED = {
+    "qdq": [
+        node("QuantizeLinear", "x scale zero", "q"),
+        node("DequantizeLinear", "q scale zero", "d"),
+        node("DequantizeLinear", "w scales zeros", "wf", axis=0),
+        node("DequantizeLinear", "b scales", "bf", axis=0),
+        node("Conv", "d wf bf", "y"),
+    ],
+    "operators": [
+        node("QuantizeLinear", "x scale zero", "q"),
+        node("QLinearConv", "q scale zero w scales zeros scale zero b", "c"),
+        node("DequantizeLinear", "c scale zero", "y"),
+    ],
+    "dynamic": [
+        node("DynamicQuantizeLinear", "x", "q s z"),
+        node("ConvInteger", "q w z zeros", "c"),
+        node("Cast", "c", "f", to=TensorProto.FLOAT),
+        node("Mul", "s per_channel", "both"),
+        node("Mul", "f both", "scaled"),
+        node("Add", "scaled bias", "y"),
+    ],
+}
+
+
+@pytest.mark.parametrize("style", QUANTISED)
+def test_quantised_graphs(save, style):
+    stored = {"scale": np.float32(1), "zero": np.uint8(0), "scales": ones(4), "zeros": ones(4, dtype="int8")}
+    stored |= {"w": ones(4, 3, 3, 3, dtype="int8"), "b": ones(4, dtype="int32")}
+    stored |= {"per_channel": ones(4, 1, 1), "bias": ones(4, 1, 1)}
+    read = {name for step in QUANTISED[style] for name in step.input}
+    path = save(QUANTISED[style], **{name: array for name, array in stored.items() if name in read})
+    assert figures(path) == ([1, 4, 6, 6], 112, 108 * 36)
+
+
+def test_external_data_is_not_needed(save):
+    model = onnx.load(save([node("Conv", "x w", "y")], w=ones(64, 3, 3, 3)))
+    onnx.save(model, "split.onnx", save_as_external_data=True, location="split.data")
+    present = figures("split.onnx")
+    Path("split.data").unlink()
+    assert present == figures("split.onnx") == ([1, 64, 6, 6], 1728, 1728 * 36)
+
+
+def test_large_weights_are_never_in_memory(save, process):
+    path = save([node("Gemm", "x w", "y")], (1, 2000), w=ones(2000, 2000))
+    code = (
+        "import sys, tracemalloc, cnncalc; cnncalc.analyze; tracemalloc.start();"
+        f"print(cnncalc.analyze('{path}').totals.params, tracemalloc.get_traced_memory()[1] < 12e6,"
+        "{'torch', 'onnx', 'numpy'} & set(sys.modules)); import onnx; onnx.shape_inference.infer_shapes(onnx.load('m.onnx'))"
+    )
+    assert process("-c", code)[:2] == (0, "4000000 True set()\n")
+
+
+def test_recurrent_layers(save):
+    lstm = node("LSTM", "x w r b", "y", hidden_size=5, direction="bidirectional")
+    path = save([lstm], (7, "batch", 3), w=ones(2, 20, 3), r=ones(2, 20, 5), b=ones(2, 40))
+    assert figures(path, batch=2) == ([7, 2, 2, 5], 120 + 200 + 80, 7 * 2 * (120 + 200))
+
+
+def test_functions_are_inlined(save):
+    conv = node("Conv", "a k", "b")
+    conv.attribute.append(helper.make_attribute_ref("strides", onnx.AttributeProto.INTS))
+    block = helper.make_function("own", "Block", ["a", "k"], ["b"], [conv], [helper.make_opsetid("", 17)], ["strides"])
+    nodes = [node("Block", "x w", "h", domain="own", strides=[2, 2]), node("Block", "h w", "y", domain="own")]
+    assert figures(save(nodes, functions=[block], w=ones(3, 3, 1, 1))) == ([1, 3, 4, 4], 9, 2 * 9 * 16)
+
+
+def test_dynamic_axes_need_an_input(save, cli):
+    path = save([node("Conv", "x w", "y")], ("N", 3, "height", "width"), w=ones(4, 3, 3, 3))
+    status, _, err = cli("shapes", path)
+    assert status == 2 and "height and width" in err and "--input 3x224x224" in err
+    assert figures(path, input=10) == figures(path, input="3x10x10") == ([1, 4, 8, 8], 108, 108 * 64)
+    assert "takes 3 channels" in cli("shapes", path, "--input", "4x10x10").err
+    assert "leave out the batch" in cli("shapes", path, "--input", "1x3x10x10").err
+
+
+def test_several_inputs(save):
+    path = save([node("Concat", "a b", "y", axis=1)], {"a": ("N", 3, "H", "W"), "b": ("N", 1, "H", "W")})
+    assert figures(path, input={"a": "3x5x6"}, batch=2)[0] == [2, 4, 5, 6]
+
+
+def test_channels_last(save):
+    nodes = [
+        node("Pad", "x pads", "padded"),
+        node("Transpose", "padded", "t", perm=[0, 3, 1, 2]),
+        node("Conv", "t w", "y", strides=[2, 2]),
+    ]
+    path = save(nodes, ("N", 8, 8, 3), pads=[0, 1, 1, 0, 0, 1, 1, 0], w=ones(4, 3, 3, 3))
+    for input in 16, "16x16x3", "3x16x16":
+        assert figures(path, input=input) == ([1, 4, 8, 8], 108, 108 * 64)
+    report = cnncalc.analyze(path)
+    assert (report.to_dict()["totals"]["receptive_field"], report.warnings) == ([3, 3], [])
+
+
+def test_a_fixed_size_export_at_other_sizes(save, cli):
+    nodes = [node("Reshape", "x target", "flat"), node("Gemm", "flat w", "y")]
+    path = save(nodes, (2, 3, 8, 8), target=[2, 192], w=ones(192, 5))
+    assert figures(path) == ([1, 5], 960, 960)
+    assert figures(path, batch=8) == ([8, 5], 960, 8 * 960)
+    status, _, err = cli("shapes", path, "--input", 16)
+    assert status == 2 and "exported for [2, 3, 8, 8]" in err
+
+
+def test_a_reshape_does_not_pass_pixels_off_as_batch(save):
+    path = save([node("Reshape", "x target", "flat"), node("Gemm", "flat w", "y")], target=[-1, 192], w=ones(192, 5))
+    with pytest.raises(cnncalc.Error, match="cannot multiply 768"):
+        cnncalc.analyze(path, input=16)
+
+
+def test_a_fixed_resize_does_not_hide_a_new_size(save):
+    path = save([node("Resize", "x   sizes", "y")], sizes=[1, 3, 16, 16])
+    assert figures(path, batch=2)[0] == [2, 3, 16, 16]
+    with pytest.raises(cnncalc.Error, match="fixed 1x3x16x16"):
+        cnncalc.analyze(path, input=10)
+
+
+@pytest.mark.parametrize(("declared", "last_macs"), [([], None), ([info("b", (1, 3, 8, 8))], 576)])
+def test_an_unknown_op_is_never_zero(save, cli, declared, last_macs):
+    nodes = [node("Conv", "x w", "a"), node("Warp", "a", "b", domain="own"), node("Conv", "b v", "y")]
+    path = save(nodes, declared=declared, w=ones(3, 3, 1, 1), v=ones(3, 3, 1, 1))
+    status, out, err = cli("shapes", path, "--format", "json")
+    report = json.loads(out)
+    assert (status, report["complete"], report["totals"]["params"]) == (0, False, 18) and "own.Warp" in err
+    assert (report["layers"][1]["macs"], report["layers"][-1]["macs"]) == (None, last_macs)
+    assert report["totals"]["receptive_field"] is None or not last_macs
+    assert cli("shapes", path).status == 0
+    assert cli("check", path, "--max-macs", "1G").status != 0
+
+
+def test_a_branch_is_counted_only_if_its_condition_is_known(save):
+    def branch(step):
+        return helper.make_graph([step], "branch", [], [info(step.output[0])])
+
+    choice = node(
+        "If", "c", "y", then_branch=branch(node("Conv", "x w", "t")), else_branch=branch(node("Neg", "x", "e"))
+    )
+    assert figures(save([choice], c=True, w=ones(3, 3, 1, 1))) == ([1, 3, 8, 8], 9, 576)
+    nodes = [node("ReduceMax", "x", "most", keepdims=0), node("Cast", "most", "c", to=TensorProto.BOOL), choice]
+    report = cnncalc.analyze(save(nodes, w=ones(3, 3, 1, 1)))
+    assert ([layer.describe() for layer in report.uncounted], report.totals.params) == (["If"], 9)
+
+
+def test_names_are_unique_and_none_is_a_prefix(save):
+    names = ["a", "a.b", "a", "", "x", "/a/b/Relu", "[bold]"]
+    tensors = ["x", *map(str, range(len(names) - 1)), "y"]
+    path = save([node("Relu", i, o, name=name) for i, o, name in zip(tensors, tensors[1:], names)])
+    found = [layer["name"] for layer in cnncalc.analyze(path).to_dict()["layers"]]
+    assert len({"x", *found}) == len(names) + 1
+    assert not any(other.startswith(name + ".") for name in found for other in found)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (b"name: net\nlayers: [relu]\n", "not an ONNX model"),
+        (b"PK\x03\x04archive", "an archive or a pickle"),
+        (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS"),
+    ],
+)
+def test_foreign_files(cli, content, message):
+    Path("m.onnx").write_bytes(content)
+    status, _, err = cli("shapes", "m.onnx")
+    assert status == 2 and message in err and "help:" in err
+
+
+def test_a_file_cut_short_anywhere(save):
+    whole = Path(save([node("Conv", "x w", "y")], w=ones(3, 3, 1, 1))).read_bytes()
+    for length in range(1, len(whole)):
+        Path("cut.onnx").write_bytes(whole[:length])
+        with pytest.raises(cnncalc.Error, match="truncated"):
+            cnncalc.analyze("cut.onnx")
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (node("Conv", "x", "y"), "lacks its input 2"),
+        (node("Conv", "x w", "y", strides=[0, 0]), "cannot have strides"),
+        (node("Conv", "x missing", "y"), "'missing' is read before"),
+        (node("MaxPool", "x", "y"), "cannot have kernel_shape"),
+        (node("Softmax", "x", "y", axis=9), "names axis 9"),
+        (node("Cast", "x", "y"), "Cast node is not valid"),
+    ],
+)
+def test_broken_nodes(save, cli, step, message):
+    status, _, err = cli("shapes", save([step], w=ones(3, 3, 1, 1)))
+    assert status == 2 and message in err
+
+
+def test_a_missing_file_and_a_needless_argument(save, cli):
+    path = save([node("Relu", "x", "y")])
+    assert "did you mean m.onnx?" in cli("shapes", "mm.onnx").err
+    assert "no argument 'width'" in cli("shapes", path, "--set", "width=2").err
+
+
+def test_a_missing_library(save, process):
+    path = save([node("Relu", "x", "y")])
+    code = "import sys; sys.modules['onnx'] = None; from cnncalc.cli import main; main()"
+    status, _, err = process("-c", code, "shapes", path)
+    assert status == 3 and '".[onnx]"' in err
