@@ -1,0 +1,162 @@
+"""What is known of a device: its datasheet, and the rates fitted to timings taken on it."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+from cnncalc.analysis.footprint import DeviceKind, Precision
+from cnncalc.errors import Error, shorten, unknown
+from cnncalc.estimation.terms import TERMS, Layout
+
+FORMAT, VERSION = "cnncalc-card", 1
+FOLDER = Path(__file__).with_name("cards")
+_MAX_FILE_BYTES = 16 * 2**20
+_RECALIBRATE = "make a new one with cnncalc calibrate"
+
+Task = Literal["inference", "training"]
+
+
+class Accuracy(NamedTuple):
+    """Of predictions for families of networks that were left out of the fit."""
+
+    mean: float
+    median: float
+    low: float  # nine measurements in ten lay between `low` and `high` times their prediction
+    high: float
+
+
+class Fit(NamedTuple):
+    task: Task
+    precision: Precision
+    layout: Layout
+    rates: Mapping[str, float]  # milliseconds per unit of each term
+    assumed: frozenset[str]  # the terms that the timings said next to nothing about
+    batches: tuple[int, int]
+    least_kernel_ms: float  # the smallest mean time per kernel among the timings
+    accuracy: Accuracy
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {
+            "rates": {name: float(f"{rate:.4g}") for name, rate in self.rates.items()},
+            "assumed": sorted(self.assumed),
+            "batches": list(self.batches),
+            "least_kernel_ms": float(f"{self.least_kernel_ms:.3g}"),
+            "accuracy": {name: round(value, 4) for name, value in self.accuracy._asdict().items()},
+        }
+
+
+class Card(NamedTuple):
+    name: str
+    title: str
+    kind: DeviceKind
+    memory_bytes: int | None
+    cache_bytes: int
+    bytes_per_s: float | None
+    flops_per_s: Mapping[str, float]  # dense peaks by precision; empty without a datasheet
+    source: str
+    fits: tuple[Fit, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT, "version": VERSION, **self._asdict(), "fits": [fit.to_dict() for fit in self.fits]}
+
+
+def card_names() -> list[str]:
+    return sorted(name.removesuffix(".json") for name in os.listdir(FOLDER) if name.endswith(".json"))
+
+
+def load_card(name_or_path: str | os.PathLike[str]) -> Card:
+    """A card that comes with cnncalc, or the file that `calibrate` saved."""
+    text = os.fspath(name_or_path) if isinstance(name_or_path, os.PathLike) else str(name_or_path)
+    is_path = isinstance(name_or_path, os.PathLike) or text.lower().endswith(".json")
+    if not is_path and (card := find_card(text)):
+        return card
+    if is_path or os.path.exists(text):
+        return read_card(read_json(text), text)
+    names = card_names()
+    error = unknown("GPU", text, names)
+    error.help = f"choose from {', '.join(names)}, or give the file that cnncalc calibrate saves"
+    raise error
+
+
+def find_card(name: str) -> Card | None:
+    """By its own name, or as it is sold: "NVIDIA GeForce RTX 4090", "4090"."""
+    word = re.sub(r"nvidia|geforce|tesla|[^a-z0-9]", "", name.lower())
+    names = card_names()
+    return next((_shipped(found) for found in (word, f"rtx{word}") if found in names), None)
+
+
+@cache
+def _shipped(name: str) -> Card:
+    return read_card(read_json(str(FOLDER / f"{name}.json")), name)
+
+
+def read_json(path: str) -> Any:
+    try:
+        with open(path, "rb") as file:
+            return json.loads(file.read(_MAX_FILE_BYTES))
+    except OSError as problem:
+        raise Error(f"cannot read {path}: {problem.strerror}", "cnncalc calibrate -o FILE saves one") from None
+    except (ValueError, RecursionError):
+        raise Error(f"{path} is not a calibration file: it is not JSON", _RECALIBRATE) from None
+
+
+def read_card(data: Any, where: str) -> Card:
+    if not (isinstance(data, dict) and data.get("format") == FORMAT):
+        raise Error(f"{where} is not a calibration file", _RECALIBRATE)
+    if (version := data.get("version")) != VERSION:
+        is_newer = isinstance(version, int) and version > VERSION
+        raise Error(
+            f"{where} is a calibration file of version {shorten(str(version))}, and this cnncalc reads {VERSION}",
+            f"upgrade cnncalc, or {_RECALIBRATE}" if is_newer else _RECALIBRATE,
+        )
+    try:
+        card = Card(
+            str(data["name"]),
+            str(data["title"]),
+            _one_of(DeviceKind, data, "kind"),
+            None if data["memory_bytes"] is None else int(_positive(data, "memory_bytes")),
+            int(_positive(data, "cache_bytes")),
+            None if data["bytes_per_s"] is None else _positive(data, "bytes_per_s"),
+            {name: _positive(data["flops_per_s"], name) for name in data["flops_per_s"]},
+            str(data["source"]),
+            tuple(map(_read_fit, data["fits"])),
+        )
+        if not (card.fits or (card.bytes_per_s and card.flops_per_s)):
+            raise ValueError("it has neither fitted rates nor a datasheet")
+    except (KeyError, IndexError, TypeError, ValueError) as problem:
+        reason = {KeyError: f"{problem} is missing", ValueError: str(problem)}.get(
+            type(problem), "a value is misshapen"
+        )
+        raise Error(f"the calibration file {where} is damaged: {shorten(reason, 100)}", _RECALIBRATE) from None
+    return card
+
+
+def _read_fit(data: Any) -> Fit:
+    accuracy = data["accuracy"]
+    return Fit(
+        _one_of(Task, data, "task"),
+        _one_of(Precision, data, "precision"),
+        _one_of(Layout, data, "layout"),
+        {name: _positive(data["rates"], name) for name in TERMS},
+        frozenset(data["assumed"]),
+        (int(_positive(data["batches"], 0)), int(_positive(data["batches"], 1))),
+        _positive(data, "least_kernel_ms"),
+        Accuracy(*(_positive(accuracy, name, or_zero=True) for name in Accuracy._fields)),
+    )
+
+
+def _positive(data: Any, key: str | int, or_zero: bool = False) -> float:
+    value = data[key]
+    if type(value) not in (int, float) or not (0 < value < 1e30 or (or_zero and value == 0)):
+        raise ValueError(f"'{key}' must be a number above 0")
+    return float(value)
+
+
+def _one_of(choices: Any, data: Any, key: str) -> Any:
+    if data[key] not in get_args(choices):
+        raise ValueError(f"'{key}' must be one of {', '.join(get_args(choices))}")
+    return data[key]
