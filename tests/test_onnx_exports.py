@@ -66,3 +66,11 @@ def test_a_fixed_size_transformer_takes_another_batch(folder):
     assert report.totals.macs == 3 * (patches + projections + scores + mlp + head)
     assert report.totals.params == sum(weight.numel() for weight in module.parameters())
     assert report.to_dict()["totals"]["receptive_field"] == [16, 16]
+
+
+def test_an_export_without_parameters(folder):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Linear(6, 5), nn.Flatten(), nn.Linear(120, 2)).eval()
+    torch.onnx.export(module, (torch.zeros(1, 3, 8, 8),), "m.onnx", dynamo=False, export_params=False)
+    report = cnncalc.analyze("m.onnx", batch=2)
+    assert len(report.graph.inputs) == 1
+    assert (report.totals.params, report.totals.macs) == (112 + 35 + 242, module_macs(module, 2, 3, 8, 8))

@@ -187,7 +187,8 @@ def test_large_weights_are_never_in_memory(save, process):
     code = (
         "import sys, tracemalloc, cnncalc; cnncalc.analyze; tracemalloc.start();"
         f"print(cnncalc.analyze('{path}').totals.params, tracemalloc.get_traced_memory()[1] < 12e6,"
-        "{'torch', 'onnx', 'numpy'} & set(sys.modules)); import onnx; onnx.shape_inference.infer_shapes(onnx.load('m.onnx'))"
+        "{'torch', 'onnx', 'numpy'} & set(sys.modules));"
+        "import onnx; onnx.shape_inference.infer_shapes(onnx.load('m.onnx'))"
     )
     assert process("-c", code)[:2] == (0, "4000000 True set()\n")
 
@@ -246,6 +247,12 @@ def test_a_reshape_does_not_pass_pixels_off_as_batch(save):
     path = save([node("Reshape", "x target", "flat"), node("Gemm", "flat w", "y")], target=[-1, 192], w=ones(192, 5))
     with pytest.raises(cnncalc.Error, match="cannot multiply 768"):
         cnncalc.analyze(path, input=16)
+
+
+def test_a_fixed_slice_of_the_batch_does_not_hide_a_new_batch(save):
+    nodes = [node("Concat", "x x", "pair", axis=0), node("Slice", "pair zero one zero", "y")]
+    with pytest.raises(cnncalc.Error, match="slices at fixed places"):
+        cnncalc.analyze(save(nodes, zero=[0], one=[1]), batch=4)
 
 
 def test_a_fixed_resize_does_not_hide_a_new_size(save):

@@ -183,8 +183,10 @@ def _former_size(r: Reading, axis: int) -> int | None:
 def _slice(r: Reading) -> Value:
     cuts, result = slices(r), r.tensor()
     for axis, cut in cuts.items():
-        if cut.stop == _former_size(r, axis) and (not r.has(2) or r.is_frozen(2)):
-            raise SizeError(f"the file slices to a fixed {cut.stop} here, where {result.type} ended in the export")
+        if (former := _former_size(r, axis)) and (not r.has(2) or r.is_frozen(2)):
+            picks_samples = result.type.roles[axis] == BATCH and range(former)[cut] != range(former)
+            if picks_samples or cut.stop == former:
+                raise SizeError(f"the file slices at fixed places along an axis of {former}, which has changed size")
         result = _sliced(r, result, axis, range(result.type.shape[axis])[cut])
     return result
 
@@ -209,7 +211,7 @@ def _gather(r: Reading) -> Value:
     axis = r.axis(r.attribute("axis", 0), len(sizes))
     shape = (*sizes[:axis], *indices.type.shape, *sizes[axis + 1 :])
     if isinstance(indices, Tensor):
-        if isinstance(table, Stored) and len(sizes) == 2 and axis == 0 and table.origin.is_learned:
+        if isinstance(table, Stored) and len(sizes) == 2 and axis == 0 and is_float(table.type.dtype):
             return r.add(Embedding(sizes[0], sizes[1], table.type.dtype), indices, weights=[table])
         return r.rearranged(shape, r.as_tensor(table), indices)
     if indices.type.elements > 1 and (former := _former_size(r, axis)) and r.is_frozen(1):

@@ -17,6 +17,9 @@ _MAX_STEPS = 10 * MAX_LAYERS  # most steps of some exports are shape arithmetic
 _TENSOR, _GRAPH, _SPARSE_TENSOR = 4, 5, 11
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 6: "floats", 7: "ints", 8: "strings"}
 _FX_WEIGHTS = re.compile(r"%[pb]_\w+")
+_WEIGHT_NAME = re.compile(r"\.(weight|bias)$")
+_PATH = re.compile(r"::|\.\D")  # as in onnx::MatMul_7 and blocks.0.gamma, but not input.1
+_TAKE_WEIGHTS = {"Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization", "LayerNormalization", "PRelu"}
 _FOLDED_BY_PYTORCH = re.compile(r"val_\d+")
 # The inputs that say how an op works, and so are never weights.
 _SETTINGS = dict.fromkeys(("Reshape", "Resize", "Upsample", "Slice", "Pad", "Expand", "Tile", "Split", "TopK"), 1)
@@ -93,6 +96,11 @@ def _read_model(model: Any) -> Program:
         if step.op not in ("Shape", "Size"):
             for name in (*step.inputs, *(name for inner in step.bodies for name in inner.outputs)):
                 readers[name].append(step)
+    inputs = {_text(info.name): _declared(info) for info in graph.input if info.name not in initializers}
+    for name in _weights_left_out(inputs, readers):
+        dims, dtype = inputs.pop(name)
+        body.constants[name] = constant(tuple(map(int, dims or ())), dtype)
+        initializers |= {name}
     is_from_pytorch = model.producer_name == "pytorch"
     buffers = {info.name for info in graph.value_info if any(p.value == "BUFFER" for p in _metadata(info))}
     for name in initializers - _settings(body):
@@ -105,7 +113,7 @@ def _read_model(model: Any) -> Program:
             body.constants[name] = stored._replace(origin=origin)
     return Program(
         body,
-        {_text(info.name): _declared(info) for info in graph.input if info.name not in initializers},
+        inputs,
         {info.name: _declared(info) for info in (*graph.value_info, *graph.output) if _declared(info).dims is not None},
         initializers,
         dict(readers),
@@ -127,6 +135,19 @@ def _metadata(proto: Any) -> Any:
 
 def _initializers(graph: Any) -> dict[str, Any]:
     return {t.name: t for t in graph.initializer} | {t.values.name: t for t in graph.sparse_initializer}
+
+
+def _weights_left_out(inputs: dict[str, Declared], readers: Mapping[str, list[Step]]) -> list[str]:
+    """An export without parameters lists them as inputs, after the real ones."""
+    fixed = [name for name, (dims, _) in list(inputs.items())[1:] if dims and all(isinstance(n, int) for n in dims)]
+    certain = {
+        name
+        for name in fixed
+        if _WEIGHT_NAME.search(name)
+        or any(step.op in _TAKE_WEIGHTS and name in step.inputs[1:] for step in readers.get(name, ()))
+    }
+    first = next((index for index, name in enumerate(fixed) if name in certain), len(fixed))
+    return [name for index, name in enumerate(fixed) if name in certain or (index > first and _PATH.search(name))]
 
 
 def _settings(body: Body) -> set[str]:
