@@ -3,12 +3,11 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from cnncalc.analysis.lanes import ChannelFields
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.graph.op import Lanes
+from cnncalc.graph.network import Graph, Tensor
+from cnncalc.graph.op import Facts
 from cnncalc.graph.reach import Reach
-
-_MAX_LANES = 65_536
 
 
 class Extent(NamedTuple):
@@ -21,49 +20,25 @@ class Extent(NamedTuple):
 
 def trace_fields(graph: Graph) -> dict[Tensor, Field]:
     fields = {tensor: Field.of_input(index, tensor.type) for index, tensor in enumerate(graph.inputs)}
-    channels = (
-        _ChannelFields(fields) if any(node.op.picks_channels(node.facts.inputs) for node in graph.nodes) else None
-    )
+    picks = any(node.op.picks_channels(node.facts.inputs) for node in graph.nodes)
+    channels = ChannelFields(fields) if picks else None
     for node in graph.nodes:
-        _, inputs, outputs, *_ = node.facts
-        field = node.op.field([fields[tensor] for tensor in node.inputs], inputs, outputs[0])
+        field = _field(node.facts, *[fields[tensor] for tensor in node.inputs])
         if channels:
             field = channels.refine(node, field)
+        if len(node.reads) > len(node.inputs):
+            # A weight that is computed from the input reaches every position.
+            field = merge([field, *(fields[tensor].lost() for tensor in node.reads[len(node.inputs) :])])
         for tensor in node.outputs:
             fields[tensor] = field
     return fields
 
 
-class _ChannelFields:
-    """A field for each channel, where they differ.
-
-    A tensor's field covers all its channels. That is exact until a slice picks channels out of a concat of unlike
-    branches, as ShuffleNet does; only such networks pay for this.
-    """
-
-    def __init__(self, fields: dict[Tensor, Field]) -> None:
-        self.fields = fields
-        self.uneven: dict[Tensor, Lanes | None] = {}  # None: they may differ, but there is no telling how
-
-    def refine(self, node: Node, field: Field) -> Field:
-        if len({self.fields[t] for t in node.inputs}) <= 1 and self.uneven.keys().isdisjoint(node.inputs):
-            return field
-        routed = self._route(node)
-        if routed is None:
-            self.uneven.update(dict.fromkeys(node.outputs))
-            return field.lost() if node.op.picks_channels(node.facts.inputs) else field
-        _, inputs, outputs, *_ = node.facts
-        moved = {lane: node.op.field([lane] * len(inputs), inputs, outputs[0]) for lane in set(routed)}
-        if len(moved) > 1:
-            self.uneven[node.output] = [moved[lane] for lane in routed]
-        return merge(moved.values())
-
-    def _route(self, node: Node) -> Lanes | None:
-        if len(node.outputs) > 1 or any(t.type.channels > _MAX_LANES for t in (*node.inputs, node.output)):
-            return None
-        lanes = [self.uneven.get(tensor, [self.fields[tensor]] * tensor.type.channels) for tensor in node.inputs]
-        known = [found for found in lanes if found is not None]
-        return node.op.route(known, node.facts.inputs, node.output.type) if len(known) == len(lanes) else None
+def _field(facts: Facts, *fields: Field) -> Field:
+    op, inputs, outputs = facts[:3]
+    if op.kind == "conv" and any(track.axis == 1 for track in fields[0].tracks):
+        return fields[0].lost()  # positions that were folded into the channels are mixed with them
+    return op.field(fields, inputs, outputs[0])
 
 
 def extent_of(tensor: Tensor, field: Field) -> Extent | None:

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from cnncalc.graph.network import Graph, Node, Weight
 from cnncalc.graph.storage import in_place_nodes
-from cnncalc.runtime import layers
+from cnncalc.graph.tensor import Shape
+from cnncalc.runtime import foreign_layers, layers
 from cnncalc.writers.modules import Module, module_for
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+_PACKAGES = {"nn": nn, "layers": layers, "foreign_layers": foreign_layers}
 
 
 class Group(nn.Module):
@@ -34,31 +36,56 @@ class _Step(NamedTuple):
     path: tuple[str, ...]
     inputs: tuple[int, ...]
     releases: tuple[int, ...]  # the values that no later step reads
+    has_several: bool  # outputs
+    computed: tuple[tuple[str, int, Shape], ...]  # the weights that earlier steps make, by name
+
+
+Holders = dict[Weight, list[tuple[nn.Module, str]]]
 
 
 class Network(nn.Module):
     """Takes its inputs in order or by name, and returns a tensor, or a tuple if it has several outputs."""
 
-    def __init__(self, graph: Graph, stand_in: Callable[[Node], nn.Module | None] | None = None) -> None:
-        """`stand_in` may give a node another module than its own; nothing then runs in place."""
+    def __init__(
+        self,
+        graph: Graph,
+        stand_in: Callable[[Node], nn.Module | None] | None = None,
+        weights_of: nn.Module | None = None,
+    ) -> None:
+        """`stand_in` may give a node another module than its own; nothing is then in place, tied or computed.
+
+        `weights_of` is the same network at another batch size, whose layers with weights this one shares.
+        """
         super().__init__()
         self._input_names = [tensor.name for tensor in graph.inputs]
-        slots = {tensor: slot for slot, tensor in enumerate([*graph.inputs, *(node.output for node in graph.nodes)])}
+        tensors = [*graph.inputs, *(tensor for node in graph.nodes for tensor in node.outputs)]
+        slots = {tensor: slot for slot, tensor in enumerate(tensors)}
         self._outputs = [slots[tensor] for tensor in graph.outputs.values()]
-        last_reader = {slots[t]: node for node in graph.nodes for t in (*node.inputs, node.output)}
+        last_reader = {slots[t]: node for node in graph.nodes for t in (*node.reads, *node.outputs)}
         in_place = set() if stand_in else in_place_nodes(graph)
-        holders: dict[Weight, list[tuple[nn.Module, str]]] = {}
+        holders: Holders = {}
         self._steps = []
         for node in graph.nodes:
             path = tuple(node.name.split("."))
             module = stand_in(node) if stand_in else None
-            if module is None:
-                module = _make_layer(node, node in in_place, holders)
+            if weights_of and node.weights:
+                module = child(weights_of, path)
+            elif module is None:
+                module = _make_layer(node, node in in_place, None if stand_in else holders)
             self._place(path, module)
-            touched = {slots[t] for t in (*node.inputs, node.output)}.difference(self._outputs)
+            touched = {slots[t] for t in (*node.reads, *node.outputs)}.difference(self._outputs)
             releases = tuple(slot for slot in touched if last_reader[slot] is node)
-            self._steps.append(_Step(path, tuple(slots[tensor] for tensor in node.inputs), releases))
+            computed = tuple(
+                (name, slots[weight.computed_from], shape)
+                for (name, shape, _), weight in zip(node.facts.weights, node.weights)
+                if weight.computed_from and not stand_in
+            )
+            sources = tuple(slots[tensor] for tensor in node.inputs)
+            self._steps.append(_Step(path, sources, releases, len(node.outputs) > 1, computed))
         self._tied_buffers = [places for weight, places in holders.items() if weight.is_buffer and len(places) > 1]
+        if isinstance(weights_of, Network):
+            self._tied_buffers = weights_of._tied_buffers
+            self.train(weights_of.training).to(next(weights_of.parameters(), torch.empty(0)).device)
 
     def _place(self, path: tuple[str, ...], module: nn.Module) -> None:
         parent: nn.Module = self
@@ -72,9 +99,17 @@ class Network(nn.Module):
         if len(inputs) + len(named) != len(self._input_names):
             raise TypeError(f"expected the inputs {', '.join(self._input_names)}")
         values: list[Any] = [*inputs, *[named[name] for name in self._input_names[len(inputs) :]]]
-        for path, sources, releases in self._steps:
+        for path, sources, releases, has_several, computed in self._steps:
             # Looked up each time, so that a layer that the user has replaced takes effect.
-            values.append(child(self, path)(*[values[slot] for slot in sources]))
+            layer, operands = child(self, path), [values[slot] for slot in sources]
+            if computed:
+                weights = {name: values[slot].reshape(shape) for name, slot, shape in computed}
+                values.append(torch.func.functional_call(layer, weights, tuple(operands)))  # type: ignore[attr-defined]
+            else:
+                values.append(layer(*operands))
+            if has_several:
+                values.extend(values.pop())
+            del operands
             for slot in releases:
                 values[slot] = None
         outputs = tuple([values[slot] for slot in self._outputs])
@@ -99,7 +134,7 @@ def _after(step: nn.Module, module: nn.Module, inputs: tuple[Tensor], output: Te
 
 def construct(recipe: Module) -> nn.Module:
     package, _, name = recipe.constructor.partition(".")
-    module: nn.Module = getattr(nn if package == "nn" else layers, name)(*recipe.args, **recipe.kwargs)
+    module: nn.Module = getattr(_PACKAGES[package], name)(*recipe.args, **recipe.kwargs)
     # Hooks, not wrappers, so that every layer is the plain module and its weights have the plain names.
     if recipe.before:
         module.register_forward_pre_hook(partial(_before, construct(recipe.before)))
@@ -108,7 +143,7 @@ def construct(recipe: Module) -> nn.Module:
     return module
 
 
-def _make_layer(node: Node, in_place: bool, holders: dict[Weight, list[tuple[nn.Module, str]]]) -> nn.Module:
+def _make_layer(node: Node, in_place: bool, holders: Holders | None) -> nn.Module:
     recipe = module_for(node, in_place)
     if not node.weights:
         return construct(recipe)
@@ -116,13 +151,26 @@ def _make_layer(node: Node, in_place: bool, holders: dict[Weight, list[tuple[nn.
     with torch.device("meta"):  # so that weights are not drawn twice
         module = construct(recipe)
     module.to_empty(device=device).apply(_initialise)
-    for name, weight in node.named_weights().items():
+    wanted = node.named_weights()
+    for name, _ in list(module.named_parameters(recurse=False)):
+        if name not in wanted:  # as in a norm with a scale and no shift
+            setattr(module, name, None)
+    if holders is None:
+        return module
+    for name, weight in wanted.items():
         owner_path, _, attribute = name.rpartition(".")
         owner = module.get_submodule(owner_path)
+        held = getattr(owner, attribute)
         if weight in holders:
             setattr(owner, attribute, getattr(*holders[weight][0]))
+        elif weight.computed_from:
+            setattr(owner, attribute, None)
+            continue
+        elif weight.is_buffer and isinstance(held, nn.Parameter):
+            delattr(owner, attribute)
+            owner.register_buffer(attribute, held.detach())
         elif not weight.is_buffer:
-            getattr(owner, attribute).requires_grad_(weight.is_trainable)
+            held.requires_grad_(weight.is_trainable)
         holders.setdefault(weight, []).append((owner, attribute))
     return module
 

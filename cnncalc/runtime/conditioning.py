@@ -32,14 +32,16 @@ def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             if isinstance(layer, _BatchNorm):
                 undo.enter_context(flag(layer, "momentum", 1.0))
                 undo.enter_context(flag(layer, "training", True))
-            elif isinstance(layer, WEIGHTED) and isinstance(layer.weight, nn.Parameter):
+            elif isinstance(layer, WEIGHTED) and isinstance(layer._parameters.get("weight"), nn.Parameter):
+                if not layer.weight.any():  # as many heads and residual branches start
+                    nn.init.kaiming_normal_(layer.weight)
                 undo.enter_context(layer.register_forward_hook(_rescale, prepend=True))
         module(*inputs)
 
 
 def _rescale(layer: Any, inputs: Any, output: Tensor) -> Tensor:
     size = float(output.square().mean().sqrt())
-    if not size or _HEALTHY[0] <= size <= _HEALTHY[1]:
+    if not 0 < size < float("inf") or _HEALTHY[0] <= size <= _HEALTHY[1]:
         return output
     for parameter in layer.parameters(recurse=False):
         parameter.div_(size)

@@ -2,16 +2,20 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from math import prod
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from cnncalc.graph.ops.products import Recurrent
+from cnncalc.runtime.state import flag
 from cnncalc.runtime.subject import Subject
 
 with warnings.catch_warnings(action="ignore"):  # fvcore uses torch.jit, which warns that it is deprecated
@@ -19,6 +23,8 @@ with warnings.catch_warnings(action="ignore"):  # fvcore uses torch.jit, which w
     from fvcore.nn.jit_handles import conv_flop_count, get_shape
 
 _FVCORE_PRODUCTS = ("conv", "linear", "addmm", "matmul", "mm", "bmm", "einsum")
+_FUSED = {"_trilinear", "deform_conv2d"}
+_WITH_VECTORS = {"mv", "addmv", "dot", "vdot"}  # their gradients are outer products, which run as plain multiplications
 
 
 class UnfusedAttention(TorchFunctionMode):
@@ -28,6 +34,8 @@ class UnfusedAttention(TorchFunctionMode):
         if func is not functional.scaled_dot_product_attention:
             return func(*args, **(kwargs or {}))
         query, key, value = (*args, *(kwargs[name] for name in ("query", "key", "value")[len(args) :]))[:3]
+        if query.dim() > 2 and key.dim() > 2 and 1 < key.shape[-3] < query.shape[-3]:
+            key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
         return (query @ key.transpose(-1, -2) * query.shape[-1] ** -0.5).softmax(-1) @ value
 
 
@@ -79,28 +87,66 @@ def count_with_fvcore(subject: Subject, inputs: tuple[Tensor, ...]) -> FvcoreCou
 
 
 class ProductCounter(TorchDispatchMode):
-    """Adds up the MACs of the conv gradients and matmuls that autograd dispatches."""
+    """Adds up the MACs of the convs, conv gradients and matmuls that PyTorch dispatches with gradients off."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.macs: int = 0
+        self.kernels: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
-        name = func.overloadpacket.__name__
+        name = func.overloadpacket.__name__.removesuffix("_")
+        self.kernels.add(name)
+        if torch.is_grad_enabled():  # in a backward pass, this is a checkpoint running its forward pass again
+            return output
         if name == "convolution_backward":
             gradient, source, weight, *_, transposed, _, _, (for_input, for_weight, _) = args
-            positions = source if transposed else gradient
-            self.macs += positions.numel() // positions.shape[1] * weight.numel() * (for_input + for_weight)
-        elif name in ("mm", "bmm", "addmm", "baddbmm", "mv", "dot"):
+            self.macs += _conv_macs(source if transposed else gradient, weight) * (for_input + for_weight)
+        elif name in ("convolution", "_convolution"):
+            self.macs += _conv_macs(args[0] if args[6] else output, args[1])
+        elif name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "vdot"):
             self.macs += output.numel() * args[-2].shape[-1]
+        elif name == "addbmm":
+            self.macs += args[1].numel() * output.shape[-1]
         return output
 
 
-def count_backward_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> int:
-    with torch.enable_grad(), UnfusedAttention():
-        outputs = [output for output in subject.outputs(subject.module(*inputs)) if output.requires_grad]
-    with ProductCounter() as counter:
-        torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
+def _conv_macs(positions: Tensor, weight: Tensor) -> int:
+    return positions.numel() // positions.shape[1] * weight.numel()
+
+
+class Dispatched(NamedTuple):
+    macs: int
+    hidden_in: set[str]  # kernels that ran, whose products this count cannot see
+
+
+@contextmanager
+def _unfused(subject: Subject) -> Iterator[None]:
+    """Attention and recurrent layers run as plain matmuls, and an einsum in the order that it is written."""
+    backends: Any = torch.backends
+    with ExitStack() as undo, warnings.catch_warnings(action="ignore"):
+        undo.enter_context(sdpa_kernel(SDPBackend.MATH))
+        undo.enter_context(backends.opt_einsum.flags(enabled=False))
+        if any(isinstance(node.op, Recurrent) for node in subject.graph.nodes):
+            for library in backends.mkldnn, backends.cudnn:
+                undo.enter_context(flag(library, "enabled", False))
+        undo.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
+        backends.mha.set_fastpath_enabled(False)
+        yield
+
+
+def count_dispatched_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> Dispatched:
+    with _unfused(subject), torch.no_grad(), ProductCounter() as counter:
+        subject.module(*inputs)
+    return Dispatched(counter.macs, counter.kernels & _FUSED)
+
+
+def count_backward_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> Dispatched:
+    with _unfused(subject):
+        with torch.enable_grad(), ProductCounter() as forward:
+            outputs = [output for output in subject.outputs(subject.module(*inputs)) if output.requires_grad]
+        with ProductCounter() as counter:
+            torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
     subject.module.zero_grad()
-    return int(counter.macs)
+    return Dispatched(counter.macs, forward.kernels & (_FUSED | _WITH_VECTORS))

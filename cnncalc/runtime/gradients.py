@@ -4,97 +4,32 @@ A real network's gradient has accidental zeros: a ReLU is off, a max picks anoth
 So the gradient is taken through a twin with the same convs, resizes and wiring, in which none of that can happen.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
+from functools import partial
 from math import lcm
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from cnncalc.analysis.fields import extent_of
+from cnncalc.analysis.fields import extent_of, trace_fields
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.graph import network
 from cnncalc.graph.field import Track
 from cnncalc.graph.network import Graph, Node
-from cnncalc.graph.ops import activation, dense, merge, norm, pool
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.graph.reach import Interval
-from cnncalc.graph.tensor import SPATIAL, TOKEN
+from cnncalc.graph.tensor import SPATIAL
 from cnncalc.measured.findings import Finding, Mismatch
 from cnncalc.resolve import Model
-from cnncalc.runtime.build import Network, construct
+from cnncalc.runtime.build import Network
 from cnncalc.runtime.subject import Subject
+from cnncalc.runtime.twin import stand_in
 from cnncalc.spec.inputs import InputRequest
-from cnncalc.writers.modules import Module, module_for
 
 _MOST_PHASES = 6
 _MOST_ELEMENTS = 2**29  # in all the twin's tensors together: 2 GiB
-
-
-class _Function(nn.Module):
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        super().__init__()
-        self.forward = function
-
-
-def _stand_in(node: Node) -> nn.Module | None:
-    """A linear module that reads what the node reads along local paths, or None if the node's own will do."""
-    op, source = node.op, node.facts.inputs[0]
-
-    def mixing(*axes: int) -> nn.Module:
-        if any(source.roles[axis] in (SPATIAL, TOKEN) for axis in axes):
-            return nn.Identity()
-        return _Function(lambda x, *context: x + x.mean(axes, keepdim=True))
-
-    if isinstance(op, pool.Reduction | pool.AdaptivePool):
-        recipe = module_for(node)
-        averaging = construct(
-            recipe._replace(constructor=recipe.constructor.replace("MaxP", "AvgP").replace("Max", "Mean"))
-        )
-        is_whole = (
-            max(op.size) == 1 if isinstance(op, pool.AdaptivePool) else source.channel_axis not in op.reduced(source)[0]
-        )
-        return _Function(lambda x: averaging(x.detach())) if is_whole else averaging
-    if isinstance(op, pool.MaxPool):
-        return _window_sum(node, op)
-    if isinstance(op, dense.Linear) and len(source.shape) == 2:
-        return _Function(lambda x: x.new_ones(x.shape[0], op.out))
-    if isinstance(op, merge.Elementwise):
-        return construct(module_for(node)._replace(constructor="layers.Add"))
-    if isinstance(op, dense.MatMul):
-        product = construct(module_for(node))
-        left, right = (tensor.roles for tensor in node.facts.inputs)
-        left_is_local = left[-1] not in (SPATIAL, TOKEN)
-        right_is_local = right[-1 if op.transpose else -2] not in (SPATIAL, TOKEN) and left[-2] not in (SPATIAL, TOKEN)
-        return _Function(lambda a, b: product(_ones(a, left_is_local), _ones(b, right_is_local)))
-    if isinstance(op, dense.Attention):
-        return mixing(2)
-    if isinstance(op, norm.LayerNorm):
-        return mixing(*op.normalized_axes(source))
-    if isinstance(op, activation.AxisActivation):
-        return mixing(source.axis(op.axis))
-    return nn.Identity() if op.kind in ("norm", "activation") else None
-
-
-def _ones(x: Tensor, is_local: bool) -> Tensor:
-    return torch.ones_like(x) + (x if is_local else 0)
-
-
-def _window_sum(node: Node, op: pool.MaxPool) -> nn.Module:
-    source = node.facts.inputs[0]
-    windows, channels = op.windows(source), source.shape[1]
-    sides = tuple(side for w in reversed(windows) for side in (w.before, w.after + w.stride))
-    kernel, stride, dilation, *_ = zip(*windows)
-    summing = Module(
-        f"nn.Conv{len(windows)}d",
-        (channels, channels, kernel, stride, 0, dilation, channels),
-        {},
-        before=Module(f"nn.ConstantPad{len(windows)}d", (sides, 0.0), {}),
-    )
-    module, kept = construct(summing), (..., *map(slice, node.output.type.shape[2:]))
-    module.register_forward_hook(lambda module, inputs, output: output[kept])
-    return module
 
 
 class GradientProbe:
@@ -103,9 +38,10 @@ class GradientProbe:
     def __init__(self, graph: Graph, targets: Sequence[network.Tensor]) -> None:
         part = copy(graph)
         part.nodes, part.outputs = graph.upstream(targets), {tensor.name: tensor for tensor in targets}
-        twin = Subject(part, Network(part, _stand_in).eval().requires_grad_(False))
+        twin = Subject(part, Network(part, partial(stand_in, trace_fields(graph))).eval().requires_grad_(False))
         for parameter in twin.module.parameters():
             parameter.fill_(1)
+        self.spatial_axes = [tensor.type.axes(SPATIAL) for tensor in graph.inputs]
         self.inputs = [torch.zeros(tensor.type.shape, requires_grad=True) for tensor in graph.inputs]
         with torch.enable_grad(), twin.watching(lambda node: None, _keep_in_range):
             self.outputs = dict(zip(part.outputs.values(), twin.outputs(twin.module(*self.inputs))))
@@ -121,13 +57,19 @@ class GradientProbe:
             index = torch.where(index < lead, -1, (index - lead) // inner % size)
         seed = torch.zeros_like(output).index_fill(track.axis, (index == position).nonzero()[:, 0], 1)
         (gradient,) = torch.autograd.grad(output, source, seed, retain_graph=True, materialize_grads=True)
-        pixels = gradient.movedim(2 + track.input_axis, 0).flatten(1).any(1).nonzero()[:, 0].tolist()
+        pixels = (
+            gradient.movedim(self.spatial_axes[track.input][track.input_axis], 0)
+            .flatten(1)
+            .any(1)
+            .nonzero()[:, 0]
+            .tolist()
+        )
         return (pixels[0], pixels[-1]) if pixels else None
 
 
 def _keep_in_range(node: Node, outputs: Sequence[Tensor]) -> None:
     """Values and gradients are set back to about 1 at each layer: only where they are zero matters."""
-    (output,) = outputs
+    output = outputs[0]
     if node.op.kind != "view":
         output.data.zero_()
     if output.requires_grad:
@@ -135,12 +77,16 @@ def _keep_in_range(node: Node, outputs: Sequence[Tensor]) -> None:
         output.register_hook(lambda gradient: (gradient != 0) * (1 + torch.rand_like(gradient)))  # type: ignore[no-untyped-call]
 
 
+def _sizes(image: network.Tensor) -> list[int]:
+    return [image.type.shape[axis] for axis in image.type.axes(SPATIAL)]
+
+
 def interior_positions(graph: Graph, target: network.Tensor, track: Track) -> list[int] | None:
     """A central position of each phase, or None unless all their fields lie inside the image."""
     reach, size = track.reach, track.packing.size if track.packing else target.type.shape[track.axis]
     first = (size - reach.period) // 2
     positions = [position for position in range(first, first + reach.period) if reach.at(position)]
-    image = graph.inputs[track.input].type.shape[2 + track.input_axis]
+    image = _sizes(graph.inputs[track.input])[track.input_axis]
     seen = [pixel for position in positions for pixel in reach.at(position) or ()]
     return positions if first >= 0 and min(seen) >= 0 and max(seen) < image else None
 
@@ -182,15 +128,15 @@ def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
     """Long on the track's axis, and first of all short on the others, to be cheap."""
     tracks = [other for field in set(report.fields.values()) for other in field.tracks]
     lattice = lcm(*(other.reach.step for other in tracks))  # growing by this keeps every stride's remainder
-    own = report.graph.inputs[track.input].type.shape[2:]
+    own = _sizes(report.graph.inputs[track.input])
     seen = [abs(pixel) for interval in track.reach.intervals for pixel in interval or ()]
     growth = -(-max(2 * (max(seen) + lattice) + track.reach.step - own[track.input_axis], 0) // lattice) * lattice
     for other_axes in 2 * lattice, None:
         sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in own]
         sizes[track.input_axis] = own[track.input_axis] + growth
-        maps = [tensor for tensor in report.graph.inputs if len(tensor.type.shape) == 2 + len(own)]
+        maps = [tensor for tensor in report.graph.inputs if len(_sizes(tensor)) == len(own)]
         request: InputRequest = {
-            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(tensor.type.shape[2:], sizes, own))
+            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(_sizes(tensor), sizes, own))
             for tensor in maps
         }
         try:

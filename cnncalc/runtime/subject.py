@@ -1,5 +1,6 @@
 """A module to run, together with the graph that says what it should do."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -9,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cnncalc.graph.network import Graph, Node
+from cnncalc.graph.network import Graph, Node, Weight
 from cnncalc.resolve import Model
 from cnncalc.runtime.build import Network, child
+from cnncalc.writers.foreign_modules import is_bound_to_batch
 
 Enter = Callable[[Node], None]
 Leave = Callable[[Node, Sequence[Tensor]], None]
@@ -20,12 +22,16 @@ Leave = Callable[[Node, Sequence[Tensor]], None]
 class Subject:
     """The module is a private one: checks and timings are free to move, train and rescale it."""
 
+    is_repeatable = True  # false where the calls that a pass makes depend on its data
+
     def __init__(self, graph: Graph, module: nn.Module | None = None) -> None:
         self.graph = graph
         self.module = Network(graph) if module is None else module
 
     def at(self, graph: Graph) -> "Subject":
         """The same module, to be run at another batch size."""
+        if graph is not self.graph and any(is_bound_to_batch(node.op) for node in graph.nodes):
+            return type(self)(graph, Network(graph, weights_of=self.module))
         return type(self)(graph, self.module)
 
     def copy(self) -> "Subject":
@@ -42,6 +48,14 @@ class Subject:
         """The path of the submodule in which a node runs."""
         return node.name
 
+    def holder(self, node: Node, weight: Weight) -> str:
+        """The path of the submodule that has a weight, given the first node that reads it."""
+        return node.name
+
+    def watched(self) -> list[Node]:
+        """The nodes whose outputs `watching` shows."""
+        return self.graph.nodes
+
     @contextmanager
     def watching(self, enter: Enter, leave: Leave) -> Iterator[None]:
         """Calls back before and after each node, while the module runs."""
@@ -54,12 +68,17 @@ class Subject:
 
 
 def subject_of(model: Model, graph: Graph) -> Subject:
-    return Subject(graph)
+    reader = sys.modules.get("cnncalc.readers.pytorch.model")
+    if not (reader and isinstance(model, reader.TorchModel)):
+        return Subject(graph)
+    from cnncalc.runtime.own import OwnSubject
+
+    return OwnSubject(model, graph)  # type: ignore[arg-type]
 
 
 def _enter(enter: Enter, node: Node, module: nn.Module, inputs: Any) -> None:
     enter(node)
 
 
-def _leave(leave: Leave, node: Node, module: nn.Module, inputs: Any, output: Tensor) -> None:
-    leave(node, [output])
+def _leave(leave: Leave, node: Node, module: nn.Module, inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
+    leave(node, output if isinstance(output, tuple) else [output])

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Node
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import SPEC_OPS, Op
 from cnncalc.graph.ops import activation, conv, dense, layout, merge, norm, pool, resize, tokens
 from cnncalc.graph.tensor import TensorType, Types
 from cnncalc.graph.window import Window, per_axis
 
 
 class Module(NamedTuple):
-    """A constructor call: `nn.X` is PyTorch's, and `layers.X` is in `runtime.layers`."""
+    """A constructor call: `nn.X` is PyTorch's, and `layers.X` and `foreign_layers.X` are in `runtime`."""
 
     constructor: str
     args: tuple[Any, ...]
@@ -154,7 +154,7 @@ def _same_name(op: Op, x: Types) -> Module:
     return _call(f"nn.{type(op).__name__}", *op.settings.values())
 
 
-MODULES: dict[type[Op], Callable[[Any, Types], Module]] = {
+MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     conv.Conv: _conv,
     conv.ConvTranspose: _conv_transpose,
     pool.WindowPool: _window_pool,
@@ -205,10 +205,18 @@ MODULES: dict[type[Op], Callable[[Any, Types], Module]] = {
 
 
 def module_for(node: Node, in_place: bool = False) -> Module:
-    row = next((MODULES[kind] for kind in type(node.op).__mro__ if kind in MODULES), None)
-    if row is None:
-        raise Error(f"{node.name} cannot be built: there is no PyTorch module for {node.describe()}")
-    module = row(node.op, node.facts.inputs)
-    if in_place:
+    rows = MODULES
+    if type(node.op) not in SPEC_OPS.values():
+        from cnncalc.writers.foreign_modules import FOREIGN_MODULES
+
+        rows = MODULES | FOREIGN_MODULES
+    row = next((rows[kind] for kind in type(node.op).__mro__ if kind in rows), None)
+    module = row(node.op, node.facts.inputs) if row else None
+    if module is None:
+        raise Error(
+            f"{node.name} cannot be built: there is no PyTorch module for {node.describe()}",
+            "shapes, compare, check and estimate work without building it",
+        )
+    if in_place and node.op.can_overwrite_input:
         module.kwargs["inplace"] = True
     return module

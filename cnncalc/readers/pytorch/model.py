@@ -64,8 +64,15 @@ class TorchModel:
             graph.warnings.append(
                 f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
             )
-            graph.is_stand_in = True
             return graph
+
+    def can_train(self, batch: int) -> bool:
+        """False if the training pass needs more than the inputs, as a detector needs its targets."""
+        try:
+            self._read(*self._choose(batch), training=True)
+        except CodeError:
+            return False
+        return True
 
     def instance(self, graph: Graph) -> nn.Module:
         """A private module with real weights, on the CPU."""

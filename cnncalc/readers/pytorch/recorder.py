@@ -13,7 +13,7 @@ from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.readers.pytorch import rules
-from cnncalc.readers.pytorch.calls import Follower, left_untouched, walk
+from cnncalc.readers.pytorch.calls import CallKey, Follower, left_untouched, walk
 from cnncalc.readers.pytorch.inputs import Request, make_input, named_outputs, signature_of
 from cnncalc.readers.pytorch.instances import aside
 from cnncalc.readers.pytorch.names import Visit
@@ -52,12 +52,14 @@ class Recorder(Follower, Tape):
             self.visits.append(self.visit)
         self.path = paths[0]
         try:
+            whole = rules.for_module(type(module))
+            key = whole and self.key(whole.handling.name)
             if module._forward_hooks or module._forward_pre_hooks or self.has_global_hooks:
                 return module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
-            if whole := rules.for_module(type(module)):
+            if whole and key and "forward" not in vars(module):
                 with torch._C.DisableTorchFunction():
                     if whole.applies(module, args, kwargs):
-                        return self._record(whole.handling, type(module).forward, (module, *args), kwargs)
+                        return self._record(key, whole.handling, type(module).forward, (module, *args), kwargs)
             return module.forward(*args, **kwargs)
         finally:
             self.visit, self.path = caller, path
@@ -69,10 +71,9 @@ class Recorder(Follower, Tape):
         if handling.body:
             with self:
                 return handling.body(*args, **(kwargs or {}))
-        return self._record(handling, func, args, kwargs or {})
+        return self._record(self.key(handling.name), handling, func, args, kwargs or {})
 
-    def _record(self, handling: Handling, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        key = self.key(handling.name)
+    def _record(self, key: CallKey, handling: Handling, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         self.handling, self.func, self.args, self.kwargs = handling, func, args, kwargs
         self.result, self.results, self.is_busy = _NO_RESULT, (), True
         self.is_detached = not torch.is_grad_enabled() and _user_stopped_gradients()
@@ -232,7 +233,7 @@ class _BelowPython(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if self.recorder.is_busy or not (handling := rules.for_function(func)):
                 return func(*args, **(kwargs or {}))
-            return self.recorder._record(handling._replace(name="below " + handling.name), func, args, kwargs or {})
+            return self.recorder._record(self.recorder.key("below"), handling, func, args, kwargs or {})
 
 
 def _user_stopped_gradients() -> bool:

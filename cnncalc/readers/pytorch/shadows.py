@@ -49,7 +49,7 @@ def blank(shape: Shape, dtype: torch.dtype, like: Tensor | None) -> Tensor:
     if like is None or like.is_contiguous() or like.dim() != len(shape) or 0 in (gaps := like.stride()):
         return torch.empty(shape, dtype=dtype, device=META)
     strides, step = [0] * len(shape), 1
-    for axis in sorted(reversed(range(len(shape))), key=gaps.__getitem__):
+    for axis in sorted(range(len(shape)), key=lambda axis: (gaps[axis], -axis)):
         strides[axis] = step
         step *= shape[axis]
     return torch.empty_strided(shape, strides, dtype=dtype, device=META)

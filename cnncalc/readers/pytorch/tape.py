@@ -41,8 +41,8 @@ class RecordedGraph(Graph):
         self.in_place = set()
         self.calls: dict[CallKey, Call] = {}
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
+        self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
         self.ran_on_values = False
-        self.is_stand_in = False  # for a training pass that cannot run
 
 
 class Value:
@@ -218,6 +218,7 @@ class Tape:
         graph = self.graph
         held = {weight for node in graph.nodes for weight in node.weights}
         for node, visit in zip(graph.nodes, self.node_visits):
+            graph.owners[node] = visit.paths[0]
             if node not in self.sources:
                 visit.nodes.append(node)
         for key, (tensor, *_) in self.stored.items():

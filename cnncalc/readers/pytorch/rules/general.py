@@ -38,7 +38,7 @@ WITHOUT_MACS = _words("""
     max_pool1d_with_indices max_pool3d_with_indices adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices
     adaptive_max_pool3d_with_indices upsample_nearest2d upsample_bilinear2d upsample_bicubic2d reflection_pad2d
     nms roi_align roi_pool ps_roi_align ps_roi_pool _pack_padded_sequence _pad_packed_sequence _weight_norm renorm
-    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance reversed
+    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance linalg_vecdot reversed
     normal uniform bernoulli exponential random poisson native_dropout cross_entropy_loss nll_loss_nd mse_loss l1_loss
     smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
@@ -66,7 +66,7 @@ def from_shape(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
 
 def assign(call: "Recorder", *args: Any) -> None:
     """Setting `data` or `requires_grad` on a weight would outlast the pass."""
-    if call.has_values or call.find(args[0]) and id(args[0]) not in call.stored:
+    if call.has_values or (call.find(args[0]) and id(args[0]) not in call.stored):
         call.func(*args)
     if call.name == "data=" and id(args[0]) not in call.stored:
         call.bind(args[0], call.read(args[1]))

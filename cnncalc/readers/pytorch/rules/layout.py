@@ -8,7 +8,7 @@ import torch
 
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops.foreign import Expand, Parameter, Repack, Transpose, View
+from cnncalc.graph.ops.foreign import Copy, Expand, Parameter, Repack, Transpose, View
 from cnncalc.graph.ops.layout import Flatten, Slice
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.ops.tokens import ClassToken
@@ -207,6 +207,8 @@ def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0,
     if call.name == "stack":
         at = dim % (pieces[0].dim() + 1)
         inputs = [_without(call, t, [*range(at), None, *range(at, len(t.type.shape))]) for t in inputs]
+    elif len(inputs) == 1:
+        return call.give(call.emit(made(Copy, "clone"), *inputs), pieces[0])
     elif token := _class_token(call, inputs, dim):
         return call.give(token, pieces[1], keeps_layout=False)
     # The first input names the axes of the result.

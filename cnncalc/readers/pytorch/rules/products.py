@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
 
 _ADD = Add(from_last_axis=True)
-_EQUATIONS = {"addbmm": "bij,bjk->ik", "linalg_vecdot": "...i,...i->..."}
 
 
 @lru_cache(maxsize=1024)
@@ -69,10 +68,7 @@ def add_product(call: "Recorder", input: torch.Tensor, *args: Any, **options: An
     left, right = map(call.read, tensors_in((args, options)))
     if call.name == "addmm" and not options and (tensor := _as_linear(call, left, right, input)):
         return call.give(tensor, input, keeps_layout=False)
-    if call.name in _EQUATIONS:
-        product = call.emit(Einsum(_EQUATIONS[call.name]), left, right)
-    else:
-        product = _product(call, left, right)
+    product = call.emit(Einsum("bij,bjk->ik"), left, right) if call.name == "addbmm" else _product(call, left, right)
     return call.give(call.emit(_ADD, call.read(input), product), input, keeps_layout=False)
 
 
@@ -110,11 +106,6 @@ def tensordot(call: "Recorder", a: torch.Tensor, b: torch.Tensor, dims: Any = 2,
         right[partner] = left[axis]
     kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
     return _contract(call, f"{left},{''.join(right)}->{''.join(kept)}", (a, b))
-
-
-@rule("linalg_vecdot", costly=True)
-def vecdot(call: "Recorder", x: torch.Tensor, y: torch.Tensor) -> Any:
-    return _contract(call, _EQUATIONS[call.name], (x, y))
 
 
 @rule("bilinear", costly=True)

@@ -1,0 +1,201 @@
+"""Modules for the ops that only imported models have.
+
+A graph holds no values, so every tensor here is real-valued, and a number that was part of an op is taken as 1.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+Held = Sequence[tuple[str, tuple[int, ...], bool]]  # the name and shape of each weight, and whether it is a buffer
+
+
+class Holding(nn.Module):
+    """Has the weights that its op lists."""
+
+    def __init__(self, held: Held) -> None:
+        super().__init__()
+        self.names = [name for name, _, _ in held]
+        for name, shape, is_buffer in held:
+            if is_buffer:
+                self.register_buffer(name, torch.empty(shape))
+            else:
+                self.register_parameter(name, nn.Parameter(torch.empty(shape)))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        for buffer in self.buffers():
+            buffer.fill_(1)
+        for parameter in self.parameters():
+            if parameter.dim() > 1:
+                nn.init.normal_(parameter, std=max(*parameter.shape, 1) ** -0.5)
+            else:
+                nn.init.uniform_(parameter, 0.25, 1)
+
+    def held(self) -> list[Tensor]:
+        return [getattr(self, name) for name in self.names]
+
+
+class Parameter(Holding):
+    def forward(self) -> Tensor:
+        return self.held()[0]
+
+
+class Standardize(Holding):
+    def forward(self, x: Tensor) -> Tensor:
+        mean, variance = self.held()[:2] or (x.new_zeros(()), x.new_ones(()))
+        return (x - mean) / variance.sqrt()
+
+
+class PReLU(Holding):
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.where(x > 0, x, x * self.held()[0])
+
+
+class WithSettings(nn.Module):
+    def __init__(self, *settings: Any) -> None:
+        super().__init__()
+        self.settings = settings
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(repr, self.settings))
+
+
+class Constant(nn.Module):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.value = torch.ones(shape)  # not a buffer, since it is no part of the model's state
+
+    def _apply(self, fn: Any, recurse: bool = True) -> "Constant":
+        self.value = fn(self.value)
+        return self
+
+    def forward(self) -> Tensor:
+        return self.value
+
+
+class View(WithSettings):
+    def forward(self, x: Tensor) -> Tensor:
+        (shape,) = self.settings
+        return x.reshape((-1, *shape[1:]) if shape and x.numel() else shape)
+
+
+class Expand(WithSettings):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.expand(*self.settings)
+
+
+class Broadcast(nn.Module):
+    def forward(self, *operands: Tensor) -> Tensor:
+        return operands[0].expand(torch.broadcast_shapes(*(x.shape for x in operands)))  # type: ignore[no-untyped-call]
+
+
+class Copy(nn.Module):
+    def forward(self, x: Tensor, *unread: Tensor) -> Tensor:
+        return x.clone(memory_format=torch.contiguous_format)
+
+
+class Detach(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.detach()
+
+
+class Pad(WithSettings):
+    def forward(self, x: Tensor) -> Tensor:
+        sides, value = self.settings
+        return functional.pad(x, sides, value=value)
+
+
+class Rescale(WithSettings):
+    def forward(self, x: Tensor) -> Tensor:
+        factor, offset = self.settings
+        scaled: Tensor = x * factor + offset
+        return scaled
+
+
+class Function(WithSettings):
+    """A function of torch, by its name and the number of its operands."""
+
+    def forward(self, *operands: Tensor) -> Tensor:
+        name, arity = self.settings
+        function = getattr(torch, name, None) or getattr(functional, name)
+        first, *rest = *operands, *[operands[0].new_ones(()) for _ in range(arity - len(operands))]
+        if name == "pow":
+            first = first.abs()  # the exponent is not known to be whole
+        if arity == 2:
+            result: Tensor = reduce(function, rest, first)
+        else:
+            result = function(first != 0 if name == "where" else first, *rest)
+        return result if result.is_floating_point() else result.float()
+
+
+class Statistic(WithSettings):
+    def forward(self, x: Tensor) -> Tensor:
+        name, axes, keepdim = self.settings
+        result: Tensor = getattr(torch, name)(x, dim=axes, keepdim=keepdim)
+        return result
+
+
+class Einsum(WithSettings):
+    def forward(self, *operands: Tensor) -> Tensor:
+        return torch.einsum(*self.settings, *operands)
+
+
+class ScaledDotProduct(WithSettings):
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
+        scale, is_causal, dropout = self.settings
+        is_grouped = query.dim() > 2 and key.dim() > 2 and 1 < key.shape[-3] < query.shape[-3]
+        return functional.scaled_dot_product_attention(
+            query,
+            key,
+            value,
+            bias,
+            dropout * self.training,
+            is_causal and bias is None,
+            scale=scale,
+            enable_gqa=is_grouped,
+        )
+
+
+class Embedding(nn.Embedding):
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.long().remainder(self.num_embeddings))
+
+
+class Recurrent(Holding):
+    """Takes the settings of the op of the same name."""
+
+    def __init__(self, held: Held, **settings: Any) -> None:
+        super().__init__(held)
+        self.settings = settings
+
+    def _flat_weights(self) -> list[Tensor]:
+        """PyTorch's kernels take no bias or two."""
+        found = []
+        for name, weight in zip(self.names, self.held()):
+            is_lone_bias = self.settings["biases"] == 1 and name.startswith("bias")
+            found += [weight, torch.zeros_like(weight)] if is_lone_bias else [weight]
+        return found
+
+    def forward(self, x: Tensor, *given: Tensor) -> tuple[Tensor, ...] | Tensor:
+        cell, hidden, layers, both_ways = (self.settings[key] for key in ("cell", "hidden", "layers", "bidirectional"))
+        is_step, widths = (
+            self.settings["is_step"],
+            [self.settings["projection"] or hidden, hidden][: 1 + (cell == "lstm")],
+        )
+        time = int(self.settings["batch_first"] and not is_step)
+        x = x[None] if is_step else x
+        shapes = [(layers * (1 + both_ways), x.shape[1 - time], width) for width in widths]
+        states = [x.new_zeros(shape) for shape in shapes]
+        if [state.numel() for state in given] == [state.numel() for state in states]:
+            states = [state.reshape(shape) for state, shape in zip(given, shapes)]
+        kernel = getattr(torch, "rnn_tanh" if cell == "rnn" else cell)
+        options = bool(self.settings["biases"]), layers, 0.0, torch.is_grad_enabled(), both_ways, bool(time)
+        steps, *last = kernel(x, states if cell == "lstm" else states[0], self._flat_weights(), *options)
+        if is_step:
+            return tuple(state[0] for state in last) if cell == "lstm" else last[0][0]
+        return (steps.select(time, -1) if self.settings["last_only"] else steps, *last)

@@ -1,0 +1,122 @@
+"""Linear stand-ins for the ops whose gradients can be zero by accident."""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cnncalc.graph import network
+from cnncalc.graph.field import Field
+from cnncalc.graph.network import Node
+from cnncalc.graph.ops import activation, dense, foreign, merge, norm, pool, products
+from cnncalc.graph.tensor import SPATIAL, TOKEN
+from cnncalc.runtime.build import construct
+from cnncalc.writers.modules import Module, module_for
+
+
+class _Function(nn.Module):
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.forward = function
+
+
+def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | None:
+    """A linear module that reads what the node reads along local paths, or None if the node's own will do."""
+    op = node.op
+    if isinstance(op, foreign.Source | foreign.Rearrange | products.Recurrent | products.Embedding):
+        return _unreached(node)  # above a field that is known, these have no local input
+    source = node.facts.inputs[0]
+    last = len(source.shape) - 1
+
+    def positions(index: int) -> set[int]:
+        """The axes of an input along which the image runs."""
+        tensor = node.inputs[index]
+        by_role = {axis for axis, role in enumerate(tensor.type.roles) if role in (SPATIAL, TOKEN)}
+        return {track.axis for track in fields[tensor].tracks} or by_role
+
+    def mixing(*axes: int) -> nn.Module:
+        if not axes or positions(0).intersection(axes):
+            return _Function(lambda x, *context: x)
+        return _Function(lambda x, *context: x + x.mean(axes, keepdim=True))
+
+    if isinstance(op, pool.Reduction):
+        axes, keep = op.reduced(source)
+        return _unreached(node) if positions(0).intersection(axes) else _Function(lambda x: x.mean(axes, keep))
+    if isinstance(op, pool.AdaptivePool):
+        recipe = module_for(node)
+        averaging = recipe._replace(constructor=recipe.constructor.replace("MaxP", "AvgP"))
+        return _unreached(node) if max(op.size) == 1 else construct(averaging)
+    if isinstance(op, pool.MaxPool):
+        return _window_sum(node, op)
+    if isinstance(op, dense.Linear) and (last == 1 or last in positions(0)):
+        return _unreached(node)
+    if isinstance(op, foreign.Pointwise):
+        return _Function(lambda *operands: reduce(torch.add, operands).clone())
+    if isinstance(op, merge.Elementwise):
+        return construct(module_for(node)._replace(constructor="layers.Add"))
+    if isinstance(op, dense.MatMul):
+        product = construct(module_for(node))
+        inner = len(node.inputs[1].type.shape) - (1 if op.transpose else 2)
+        left_is_local = last not in positions(0)
+        columns = inner - 1 if op.transpose else inner + 1
+        right_is_local = inner not in positions(1) and not (last - 1 in positions(0) and columns in positions(1))
+        return _Function(lambda a, b: product(_ones(a, left_is_local), _ones(b, right_is_local)))
+    if isinstance(op, products.Einsum):
+        terms, result = op.terms(node.facts.inputs)
+        local = [all(term[axis] in result for axis in positions(index)) for index, term in enumerate(terms)]
+        return _Function(lambda *operands: torch.einsum(op.equation, *map(_ones, operands, local)))
+    if isinstance(op, products.ScaledDotProduct):
+        return _attending(node, [positions(index) for index in range(len(node.inputs))])
+    if isinstance(op, dense.Attention):
+        return mixing(2)
+    if isinstance(op, norm.LayerNorm):
+        return mixing(*op.normalized_axes(source))
+    if isinstance(op, foreign.Standardize):
+        return mixing(*op.axes)
+    if isinstance(op, activation.AxisActivation):
+        return mixing(source.axis(op.axis))
+    return nn.Identity() if op.kind in ("norm", "activation") or isinstance(op, foreign.Detach) else None
+
+
+def _attending(node: Node, positions: list[set[int]]) -> nn.Module:
+    def attend(*operands: Tensor) -> Tensor:
+        total = torch.zeros(node.output.type.shape)
+        for index, x in enumerate(operands):
+            axes = (x.dim() - 2, x.dim() - 1) if index in (1, 2) else (x.dim() - 1,)
+            if x.requires_grad and positions[index].isdisjoint(axes):
+                local = x.mean(axes, keepdim=True)
+                is_grouped = x.dim() > 2 and x.shape[-3] not in (1, total.shape[-3])
+                total = total + (local.mean(-3, keepdim=True) if is_grouped else local)
+        return total
+
+    return _Function(attend)
+
+
+def _unreached(node: Node) -> nn.Module:
+    def blanks(*operands: Tensor) -> Any:
+        made = tuple(torch.zeros(tensor.type.shape) for tensor in node.outputs)
+        return made if len(made) > 1 else made[0]
+
+    return _Function(blanks)
+
+
+def _ones(x: Tensor, is_local: bool) -> Tensor:
+    return torch.ones_like(x) + (x if is_local else 0)
+
+
+def _window_sum(node: Node, op: pool.MaxPool) -> nn.Module:
+    source = node.facts.inputs[0]
+    windows, channels = op.windows(source), source.shape[1]
+    sides = tuple(side for w in reversed(windows) for side in (w.before, w.after + w.stride))
+    kernel, stride, dilation, *_ = zip(*windows)
+    summing = Module(
+        f"nn.Conv{len(windows)}d",
+        (channels, channels, kernel, stride, 0, dilation, channels),
+        {},
+        before=Module(f"nn.ConstantPad{len(windows)}d", (sides, 0.0), {}),
+    )
+    module, kept = construct(summing), (..., *map(slice, node.output.type.shape[2:]))
+    module.register_forward_hook(lambda module, inputs, output: output[kept])
+    return module

@@ -1,0 +1,107 @@
+"""The PyTorch module for each op that only imported models have, or None where there is none."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import foreign, pool, products
+from cnncalc.graph.tensor import Types
+from cnncalc.readers.keras import ops as keras
+from cnncalc.writers.modules import Module
+
+# By the readers' names for them, without underscores: the function in torch, and how many operands it takes.
+_FUNCTIONS = {
+    **{name: (name, 1) for name in ("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "neg")},
+    **{name: (name, 1) for name in ("reciprocal", "erf", "sign", "floor", "ceil", "round", "isnan", "isinf")},
+    **{name: (name, 1) for name in ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "atanh")},
+    **{name: (name, 1) for name in ("selu", "celu", "softplus", "softsign", "hardsigmoid", "hardtanh", "logsigmoid")},
+    **{name: (name, 1) for name in ("hardshrink", "softshrink", "tanhshrink")},
+    **dict.fromkeys(("clip", "clipbyvalue", "clamp", "clippedrelu"), ("relu6", 1)),
+    "negative": ("neg", 1),
+    "exponential": ("exp", 1),
+    "swish": ("silu", 1),
+    "not": ("logical_not", 1),
+    "logicalnot": ("logical_not", 1),
+    "where": ("where", 3),
+    **{name: (name, 2) for name in ("add", "subtract", "multiply", "divide", "pow", "maximum", "minimum")},
+    **{name: (name, 2) for name in ("less", "greater", "remainder")},
+    "power": ("pow", 2),
+    "max": ("maximum", 2),
+    "min": ("minimum", 2),
+    "mod": ("remainder", 2),
+    "equal": ("eq", 2),
+    "notequal": ("ne", 2),
+    "floordivide": ("floor_divide", 2),
+    **{f"{side}{word}equal": (f"{side}_equal", 2) for side in ("less", "greater") for word in ("", "or")},
+    **{f"{start}{name}": (f"logical_{name}", 2) for name in ("and", "or", "xor") for start in ("", "logical")},
+}
+_STATISTICS = {"sum": "sum", "min": "amin", "amin": "amin", "max": "amax", "mean": "mean", "var": "var", "std": "std"}
+
+
+def is_bound_to_batch(op: Op) -> bool:
+    """Whether the op's module holds a shape that may have the batch in it."""
+    return isinstance(op, foreign.View | foreign.Constant | foreign.Expand)
+
+
+def _layer(name: str, /, *args: Any) -> Module:
+    return Module(f"foreign_layers.{name}", args, {})
+
+
+def _held(op: Op, x: Types) -> tuple[tuple[Any, ...], ...]:
+    return tuple(map(tuple, op.weights(x)))
+
+
+def _pointwise(op: foreign.Pointwise, x: Types) -> Module | None:
+    if op.function == "cast" or op.function.endswith(("quantize", "quantize_linear")):
+        return _layer("Copy")
+    if op.function == "expand":
+        return _layer("Broadcast")
+    function, arity = _FUNCTIONS.get(op.function.replace("_", ""), (None, 0))
+    return _layer("Function", function, arity) if function and (len(x) <= arity or arity == 2) else None
+
+
+def _reduction(op: pool.Reduction, x: Types) -> Module | None:
+    return _layer("Statistic", _STATISTICS[op.statistic], *op.reduced(x[0])) if op.statistic in _STATISTICS else None
+
+
+def _standardize(op: foreign.Standardize, x: Types) -> Module | None:
+    if op.function == "log_softmax":
+        return Module("nn.LogSoftmax", op.axes, {})
+    if op.function == "rms_norm":
+        return Module(
+            "nn.RMSNorm", (tuple(x[0].shape[axis] for axis in op.axes),), {"elementwise_affine": bool(op.held)}
+        )
+    return None
+
+
+def _recurrent(op: products.Recurrent, x: Types) -> Module:
+    settings = {name: value for name, value in op.settings.items() if name != "packed_batch"}
+    return Module("foreign_layers.Recurrent", (_held(op, x),), settings)
+
+
+FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
+    foreign.Constant: lambda op, x: _layer("Constant", op.result.shape),
+    foreign.Parameter: lambda op, x: _layer("Parameter", _held(op, x)),
+    foreign.View: lambda op, x: _layer("View", op.result.shape),
+    foreign.Expand: lambda op, x: _layer("Expand", op.shape),
+    foreign.Copy: lambda op, x: _layer("Copy"),
+    foreign.Detach: lambda op, x: _layer("Detach"),
+    foreign.PadAxes: lambda op, x: _layer("Pad", tuple(n for pair in op.margins[::-1] for n in pair), op.value),
+    foreign.Pointwise: _pointwise,
+    foreign.Reduce: _reduction,
+    foreign.Standardize: _standardize,
+    products.Einsum: lambda op, x: _layer("Einsum", op.equation),
+    products.ScaledDotProduct: lambda op, x: _layer("ScaledDotProduct", op.scale, op.is_causal, op.dropout),
+    products.Embedding: lambda op, x: _layer("Embedding", op.count, op.width),
+    products.Recurrent: _recurrent,
+    keras.Sum: _reduction,
+    keras.Min: _reduction,
+    keras.Rescale: lambda op, x: _layer("Rescale", op.by, op.offset),
+    keras.Standardize: lambda op, x: _layer("Standardize", _held(op, x)),
+    keras.PositionwisePReLU: lambda op, x: _layer("PReLU", _held(op, x)),
+    keras.RMSNorm: lambda op, x: (
+        Module("nn.RMSNorm", (op.normalized_shape(x[0]), op.eps), {})
+        if op.normalized_axes(x[0])[0] + len(op.normalized_axes(x[0])) == len(x[0].shape)
+        else None
+    ),
+}
