@@ -4,6 +4,7 @@ Runs the CUDA tests and the three main commands, then measures the profiler agai
 """
 
 import argparse
+import gc
 import json
 import re
 import subprocess
@@ -21,15 +22,18 @@ from harness import CNNCALC, ROOT, Targets
 from torch.utils.benchmark import Timer
 
 import cnncalc
+from cnncalc.measured.settings import Settings
 from cnncalc.runtime.device import open_device
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
-from cnncalc.runtime.state import fp32_precision
+from cnncalc.runtime.state import flag, fp32_precision
 from cnncalc.runtime.subject import Subject
 
 LARGE_BATCH = 256
 PASSES = ("inference", "forward", "backward")
 RESNET = ("resnet50", "--device", "cuda", "--precision", "fp16", "--batch", str(LARGE_BATCH))
+MEMORY_MODELS = dict.fromkeys(["resnet18", "resnet50", "vgg16", "googlenet", "densenet121", "mobilenet_v2"], 128)
+MEMORY_MODELS |= {"convnext_tiny": 128, "vit_b_16": 128, "unet": 8}
 # Tensor-core kernels name their operand type or their instruction shape.
 TENSOR_CORES = re.compile(r"tf32|f16f16|fp16|bf16|tensorop|[hs]1?6?8(8|16|4)|gmma|nvjet", re.IGNORECASE)
 PRODUCTS = re.compile(r"gemm|conv|fprop|dgrad|wgrad|winograd|nvjet|cutlass|fft", re.IGNORECASE)
@@ -64,7 +68,17 @@ def resnet_workload(precision, layout, batch=LARGE_BATCH):
 
 
 def tests(folder):
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--tb=short", "tests/test_cuda.py"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-m",
+        "cuda",
+        "--tb=short",
+        "tests/test_cuda.py",
+        "tests/test_memory.py",
+    ]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     print(done.stdout[-6000:])
     targets.at_most("exit status of the CUDA tests", done.returncode, 0)
@@ -124,6 +138,7 @@ def sampling(folder):
             targets.at_most(f"{name}: width of the median's interval, %", 100 * width, 1)
             targets.at_most(f"{name}: time taken, over that of 10 + 40 steps", share, 0.5)
             found[name] = {"ours_ms": ours, "torch_timer_ms": theirs, "share_of_fixed_time": share}
+            found[name]["samples_ms"] = [timing.samples_ms for timing in timings]
     return found
 
 
@@ -188,7 +203,36 @@ def modes(folder):
     return found
 
 
-SECTIONS = {section.__name__: section for section in (tests, commands, gate, sampling, kernels, modes)}
+def memory(folder):
+    """`training_peak` against `max_memory_allocated` over a whole step, with cuDNN's default choice of kernels."""
+    found = {}
+    for name, batch in MEMORY_MODELS.items():
+        for precision in "fp32", "fp16":
+            report = cnncalc.analyze(name, batch=batch, precision=precision)
+            with torch.device("cuda"):
+                subject = Subject(report.graph)
+            workload = Workload(subject, subject.inputs("cuda"), precision, Settings("cuda").layout_for(precision))
+            step = workload.train_step(workload.training(), Settings("cuda"))
+            with fp32_precision(torch.device("cuda"), tf32=False), flag(torch.backends.cudnn, "benchmark", False):
+                step(), step()
+                torch.cuda.reset_peak_memory_stats()
+                step()
+            measured = torch.cuda.max_memory_allocated()
+            found[f"{name} {precision} batch {batch}"] = {
+                "predicted": report.memory.training_peak,
+                "measured": measured,
+            }
+            del subject, workload, step
+            gc.collect()
+    errors = {name: 100 * abs(pair["predicted"] / pair["measured"] - 1) for name, pair in found.items()}
+    worst = max(errors, key=errors.get)
+    targets.at_most(
+        "median error of training_peak, %", median(errors.values()), 3, f"worst {errors[worst]:.1f}: {worst}"
+    )
+    return found
+
+
+SECTIONS = {section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes)}
 
 
 def main():

@@ -74,8 +74,12 @@ def diff(
 
 
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
-    """A trainable, He-initialised module whose submodules are named as the layers are."""
-    graph = resolve(model, input, args).graph()
+    """A trainable, He-initialised module whose submodules are named as the layers are. A PyTorch model is its own module."""
+    resolved = resolve(model, input, args)
+    if own := getattr(resolved, "module", None):
+        module: nn.Module = own()
+        return module
+    graph = resolved.graph()
     require_torch()
     from cnncalc.runtime.build import Network
 
@@ -131,7 +135,7 @@ def profile(
 
 
 def report_of(model: Model, batch: int, conditions: Conditions) -> Report:
-    return Report(model.graph(batch), conditions)
+    return Report(model.graph(batch), conditions, model)
 
 
 def _reports(

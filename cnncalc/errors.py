@@ -60,10 +60,13 @@ def either(words: Iterable[str], conjunction: str = "or") -> str:
 
 def suggest(word: str, known: Iterable[str], otherwise: str | None = None) -> str | None:
     """A did-you-mean hint; failing that, `otherwise`, or the choices when they are few."""
-    from difflib import get_close_matches
+    from difflib import SequenceMatcher, get_close_matches
 
     choices = {choice.lower(): choice for choice in known}
-    if close := get_close_matches(word.lower()[:100], choices, n=3):
+    typed = word.lower()[:100]
+    if close := get_close_matches(typed, choices, n=3):
+        best = SequenceMatcher(None, close[0], typed).ratio()
+        close = get_close_matches(typed, close, cutoff=best - 0.05)
         return f"did you mean {either(choices[match] for match in close)}?"
     if otherwise is None and 0 < len(choices) <= 16:
         return f"choose from {either(choices.values())}"

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from cnncalc.graph.network import Graph
 
-SCREEN = 30
+SCREEN = 28
 ALL = 10**9  # a depth that folds nothing
+_PARTS = ("conv", "linear", "norm", "act")
 
 
 class Fold(NamedTuple):
@@ -28,10 +29,13 @@ def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> l
     def output(fold: Fold) -> tuple[int, ...]:
         return graph.nodes[fold.stop - 1].output.type.shape
 
+    # A conv stays with the norm and activation that it appends.
+    paths = [path[:-1] if path[-1] in _PARTS and ".".join(path[:-1]) not in graph.groups else path for path in paths]
+    paths = [path or [node.name] for path, node in zip(paths, graph.nodes)]
     best = None
     for level in range(1, max(map(len, paths)) + 1):
         folds = _by_depth(graph, paths, level)
-        if len(folds) > most:
+        if len(folds) > most and len(best or ()) < most // 3:
             folds = _join_runs(folds, lambda fold: (fold.name.rpartition(".")[0], fold.label, output(fold)))
         if len(folds) > most:
             break

@@ -1,15 +1,18 @@
 """Everything that the calculator says of one network."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fields
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.memory import Memory, measure_memory
+from cnncalc.analysis.sizes import SizeRule, size_rules
 from cnncalc.graph.network import Graph, Node
 from cnncalc.results import SCHEMA, Result
+
+if TYPE_CHECKING:
+    from cnncalc.resolve import Model
 
 _DEFAULT = Conditions()
 
@@ -25,13 +28,11 @@ class LayerFigures(NamedTuple):
 class Report(Result):
     view = "shapes"
 
-    def __init__(
-        self, graph: Graph, conditions: Conditions = _DEFAULT, training: Callable[[], Graph] | None = None
-    ) -> None:
-        """`training` reads the graph of the training pass, for a model in which that may be another."""
+    def __init__(self, graph: Graph, conditions: Conditions = _DEFAULT, model: "Model | None" = None) -> None:
+        """`model` is what the graph was read from, for the figures that need it read again."""
         self.graph = graph
         self.conditions = conditions
-        self._read_training = training
+        self.model = model
         self.name = graph.name
         self.fields = fields = trace_fields(graph)
         params, backward_macs, self.totals = count(graph)
@@ -50,7 +51,15 @@ class Report(Result):
 
     @cached_property
     def training_graph(self) -> Graph:
-        return self._read_training() if self._read_training else self.graph
+        if self.model and self.graph.differs_in_training:
+            return self.model.graph(self.graph.batch, training=True)
+        return self.graph
+
+    @cached_property
+    def size_rules(self) -> list[SizeRule] | None:
+        if not (model := self.model):
+            return None
+        return size_rules(self.graph, lambda sizes: model.with_input({None: sizes}).graph(explain_sizes=False))
 
     @cached_property
     def memory(self) -> Memory:
@@ -69,7 +78,7 @@ class Report(Result):
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        extent = self.extent
+        extent, rules = self.extent, self.size_rules
         return {
             "schema": SCHEMA,
             "model": self.name,
@@ -78,6 +87,7 @@ class Report(Result):
             "conditions": self.conditions._asdict(),
             "inputs": [{"name": tensor.name, "shape": list(tensor.type.shape)} for tensor in self.graph.inputs],
             "outputs": [{"name": name, "shape": list(t.type.shape)} for name, t in self.graph.outputs.items()],
+            "input_sizes": rules and [{"first": list(rule.firsts), "step": rule.step} for rule in rules],
             "layers": list(map(_layer_dict, self.layers)),
             "totals": {
                 **self.totals._asdict(),

@@ -86,6 +86,7 @@ class Graph:
         self.outputs: dict[str, Tensor] = {}
         self.groups: dict[str, str] = {}  # what stands at a dotted path that holds several nodes: "bottleneck"
         self.in_place: set[Node] | None = None  # as an imported module's code has it; None leaves it to `storage`
+        self.differs_in_training = False  # whether the model must be read again for its training pass
         self.warnings: list[str] = []
 
     def add_input(self, name: str, type: TensorType) -> Tensor:

@@ -69,6 +69,9 @@ class Baseline:
         self.environment = dict(data["environment"])
         self.options = read_options(data["settings"])
         self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
+        models, input, args = self.request.values()
+        if not all(isinstance(text, str) for text in (*(models or ()), *input, *args.values())):
+            raise ValueError("its models, input and args must be text")
         self.rows = {(row["model"], row["precision"], row["batch"]): _stored_row(row) for row in data["results"]}
 
     def fill(self, options: dict[str, Any]) -> dict[str, Any]:

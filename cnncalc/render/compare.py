@@ -5,7 +5,7 @@ from typing import Any
 
 from cnncalc.analysis.comparison import Comparison, Share
 from cnncalc.analysis.report import Report
-from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, count_cell, heading, words
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
 from cnncalc.render.figures import (
     GLOBAL_LEGEND,
     bytes_cell,
@@ -34,7 +34,7 @@ def _memory(name: str) -> Callable[[Report], Figure]:
 _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Input": lambda report: (Cell(inputs_text(report)), None),
     "Output": lambda report: (Cell(str(next(iter(report.graph.outputs.values())).type)), None),
-    "Parameters": lambda report: (count_cell(report.totals.params), report.totals.params),
+    "Parameters": _work("params"),
     "MACs": _work("macs"),
     "Backward MACs": _work("backward_macs"),
     "Activations": _work("activations"),

@@ -30,7 +30,7 @@ def total_field_cells(report: Report) -> tuple[Cell, Cell]:
 
 
 def total_cell(report: Report, count: int) -> Cell:
-    """With an uncounted op in the network, a count of work is only a lower bound."""
+    """With an uncounted op in the network, a count is only a lower bound."""
     cell = count_cell(count)
     return cell if report.complete else Cell(f">= {cell.text}", f">= {cell.short}")
 

@@ -4,6 +4,9 @@ from typing import Any
 
 from cnncalc.analysis.folding import ALL, Fold, fold_layers
 from cnncalc.analysis.report import Report
+from cnncalc.analysis.sizes import SizeRule
+from cnncalc.errors import either
+from cnncalc.graph.tensor import SPATIAL, format_sizes
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, share_cell, words
 from cnncalc.render.figures import (
     GLOBAL_LEGEND,
@@ -35,13 +38,15 @@ def document(report: Report, depth: int | None = None) -> Document:
                 str(node.output.type),
                 field_cell(extent, is_global, is_known),
                 stride_cell(extent, is_known),
-                count_cell(_params(report, fold)),
+                count_cell(_params(report, fold) or (None if count is None else 0)),
                 count_cell(count),
                 share_cell(count or 0, report.totals.macs, largest),
             ]
         )
     parts: Document = [heading(f"{report.name}: input {inputs_text(report)}, batch {report.graph.batch}")]
     parts += [Table(_COLUMNS, rows), _totals(report)]
+    if report.size_rules:
+        parts.append(_size_rule_text(report, report.size_rules))
     if any(layer.extent and layer.is_global for layer in report.layers):
         parts.append(Text(GLOBAL_LEGEND, "dim"))
     if len(folds) < len(report.layers):
@@ -49,6 +54,21 @@ def document(report: Report, depth: int | None = None) -> Document:
             Text(f"{len(report.layers):,} layers in {len(folds):,} rows; --depth N or --all unfolds them.", "dim")
         )
     return parts
+
+
+def _size_rule_text(report: Report, rules: list[SizeRule]) -> Text:
+    def formula(rule: SizeRule) -> str:
+        if rule.step == 1:
+            return f"{rule.firsts[0]} or more"
+        firsts = str(rule.firsts[0]) if len(rule.firsts) == 1 else f"({either(map(str, rule.firsts))})"
+        return f"{firsts} + {rule.step}n"
+
+    image = next(tensor.type for tensor in report.graph.inputs if SPATIAL in tensor.type.roles)
+    sizes = [image.shape[axis] for axis in image.axes(SPATIAL)]
+    fits = all(map(SizeRule.holds, rules, sizes))
+    formulas = formula(rules[0]) if len(set(rules)) == 1 else " by ".join(map(formula, rules))
+    verdict = f"{format_sizes(sizes)} is {'one' if fits else 'not one'} of them"
+    return Text(f"Input sizes that lose no pixel: {formulas}; {verdict}.", "" if fits else "yellow")
 
 
 def _params(report: Report, fold: Fold) -> int:
@@ -74,7 +94,7 @@ def _totals(report: Report) -> Table:
     rows = [
         row(
             "Parameters",
-            count_cell(totals.params),
+            total_cell(report, totals.params),
             rounded(totals.params),
             frozen and f"{frozen:,} of them frozen",
             totals.buffers and f"plus {totals.buffers:,} in buffers",

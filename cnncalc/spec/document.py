@@ -107,6 +107,8 @@ def parse(source: Source) -> Item:
 
 
 def _syntax_error(source: Source, problem: yaml.MarkedYAMLError) -> Error:
+    if "nesting" in str(problem.problem):  # libyaml's own limit, which it can reach as it reads ahead
+        return Item("", source, problem.problem_mark.line if problem.problem_mark else 0).place(nesting_error())
     # What was left open is at the context's mark; anything else, at the problem's.
     left_open = problem.context and (
         "flow" in problem.context or "quoted" in problem.context or "simple key" in problem.context

@@ -1,0 +1,168 @@
+"""The input sizes at which a network loses no pixel to a stride's remainder, and its skips line up."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from fractions import Fraction
+from functools import lru_cache
+from math import floor, lcm
+from typing import NamedTuple
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Graph, Node, Tensor
+from cnncalc.graph.ops.conv import Conv, ConvTranspose
+from cnncalc.graph.ops.resize import Crop, Pad, PixelShuffle, PixelUnshuffle, Upsample
+from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.tensor import SPATIAL, Shape
+from cnncalc.graph.window import MAX_PERIOD, Window, per_axis, windows
+
+_MOST_STEPS = 400  # distinct changes of size; a network with more gets no rule
+
+
+class SizeRule(NamedTuple):
+    """Along one axis: each of `firsts`, plus any multiple of `step`."""
+
+    firsts: tuple[int, ...]
+    step: int
+
+    def holds(self, size: int) -> bool:
+        return any(size >= first and (size - first) % self.step == 0 for first in self.firsts)
+
+
+class _Change(NamedTuple):
+    """A window slides, and then the size is scaled and shifted."""
+
+    window: Window = Window(1)
+    is_same: bool = False  # whether the window's padding follows the size
+    scale: Fraction | int = 1
+    shift: int = 0
+
+    def apply(self, size: int) -> int:
+        """0 if pixels are lost."""
+        window = self.window
+        if self.is_same:
+            (window,) = windows((size,), (window.kernel,), (window.stride,), (window.dilation,), "same")
+        count = window.output_size(size)
+        unread = size + window.before - (count - 1) * window.stride - window.span
+        # A stride longer than the window skips pixels at every size, and so is no fault of this one.
+        return (
+            0 if count < 1 or unread > max(window.stride - window.span, 0) else floor(count * self.scale) + self.shift
+        )
+
+
+_NO_CHANGE = _Change()
+
+
+class _Program(NamedTuple):
+    """Size 0 is the input's, and step n makes size n + 1 from an earlier one."""
+
+    steps: tuple[tuple[int, _Change], ...]
+    merges: frozenset[frozenset[int]]
+
+    def works(self, size: int) -> bool:
+        sizes = [size]
+        for source, change in self.steps:
+            sizes.append(change.apply(sizes[source]))
+            if sizes[-1] < 1:
+                return False
+        return all(len({sizes[index] for index in merge}) == 1 for merge in self.merges)
+
+
+def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule] | None:
+    """One for each spatial axis, for a network with valid convs, crops or upsampling that does not take every size.
+
+    A crop or a resize to a stated size is taken to follow the tensor that it is merged with. That is a guess, so the
+    network is read once more, at the rule's smallest size, to be sure.
+    """
+    maps = [tensor for tensor in graph.inputs if SPATIAL in tensor.type.roles]
+    if len(maps) != 1 or not any(map(_is_particular, graph.nodes)):
+        return None
+    own = _spatial_sizes(maps[0])
+    found = [_rule(program) if (program := _program(graph, maps[0], axis)) else None for axis in range(len(own))]
+    rules = [rule for rule in found if rule]
+    if len(rules) < len(own) or all(rule.step == 1 for rule in rules):
+        return None
+    try:
+        read_at(tuple(rule.firsts[0] + rule.step * (size == rule.firsts[0]) for rule, size in zip(rules, own)))
+    except Error:
+        return None
+    return rules
+
+
+def _is_particular(node: Node) -> bool:
+    op = node.op
+    if type(op) is Conv:
+        return max(op.kernel) > 1 and any(
+            w.kernel > w.stride and not (w.before or w.after) for w in op.windows(node.facts.inputs[0])
+        )
+    return type(op) in (ConvTranspose, Crop, Upsample, PixelShuffle)
+
+
+def _spatial_sizes(tensor: Tensor) -> Shape:
+    return tuple(size for size, role in zip(tensor.type.shape, tensor.type.roles) if role == SPATIAL)
+
+
+def _program(graph: Graph, image: Tensor, axis: int) -> _Program | None:
+    steps: dict[tuple[int, _Change], int] = {}
+    merges = set()
+    known = {image: 0}  # the tensors whose size follows from the input's
+    for node in graph.nodes:
+        sources = [tensor for tensor in node.inputs if tensor in known]
+        change = _change(node, axis)
+        if not sources:
+            if change and change.window.stride > 1:
+                return None
+            continue
+        index = known[sources[0]]
+        if change is None:
+            size = _spatial_sizes(node.output)[axis : axis + 1]
+            alike = frozenset(known[tensor] for tensor in sources if _spatial_sizes(tensor)[axis : axis + 1] == size)
+            is_resize = type(node.op) in (Crop, Upsample) or (node.op.kind == "pool" and size)
+            if alike and not is_resize:
+                merges.add(alike)
+                known[node.output] = min(alike)
+        else:
+            known[node.output] = index if change == _NO_CHANGE else steps.setdefault((index, change), len(steps) + 1)
+    return _Program(tuple(steps), frozenset(merges)) if len(steps) <= _MOST_STEPS else None
+
+
+def _change(node: Node, axis: int) -> _Change | None:
+    op, inputs = node.op, node.facts.inputs
+    if not inputs or len(inputs[0].shape) < axis + 3:
+        return None
+    source = inputs[0]
+    if isinstance(op, ConvTranspose):
+        window = op.windows(source)[axis]
+        return _Change(scale=window.stride, shift=window.transposed_size(0, op.extras(source)[axis]))
+    if isinstance(op, Sliding):
+        window = op.windows(source)[axis]
+        if window.stride == 1:
+            return _Change(shift=window.before + window.after - window.span + 1)
+        return _Change(window, op.settings["padding"] == "same")
+    if isinstance(op, Upsample) and op.scale:
+        return _Change(scale=per_axis(op.scale, len(source.shape) - 2, "scale")[axis])
+    if isinstance(op, Pad):
+        return _Change(shift=sum(op.margins(source)[axis]))
+    if isinstance(op, PixelShuffle):
+        return _Change(scale=op.scale)
+    return _Change(Window(op.scale, op.scale)) if isinstance(op, PixelUnshuffle) else None
+
+
+@lru_cache(maxsize=64)
+def _rule(program: _Program) -> SizeRule | None:
+    strides, period, margin = [Fraction(1)], 1, 0
+    for source, (window, _, scale, shift) in program.steps:
+        strides.append(strides[source] * window.stride / scale)
+        period = lcm(period, (strides[source] * window.stride).numerator, strides[-1].numerator)
+        margin += int(max(strides[source], strides[-1]) * (window.span + abs(shift))) + 1
+    if period > MAX_PERIOD:
+        return None
+    # Past the margin every tensor has room, so whether a size works depends only on its remainder.
+    start = (margin // period + 1) * period
+    working = [program.works(start + remainder) for remainder in range(period)]
+    step = next(n for n in range(1, period + 1) if period % n == 0 and working == working[:n] * (period // n))
+    firsts = []
+    for remainder in range(step):
+        if working[remainder]:
+            sizes = range(remainder or step, start + period, step)
+            firsts.append(sizes[bisect_left(sizes, True, key=program.works)])
+    return SizeRule(tuple(sorted(firsts)), step) if firsts else None

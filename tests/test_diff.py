@@ -1,0 +1,45 @@
+import json
+from pathlib import Path
+
+import cnncalc
+
+CONV = {"conv": {"out": 8, "kernel": 3, "padding": 1}}
+OLD = [CONV, "relu", CONV, CONV, "relu", CONV, "relu"]
+
+
+def changes(old, new):
+    result = cnncalc.diff([{"input": "8x10x10", "layers": layers} for layers in (old, new)]).to_dict()
+    return [(change["change"], change["name"], change["params"], change["macs"]) for change in result["diff"]]
+
+
+def test_one_inserted_layer_is_one_change_wherever_it_goes():
+    for position in range(len(OLD) + 1):
+        new = [*OLD[:position], "relu", *OLD[position:]]
+        assert [change[0] for change in changes(OLD, new)] == ["added"]
+        assert [change[0] for change in changes(new, OLD)] == ["removed"]
+    assert changes(OLD, [*OLD[:3], "relu", *OLD[3:]]) == [("added", "relu2", 0, 0)]
+
+
+def test_a_changed_layer_carries_its_cost():
+    new = [*OLD[:3], {"conv": {"out": 8, "kernel": 5, "padding": 2}}, *OLD[4:], "tanh"]
+    assert changes(OLD, new) == [("changed", "conv3", 64 * 16, 64 * 16 * 100), ("added", "tanh1", 0, 0)]
+
+
+def test_a_new_spelling_or_name_is_no_change():
+    assert changes([CONV], [{"Conv2D": {"filters": 8, "kernel_size": [3, 3], "padding": "same", "name": "x"}}]) == []
+
+
+def test_an_added_block_is_found_in_its_own_stage():
+    result = cnncalc.diff(["resnet50", "resnet50(depths=[3, 4, 7, 3])"])
+    assert {(pair.change, pair.layer.name[:8]) for pair in result.changes} == {("added", "stage3.6")}
+    assert sum(pair.macs for pair in result.changes) == 14 * 14 * (2 * 1024 * 256 + 9 * 256 * 256)
+
+
+def test_command(cli):
+    for name, layers in ("old", [{"dropout": 0.1}]), ("new", [{"dropout": 0.2}, CONV]):
+        Path(f"{name}.json").write_text(json.dumps({"input": "8x10x10", "layers": layers}))
+    status, out, _ = cli("compare", "old.json", "new.json", "--diff")
+    assert status == 0
+    assert "1 added, 0 removed, 1 changed" in out
+    assert "p 0.1 -> 0.2" in out
+    assert "+57,600" in out

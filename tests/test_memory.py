@@ -1,0 +1,97 @@
+"""The memory figures against hand calculations, and against what autograd really keeps."""
+
+import pytest
+import torch
+from saved_tensors import saved_bytes
+from test_ops import valid_reports
+
+import cnncalc
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.runtime.subject import Subject
+
+
+def memory(layers, input="4x10x10", **options):
+    return cnncalc.analyze({"input": input, "layers": layers}, **options).to_dict()["totals"]["memory"]
+
+
+def conv(out, **more):
+    return {"conv": {"out": out, "kernel": 1, "bias": False} | more}
+
+
+def test_inference_frees_what_is_no_longer_needed():
+    found = memory([conv(8, act="relu"), conv(16), conv(2), "flatten"])
+    assert found["weights"] == 4 * (32 + 128 + 32)
+    assert found["inference_peak"] == found["weights"] + 400 * (4 + 8 + 16)  # the ReLU works in place
+
+
+def test_a_skip_keeps_its_tensor_alive():
+    found = memory([conv(8), {"residual": {"body": [conv(16), conv(8)]}}])
+    assert found["inference_peak"] == found["weights"] + 400 * (4 + 8 + 16 + 8)
+
+
+def test_a_dropout_mask_is_bytes_on_cuda_and_floats_on_a_cpu():
+    assert [memory([conv(8), "dropout"], device=device)["saved_for_backward"] for device in ("cuda", "cpu")] == [
+        1600 + 800,
+        1600 + 3200,
+    ]
+
+
+def test_nothing_is_saved_for_frozen_layers_in_front():
+    assert memory([conv(64, act="relu", frozen=True), conv(2, frozen=True), conv(8)])["saved_for_backward"] == 800
+
+
+def test_autocast_saves_half_precision_copies():
+    assert memory([conv(8), conv(2)], precision="fp16")["saved_for_backward"] == 2 * (400 + 32 + 800 + 16)
+
+
+def test_a_wide_layer_trains_in_weights_gradients_and_optimiser_state():
+    for optimizer, copies in ("sgd", 3), ("adamw", 4):
+        found = memory([{"linear": 1000}], input="1000", optimizer=optimizer)
+        assert found["training_peak"] == pytest.approx(copies * found["weights"], rel=0.002)
+
+
+def assert_saved_matches(report, device, precision="fp32", tolerance=0.01):
+    subject = Subject(report.graph)
+    subject.module.to(device)
+    predicted = report.memory_under(Conditions(device, precision)).saved_for_backward
+    assert predicted == pytest.approx(saved_bytes(subject, subject.inputs(device), precision), rel=tolerance, abs=600)
+
+
+@pytest.mark.parametrize("name", SPEC_OPS)
+def test_what_each_op_saves(name):
+    for spec, report in valid_reports(name, wanted=6).items():
+        print(spec)
+        assert_saved_matches(report, "cpu", tolerance=0.05)
+
+
+MODELS = [
+    "resnet18",
+    "mobilenet_v3_small",
+    "shufflenet_v2_x1_0",
+    "googlenet(aux=true)",
+    "convnext_tiny",
+    "cbam_resnet50",
+]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_what_a_model_saves(model):
+    assert_saved_matches(cnncalc.analyze(model, input=64, batch=2), "cpu")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("model", ["resnet18", "vit_b_16"])
+def test_what_a_model_saves_on_cuda(model, precision):
+    with torch.device("cuda"):
+        assert_saved_matches(cnncalc.analyze(model, input=64, batch=8), "cuda", precision)
+
+
+def test_commands(cli):
+    assert (
+        "97.7 MiB of weights; mixed bf16 on cpu"
+        in cli("shapes", "resnet50", "--precision", "bf16", "--device", "cpu").out
+    )
+    assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB").status == 1
+    assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB", "--precision", "fp16").status == 0
