@@ -74,3 +74,12 @@ def test_an_export_without_parameters(folder):
     report = cnncalc.analyze("m.onnx", batch=2)
     assert len(report.graph.inputs) == 1
     assert (report.totals.params, report.totals.macs) == (112 + 35 + 242, module_macs(module, 2, 3, 8, 8))
+
+
+def test_a_fixed_size_group_norm_takes_another_size(folder):
+    module = nn.Sequential(nn.Conv2d(3, 4, 3), nn.GroupNorm(2, 4)).eval()
+    torch.onnx.export(module, (torch.zeros(1, 3, 8, 8),), "m.onnx", dynamo=False)
+    layers = cnncalc.analyze("m.onnx", input=12).to_dict()["layers"]
+    assert [(layer["op"], layer["shape"]) for layer in layers] == [
+        (op, [1, 4, 10, 10]) for op in ("conv", "group_norm")
+    ]

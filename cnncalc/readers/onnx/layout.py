@@ -110,6 +110,9 @@ def _group_norm(r: Reading, shape: Shape) -> Tensor | None:
     if not norm or not split or r.graph.nodes[-2:] != [split, norm] or not isinstance(norm.op, InstanceNorm):
         return None
     (source,), (batch, groups, *_) = split.inputs, split.output.type.shape
+    if r.original:  # a reshape that undid the first one in the export does so at any size
+        before, after = (r.original.values.get(name) for name in (r.sources[split].inputs[0], r.step.outputs[0]))
+        shape = source.type.shape if before and after and before.type.shape == after.type.shape else shape
     if norm.op.affine or source.type.shape != shape or source.type.channel_axis != 1:
         return None
     if batch != shape[0] or shape[1] % groups:
