@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from cnncalc.analysis.budgets import Check, read_limits
+from cnncalc.analysis.advice import RULES, read_rules
+from cnncalc.analysis.budgets import read_limits
+from cnncalc.analysis.check import Check
 from cnncalc.api import Quantity, report_of, several
 from cnncalc.config import load_config
 from cnncalc.errors import Error
@@ -23,17 +25,23 @@ def check(
     max_macs: Quantity = None,
     max_memory: Quantity = None,
     min_receptive_field: Quantity = None,
+    ignore: str | Sequence[str] = (),
+    strict: bool | None = None,
 ) -> Check:
-    """Holds models to budgets. What is left out comes from `[tool.cnncalc]`."""
+    """Holds models to budgets, and gives advice by every rule but those in `ignore`. With `strict`, advice fails.
+
+    What is left out comes from `[tool.cnncalc]`, and the rules that it ignores stay ignored.
+    """
     config = load_config()
     chosen = several(models) or config.get("models")
     if not chosen:
         raise Error("check needs a model", "name one, or list models in [tool.cnncalc] in pyproject.toml")
     given = {"max_params": max_params, "max_macs": max_macs, "max_memory": max_memory}
     limits = read_limits(given | {"min_receptive_field": min_receptive_field}, config)
-    if not limits:
-        raise Error("check needs a budget", "give one such as --max-params 26M, or set it in [tool.cnncalc]")
+    ignored = read_rules(ignore) | read_rules(config.get("ignore", ()))
+    rules = [rule for rule in RULES if rule not in ignored]
+    if not (limits or rules):
+        raise Error("there is nothing to check", "give a budget such as --max-params 26M, or leave a rule on")
     conditions = read_conditions(device, precision, optimizer)
-    return Check(
-        [report_of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)], limits
-    )
+    reports = [report_of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)]
+    return Check(reports, limits, rules, config.get("strict", False) if strict is None else strict)

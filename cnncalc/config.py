@@ -15,6 +15,8 @@ KEYS = (
     "max-latency",
     "max-memory",
     "max-slowdown",
+    "ignore",
+    "strict",
 )
 
 
@@ -36,11 +38,15 @@ def load_config() -> dict[str, Any]:
         if key.replace("_", "-") not in KEYS:
             raise unknown(f"key in [tool.cnncalc] of {shown}:", key, KEYS)
     config = {key.replace("-", "_"): value for key, value in table.items()}
+    for key, example in ("models", "net.yaml"), ("ignore", "heavy-head"):
+        if key in config:
+            config[key] = config[key] if isinstance(config[key], list) else [config[key]]
+            if not all(isinstance(name, str) for name in config[key]):
+                raise Error(f"{key} in {shown} must be a list of names", f'for example, {key} = ["{example}"]')
+    if not isinstance(config.get("strict", False), bool):
+        raise Error(f"strict in {shown} must be true or false", "write strict = true, without quotes")
     if "models" in config:
-        models = config["models"] if isinstance(config["models"], list) else [config["models"]]
-        if not all(isinstance(model, str) for model in models):
-            raise Error(f"models in {shown} must be a list of names", 'for example, models = ["net.yaml"]')
-        config["models"] = [_from_folder(model, path.parent) for model in models]
+        config["models"] = [_from_folder(model, path.parent) for model in config["models"]]
     return config
 
 

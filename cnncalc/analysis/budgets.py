@@ -5,7 +5,6 @@ from math import inf
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.report import Report
-from cnncalc.results import SCHEMA, Result
 from cnncalc.units import format_bytes, format_milliseconds, parse_bytes, parse_count, parse_milliseconds
 
 
@@ -53,46 +52,19 @@ def read_limits(given: Mapping[str, object], config: Mapping[str, object]) -> Li
     return {key: BUDGETS[key].parse(value) for key, value in chosen.items() if value is not None}
 
 
+def least_field(report: Report) -> float | None:
+    """The receptive field along the axis where it is smallest."""
+    return inf if report.is_global else min(report.extent.span) if report.extent else None
+
+
 def judge_report(report: Report, limits: Limits) -> list[Verdict]:
-    field = inf if report.is_global else min(report.extent.span) if report.extent else None
     values = {
         "max_params": report.totals.params,
         "max_macs": report.totals.macs,
-        "min_receptive_field": field,
+        "min_receptive_field": least_field(report),
         "max_memory": report.memory.training_peak if "max_memory" in limits else None,
     }
     return [
         BUDGETS[key].judge(report.name, limit, values[key] if report.complete else None)
         for key, limit in limits.items()
     ]
-
-
-class Check(Result):
-    view = "check"
-
-    def __init__(self, reports: list[Report], limits: Limits) -> None:
-        self.reports = reports
-        self.verdicts = [judge_report(report, limits) for report in reports]
-
-    @property
-    def passed(self) -> bool:
-        return all(verdict.passed for verdicts in self.verdicts for verdict in verdicts)
-
-    @property
-    def exit_status(self) -> int:
-        return 0 if self.passed else 1
-
-    @property
-    def warnings(self) -> list[str]:
-        return [warning for report in self.reports for warning in report.warnings]
-
-    def to_dict(self) -> dict[str, Any]:
-        results = [
-            {
-                "model": report.name,
-                "passed": all(verdict.passed for verdict in verdicts),
-                "budgets": [verdict.to_dict() for verdict in verdicts],
-            }
-            for report, verdicts in zip(self.reports, self.verdicts)
-        ]
-        return {"schema": SCHEMA, "passed": self.passed, "results": results}

@@ -1,6 +1,16 @@
+from typing import Annotated
+
+from typer import Option
+
 from cnncalc import checking
+from cnncalc.analysis.advice import RULES
 from cnncalc.cli import options
 from cnncalc.cli.output import Destination
+
+Ignore = Annotated[
+    list[str] | None, Option("--ignore", metavar="RULE", help=f"Turn off advice: {', '.join(RULES)}, or all.")
+]
+Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any advice.", show_default=False)]
 
 
 def check(
@@ -9,6 +19,8 @@ def check(
     max_macs: options.MaxMacs = None,
     max_memory: options.MaxMemory = None,
     min_receptive_field: options.MinField = None,
+    ignore: Ignore = None,
+    strict: Strict = None,
     input: options.Input = None,
     batch: options.Batch = 1,
     set: options.Set = None,
@@ -18,9 +30,9 @@ def check(
     format: options.Format = None,
     output: options.Output = None,
 ) -> None:
-    """Hold models to budgets without running them, and exit 1 past one.
+    """Hold models to budgets and point out likely design mistakes, without running them.
 
-    Models and budgets that are left out come from `[tool.cnncalc]` in pyproject.toml.
+    Exits 1 past a budget. Models, budgets and settings that are left out come from `[tool.cnncalc]` in pyproject.toml.
     """
     destination = Destination(format, output, models or ())
     result = checking.check(
@@ -35,5 +47,7 @@ def check(
         max_macs=max_macs,
         max_memory=max_memory,
         min_receptive_field=min_receptive_field,
+        ignore=ignore or (),
+        strict=strict,
     )
     destination.finish(result)

@@ -3,8 +3,12 @@
 from math import inf
 from typing import Any
 
-from cnncalc.analysis.budgets import Check, Verdict
-from cnncalc.render.document import Cell, Column, Document, Table, heading, verdict_cell, words
+from cnncalc.analysis.advice import Advice
+from cnncalc.analysis.budgets import Verdict
+from cnncalc.analysis.check import Check
+from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, verdict_cell, words
+
+_MOST_NAMES = 3
 
 
 def budget_section(verdicts: list[Verdict]) -> Document:
@@ -21,9 +25,35 @@ def budget_section(verdicts: list[Verdict]) -> Document:
     ]
 
 
+def _advice_table(advice: Advice) -> Table:
+    first, *others = advice.layers
+    rows: list[list[Cell | str]] = [[Cell(advice.rule, style="bold yellow"), Cell(first, style="bold")]]
+    rows += [["why", advice.reason], ["fix", advice.fix]]
+    if others:
+        more = f" and {len(others) - _MOST_NAMES:,} more" if len(others) > _MOST_NAMES else ""
+        rows.append(["likewise", ", ".join(others[:_MOST_NAMES]) + more])
+    return Table([words(""), words("")], rows)
+
+
 def document(check: Check) -> Document:
-    return budget_section([verdict for verdicts in check.verdicts for verdict in verdicts])
+    verdicts = [verdict for model in check.models for verdict in model.verdicts]
+    parts = budget_section(verdicts) if verdicts else []
+    for model in check.models if check.rules else ():
+        found = len(model.advice)
+        outcome = f"{found} finding{'s' * (found > 1)}" if found else "none"
+        parts += [heading(f"Advice for {model.report.name}: {outcome}"), *map(_advice_table, model.advice)]
+    if any(model.advice for model in check.models):
+        effect = "Advice fails this check, which is strict." if check.strict else "Advice fails only with --strict."
+        parts.append(Text(f"{effect} --ignore RULE turns a rule off.", "dim"))
+    return parts
 
 
 def records(check: Check) -> list[dict[str, Any]]:
-    return [{"model": verdict.model, **verdict.to_dict()} for verdicts in check.verdicts for verdict in verdicts]
+    """A row for each budget and for each finding, or one that only names a model with neither."""
+    blank = dict.fromkeys(("model", "budget", "limit", "value", "passed", "rule", "layer", "layers", "reason", "fix"))
+    rows = []
+    for model in check.models:
+        own = [verdict.to_dict() for verdict in model.verdicts]
+        own += [advice.to_dict() | {"passed": not check.strict} for advice in model.advice]
+        rows += [blank | {"model": model.report.name} | row for row in own or [{"passed": True}]]
+    return rows

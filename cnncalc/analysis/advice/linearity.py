@@ -1,0 +1,157 @@
+"""Rules that follow from linearity: a bias that a norm subtracts again, and two layers that amount to one."""
+
+from collections.abc import Iterator
+from math import prod
+
+from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of
+from cnncalc.graph.network import Node, Tensor
+from cnncalc.graph.ops.activation import Dropout, Identity
+from cnncalc.graph.ops.conv import Convolution, ConvTranspose
+from cnncalc.graph.ops.dense import Linear
+from cnncalc.graph.ops.foreign import Copy
+from cnncalc.graph.ops.layout import Reshaping, Transposing
+from cnncalc.graph.ops.merge import Add, Concat
+from cnncalc.graph.ops.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
+from cnncalc.graph.ops.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
+from cnncalc.graph.ops.resize import Crop, Upsample
+from cnncalc.graph.ops.tokens import Tokens, Untokens
+from cnncalc.graph.tensor import Shape
+
+# The axes of a tensor along which an earlier layer's output channels now lie.
+Axes = frozenset[int]
+
+
+def _feature_axis(node: Node) -> int:
+    return len(node.output.type.shape) - 1 if isinstance(node.op, Linear) else 1
+
+
+def _moved(node: Node, axes: Axes) -> Axes | None:
+    """Where `axes` are after an op that changes no value; None for any other op."""
+    op, source = node.op, node.inputs[0].type
+    if isinstance(op, Identity | Copy) or (isinstance(op, Dropout) and not op.is_random()):
+        return axes
+    if isinstance(op, Transposing):
+        return frozenset(map(op.full_order(source).index, axes))
+    if isinstance(op, Tokens | Untokens):
+        return frozenset([node.output.type.channel_axis]) if axes == {source.channel_axis} else None
+    if isinstance(op, Reshaping):
+        return frozenset(new for axis in axes for new in _reshaped(axis, source.shape, node.output.type.shape))
+    return None
+
+
+def _reshaped(axis: int, old: Shape, new: Shape) -> list[int]:
+    """The axes of the new shape along which the index of the old `axis` can change."""
+    inner, outer = prod(old[axis + 1 :]), prod(old[axis:])
+    return [n for n in range(len(new)) if new[n] > 1 and prod(new[n + 1 :]) % outer and inner % prod(new[n:])]
+
+
+def useless_biases(wiring: Wiring) -> Iterator[Finding]:
+    settled: dict[tuple[Tensor, Axes], Node] = {}
+    for bias, holders in wiring.holders.items():
+        if all(isinstance(n.op, Convolution | Linear) and n.named_weights().get("bias") is bias for n in holders):
+            norms = [_norm_that_cancels(wiring, node, bias.is_trainable, settled) for node in holders]
+            if norms[0] and all(norms):
+                reason = f"its bias has no effect, since {norms[0].name} subtracts each channel's mean"
+                yield Finding(holders[0].name, reason, "turn the bias off (in a spec, bias: false)")
+
+
+def _norm_that_cancels(
+    wiring: Wiring, layer: Node, is_trained: bool, settled: dict[tuple[Tensor, Axes], Node]
+) -> Node | None:
+    """One of the norms, if on every path the bias stays a constant per channel until a norm takes it out."""
+    waiting = [(layer.output, frozenset([_feature_axis(layer)]))]
+    seen, norm = set(waiting), None
+    while waiting:
+        tensor, axes = state = waiting.pop()
+        if state in settled:
+            norm = norm or settled[state]
+            continue
+        if tensor in wiring.outputs:
+            return None
+        for reader in wiring.readers[tensor]:
+            if tensor not in reader.inputs:
+                return None
+            if _cancels(reader, axes, is_trained):
+                norm = norm or reader
+            elif (after := _carried(reader, axes)) is None:
+                return None
+            elif (reader.output, after) not in seen:
+                seen.add((reader.output, after))
+                waiting.append((reader.output, after))
+    if norm and is_trained:
+        settled.update(dict.fromkeys(seen, norm))  # keeps a long residual stream from being walked again and again
+    return norm
+
+
+def _cancels(node: Node, axes: Axes, is_trained: bool) -> bool:
+    """Whether it subtracts means that are each taken within one channel."""
+    op, source = node.op, node.inputs[0].type
+    if type(op) is LayerNorm:
+        return axes.isdisjoint(op.normalized_axes(source))
+    if isinstance(op, BatchNorm) and is_trained and any(weight.frozen for weight in parameters_of([node])):
+        return False  # a frozen norm keeps its old means, so a bias that learns does shift the output
+    by_channel = isinstance(op, BatchNorm | InstanceNorm) or (
+        isinstance(op, GroupNorm) and op.groups == source.channels
+    )
+    return by_channel and axes <= {source.channel_axis}
+
+
+def _carried(node: Node, axes: Axes) -> Axes | None:
+    """After an op whose output moves by a constant when its input does; None for any other op."""
+    op, source = node.op, node.inputs[0].type
+    if isinstance(op, Add):
+        return axes if all(tensor.type.shape == node.output.type.shape for tensor in node.inputs) else None
+    if isinstance(op, Concat):
+        return axes | {source.axis(op.axis)}
+    if isinstance(op, AvgPool) and any(window.before or window.after for window in op.windows(source)):
+        return None  # the zeros of the padding dilute it at the border
+    if isinstance(op, MaxPool | AvgPool | AdaptivePool | GlobalPool | Upsample | Crop):
+        return axes if axes == {1} == {source.channel_axis} else None
+    return _moved(node, axes)
+
+
+def stacked_linear_maps(wiring: Wiring) -> Iterator[Finding]:
+    for first in wiring.nodes:
+        if not _is_plain(wiring, first):
+            continue
+        axes, second, between = frozenset([_feature_axis(first)]), wiring.only_reader(first.output), "nothing"
+        while second and len(second.reads) == 1:
+            if isinstance(second.op, Dropout) and second.op.is_random():
+                between = "only dropout"
+            elif (moved := _moved(second, axes)) is not None:
+                axes = moved
+            else:
+                break
+            second = wiring.only_reader(second.output)
+        if second and _is_plain(wiring, second) and _feature_axis(second) in axes and not _is_meant(first, second):
+            yield Finding(
+                second.name,
+                f"it follows {first.name} with {between} between them, so the two are one linear map",
+                f"put an activation after {first.name}, or use one layer for both",
+            )
+
+
+def _is_plain(wiring: Wiring, node: Node) -> bool:
+    """Grouped layers are halves of separable convs, and a shared layer cannot be merged with one neighbour."""
+    is_dense = isinstance(node.op, Linear) or (isinstance(node.op, Convolution) and node.op.groups == 1)
+    return is_dense and len(node.reads) == 1 and len(wiring.holders[node.weights[0]]) == 1
+
+
+def _is_meant(first: Node, second: Node) -> bool:
+    """Whether the pair is a way to make one map cheaper, or to train only a part of it."""
+    a, b = first.weights[0], second.weights[0]
+    if a.is_trainable != b.is_trainable:
+        return True
+    (width, middle), (fan_in, out) = _widths(first), _widths(second)
+    if fan_in != middle:  # a map was flattened between them
+        return a.elements + b.elements < prod(first.inputs[0].type.shape[1:]) * out
+    wide_a, wide_b = ({axis for axis, size in enumerate(weight.shape[2:]) if size > 1} for weight in (a, b))
+    if wide_a and wide_b:
+        is_upsampling = isinstance(first.op, ConvTranspose) and max(first.op.stride) > 1
+        return is_upsampling or wide_a.isdisjoint(wide_b) or middle < min(width, out)
+    return a.elements + b.elements < width * out * prod(a.shape[2:]) * prod(b.shape[2:])
+
+
+def _widths(node: Node) -> tuple[int, int]:
+    axis = _feature_axis(node)
+    return node.inputs[0].type.shape[axis], node.output.type.shape[axis]

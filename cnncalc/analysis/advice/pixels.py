@@ -1,0 +1,135 @@
+"""Rules about pixels that no path reads."""
+
+from collections.abc import Iterator
+
+from cnncalc.analysis.advice.coverage import MAX_UNITS, Coverage, everything, read_by, trace_back
+from cnncalc.analysis.advice.wiring import Finding, Wiring
+from cnncalc.analysis.fields import extent_of
+from cnncalc.errors import either
+from cnncalc.graph.network import Node, Tensor
+from cnncalc.graph.ops.activation import Activation, Dropout, Identity, Scale
+from cnncalc.graph.ops.conv import Conv, ConvTranspose
+from cnncalc.graph.ops.foreign import Copy, PadAxes
+from cnncalc.graph.ops.layout import Transposing
+from cnncalc.graph.ops.norm import BatchNorm
+from cnncalc.graph.ops.resize import Pad
+from cnncalc.graph.ops.sliding import Sliding, format_setting
+from cnncalc.graph.tensor import SPATIAL, TensorType
+from cnncalc.graph.window import Window
+
+# These hand each pixel on by itself, so a pixel that is skipped after them may still be read before them.
+_RELAYS = (Activation, BatchNorm, Copy, Dropout, Identity, Pad, PadAxes, Scale, Transposing)
+_MOST_SUSPECTS = 16
+
+
+def _windows(node: Node) -> tuple[Window, ...]:
+    return node.op.windows(node.inputs[0].type) if isinstance(node.op, Sliding) else ()
+
+
+def _lines(tensor: TensorType, axis: int) -> str:
+    axes = tensor.axes(SPATIAL)
+    is_image = len(axes) in (2, 3) and axis in axes
+    return ("columns", "rows", "slices")[axes[::-1].index(axis)] if is_image else "positions"
+
+
+def skipped_pixels(wiring: Wiring) -> Iterator[Finding]:
+    needed = trace_back(wiring.nodes, {tensor: {} for tensor in wiring.outputs})
+    is_image_read = not any(needed.get(tensor) for tensor in wiring.graph.inputs)
+    reported = set()
+    for node in wiring.nodes:
+        if isinstance(node.op, ConvTranspose) or not any(window.stride > 1 for window in _windows(node)):
+            continue
+        tensor, read = node.inputs[0], read_by(node, {})
+        while read and (relay := wiring.producer(tensor)) and isinstance(relay.op, _RELAYS):
+            tensor, read = relay.inputs[0], read_by(relay, read)
+        skipped = {
+            axis: lost
+            for axis, mask in sorted(read.items())
+            if axis in needed[tensor] and (lost := everything(tensor.type.shape[axis]) & ~mask & ~needed[tensor][axis])
+        }
+        if skipped and tensor not in reported and not (is_image_read and _opens_resnet_block(wiring, node)):
+            reported.add(tensor)
+            yield _skipping(node, tensor, skipped)
+
+
+def _opens_resnet_block(wiring: Wiring, node: Node) -> bool:
+    """The first ResNets stride by a 1x1 conv in the body as well as in the shortcut."""
+    readers = wiring.readers[node.inputs[0]]
+    return len(readers) > 1 and all(isinstance(other.op, Conv) and max(other.op.kernel) == 1 for other in readers)
+
+
+def _skipping(node: Node, tensor: Tensor, skipped: Coverage) -> Finding:
+    shape, windows = tensor.type.shape, _windows(node)
+    at_end = all((mask + (mask & -mask)) == 1 << shape[axis] for axis, mask in skipped.items())
+    counts = []
+    for axis, mask in skipped.items():
+        count, lines = mask.bit_count(), _lines(tensor.type, axis)
+        last = f"the last {count} {lines}" if count > 1 else f"the last {lines[:-1]}"
+        counts.append(last if at_end else f"{count} of the {shape[axis]} {lines}")
+    source = "network's input" if tensor.producer is None else f"output of {tensor.name}"
+    unread = f"no path reads {either(counts, 'or')} of the {source} ({tensor.type})"
+    stride = format_setting([window.stride for window in windows])
+    if at_end:
+        sizes = node.inputs[0].type.shape[2:]
+        short = [(w.span - w.before - w.after - size) % w.stride for w, size in zip(windows, sizes)]
+        rounding = "set ceil_mode, " if node.op.settings.get("ceil_mode") is False else ""
+        fitting = format_setting([size + more for size, more in zip(sizes, short)])
+        fix = f"{rounding}add padding, or choose an input size that gives this layer {fitting}"
+        return Finding(node.name, f"its output size is rounded down, so {unread}", fix, "floor")
+    if any(window.stride > window.kernel for window in windows):
+        fix = f"use a kernel of at least {stride}, a smaller stride, or average pooling to downsample"
+    else:
+        fix = "dilate and stride in separate layers"
+    return Finding(node.name, f"its stride of {stride} steps over pixels, so {unread}", fix, "stride")
+
+
+def field_holes(wiring: Wiring) -> Iterator[Finding]:
+    """Only the last maps are judged, since a later layer may fill the holes of an earlier one."""
+    dilated = [node for node in wiring.nodes if any(w.dilation > 1 and w.kernel > 1 for w in _windows(node))]
+    reported = set()
+    for end in _last_maps(wiring) if dilated else ():
+        centre = {end: {axis: 1 << end.type.shape[axis] // 2 for axis in end.type.axes(SPATIAL)}}
+        seen = trace_back(wiring.nodes, centre)
+        for image in wiring.graph.inputs:
+            holes = _holes(seen.get(image, {}))
+            if not holes or _holes(trace_back(wiring.nodes, centre, set(dilated))[image]) >= holes:
+                continue  # none, or a stride's doing
+            suspects = [node for node in dilated if node.output in seen][:_MOST_SUSPECTS]
+            guilty = (node for node in suspects if _holes(trace_back(wiring.nodes, centre, {node})[image]) < holes)
+            if (node := next(guilty, suspects[0])) not in reported:
+                reported.add(node)
+                yield _gridding(node, end, image, seen[image])
+
+
+def _last_maps(wiring: Wiring) -> list[Tensor]:
+    """The tensors nearest the outputs whose units have a field."""
+    wanted, found = set(wiring.outputs), []
+    for node in reversed(wiring.nodes):
+        for tensor in wanted.intersection(node.outputs):
+            if extent_of(tensor, wiring.report.fields[tensor]) and tensor.type.axes(SPATIAL):
+                found.append(tensor)
+            else:
+                wanted.update(node.inputs)
+    return [tensor for tensor in reversed(found) if max(tensor.type.shape[1:]) <= MAX_UNITS]
+
+
+def _span(mask: int) -> int:
+    return mask and mask.bit_length() - (mask & -mask).bit_length() + 1
+
+
+def _holes(read: Coverage) -> int:
+    return sum(_span(mask) - mask.bit_count() for mask in read.values())
+
+
+def _gridding(node: Node, end: Tensor, image: Tensor, read: Coverage) -> Finding:
+    counts = [
+        f"{_span(mask) - mask.bit_count()} of the {_span(mask)} {_lines(image.type, axis)}"
+        for axis, mask in sorted(read.items())
+        if _span(mask) > mask.bit_count()
+    ]
+    return Finding(
+        node.name,
+        f"its dilation of {format_setting([window.dilation for window in _windows(node)])} leaves holes: the centre "
+        f"unit of {end.name} never reads {either(counts, 'or')} that its field spans in the input",
+        "start from dilation 1, and keep each dilation within the field before it, as in 1, 2, 5",
+    )

@@ -1,0 +1,117 @@
+"""Rules about parameters and work that buy little or nothing."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from math import prod
+
+from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of, positions
+from cnncalc.errors import Error
+from cnncalc.graph.network import Graph, Node, Weight
+from cnncalc.graph.ops.conv import Convolution
+from cnncalc.graph.ops.dense import Linear
+from cnncalc.units import format_count
+
+_TILE = 8  # half-precision values in the 16 bytes that tensor cores load at once
+_NOTICEABLE_SHARE = 0.03
+
+
+def _size(weights: Iterable[Weight]) -> int:
+    return sum(weight.elements for weight in weights)
+
+
+def _unused(graph: Graph) -> list[Node]:
+    live = set(graph.upstream(graph.outputs.values()))
+    return [node for node in graph.nodes if node not in live]
+
+
+def unused_layers(wiring: Wiring) -> Iterator[Finding]:
+    unused = _unused(wiring.graph)
+    if not any(map(_costs_something, unused)):
+        return
+    try:
+        in_training = {node.name for node in _unused(wiring.report.training_graph)}
+    except Error:
+        return  # an auxiliary head cannot be told from a mistake without the training pass
+    # Each dead end takes the layers that feed it, walking back.
+    ends: dict[Node | None, Node] = {}
+    branches: dict[Node, list[Node]] = {}
+    for node in reversed([node for node in unused if node.name in in_training]):
+        end = ends.get(node, node)
+        branches.setdefault(end, []).append(node)
+        for tensor in node.reads:
+            ends.setdefault(wiring.producer(tensor), end)
+    for end, branch in reversed(branches.items()):
+        if not any(map(_costs_something, branch)):
+            continue
+        reason = "its output is never used" if end.inputs else "the pass never uses it"
+        if len(branch) > 1:
+            feeders = f"the {len(branch) - 1} layers" if len(branch) > 2 else "the layer"
+            reason += f", which also wastes {feeders} from {branch[-1].name} on"
+        if idle := _size(weight for weight in parameters_of(branch) if weight not in wiring.holders):
+            reason += f"; {format_count(idle)} parameters never get a gradient"
+        yield Finding(end.name, reason, "feed it to a later layer, make it an output, or remove it")
+
+
+def _costs_something(node: Node) -> bool:
+    """An imported model may work out a mask or a size and drop it; such ops go by their framework's `function`."""
+    return bool(parameters_of([node])) or (node.op.kind != "view" and "function" not in node.op.settings)
+
+
+def unaligned_channels(wiring: Wiring) -> Iterator[Finding]:
+    dense = [
+        (node, node.op.out)
+        for node in wiring.nodes
+        if isinstance(node.op, Linear) or (isinstance(node.op, Convolution) and node.op.groups == 1)
+    ]
+    macs_by_width: Counter[int] = Counter()
+    for node, out in dense:
+        for width in {out, node.inputs[0].type.shape[-1 if isinstance(node.op, Linear) else 1]}:
+            macs_by_width[width] += node.facts.macs
+    # The task fixes the counts of colours and classes, and whatever the last layers give.
+    fixed = {tensor.type.channels for tensor in (*wiring.graph.inputs, *wiring.outputs) if tensor.type.shape}
+    hidden = wiring.before(node for node in wiring.nodes if node.facts.macs)
+    total = sum(node.facts.macs for node in wiring.nodes)
+    for node, out in dense:
+        is_choice = node in hidden and out not in fixed
+        if is_choice and out > _TILE and out % _TILE and macs_by_width[out] >= _NOTICEABLE_SHARE * total > 0:
+            below = out - out % _TILE
+            yield Finding(
+                node.name,
+                f"its {out} channels are not a multiple of {_TILE}, so in half precision tensor cores need them "
+                f"padded or fall back to slower kernels; layers of this width do {macs_by_width[out] / total:.0%} "
+                "of the MACs",
+                f"use {below} or {below + _TILE} channels",
+            )
+
+
+def heavy_head(wiring: Wiring) -> Iterator[Finding]:
+    """The head is what follows the last map. Pooling and then one layer to the classes is as small as a head gets."""
+    on_maps = [node for node in wiring.nodes if node.op.kind != "view" and positions(node.output.type) > 1]
+    body = wiring.before(on_maps).union(on_maps)
+    head = [node for node in wiring.nodes if node not in body and isinstance(node.op, Linear | Convolution)]
+    if not any(node.facts.macs for node in body):
+        return
+    total, held = wiring.report.totals.params, _size(parameters_of(head))
+    if 2 * held <= total:
+        return
+    share = f"{format_count(held)} of the {format_count(total)} parameters ({held / total:.0%})"
+    flattening = [(node, size) for node in head if (size := _flattened_map(wiring, node))]
+    if flattening:
+        node, size = flattening[0]
+        reason = f"the head holds {share}, and starts with weights for every position of a {size} map"
+        yield Finding(node.name, reason, "use global average pooling in place of flattening the map")
+    elif 2 * _size(parameters_of(wiring.before(head).intersection(head))) > total:
+        widest = max(head, key=lambda node: _size(parameters_of([node])))
+        yield Finding(widest.name, f"the head holds {share}", "narrow its hidden layers, or remove them")
+
+
+def _flattened_map(wiring: Wiring, node: Node) -> str | None:
+    """The map that `node` has a weight for every value of, if there is one."""
+    tensor = node.inputs[0]
+    while positions(tensor.type) == 1:
+        producer = wiring.producer(tensor)
+        if not producer or producer.facts.macs or len(producer.inputs) != 1:
+            return None
+        tensor = producer.inputs[0]
+    fan_in = prod(node.facts.weights[0].shape[1:])
+    return str(tensor.type) if fan_in == prod(tensor.type.shape[1:]) else None
