@@ -74,7 +74,7 @@ def diff(
 
 
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
-    """A trainable, He-initialised module whose submodules are named as the layers are. A PyTorch model is its own module."""
+    """A trainable, He-initialised module with submodules named as the layers are. A PyTorch model gives its own."""
     resolved = resolve(model, input, args)
     if own := getattr(resolved, "module", None):
         module: nn.Module = own()

@@ -33,7 +33,7 @@ def _layer_entry(layer: Primitive) -> Entry:
     for name in layer.parameters:
         default = layer.fields[name].default if name in layer.fields else None
         args[name] = "required" if default is MISSING else show(default[0] if isinstance(default, tuple) else default)
-    return Entry(layer.name, (layer.op.__doc__ or "").partition("\n")[0].removesuffix("."), args)
+    return Entry(layer.name, layer.description, args)
 
 
 class Catalog(Result):

@@ -136,8 +136,9 @@ CASES = {
             "class_token",
             "linear: 4",
             "slice: {start: 1, axis: tokens}",
-        ]
-        + ["untokens: {like: p}", conv(4, 3)],
+            "untokens: {like: p}",
+            conv(4, 3),
+        ],
         {"receptive_field": [12, 12], "global": False},
     ),
     "unequal strides merged": (

@@ -12,7 +12,7 @@ from cnncalc import __version__
 from cnncalc.cli.output import reporting_errors
 
 COMMANDS = ("shapes", "compare", "explain", "check", "sweep", "estimate", "profile", "verify", "probe", "calibrate")
-COMMANDS += ("export", "convolve", "models")  # type: ignore[assignment]
+COMMANDS += ("export", "convolve", "models", "schema")  # type: ignore[assignment]
 COMMANDS = tuple(name for name in COMMANDS if Path(__file__).with_name(f"{name}.py").exists())  # type: ignore[assignment]
 
 

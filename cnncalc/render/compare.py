@@ -63,12 +63,8 @@ def totals_table(reports: list[Report]) -> Table:
 
 def document(comparison: Comparison) -> Document:
     reports = comparison.reports
-    parts: Document = [
-        heading(
-            f"Totals at batch {reports[0].graph.batch} in {conditions_text(reports[0])}; optimiser: {reports[0].conditions.optimizer}"
-        ),
-        totals_table(reports),
-    ]
+    conditions = f"{conditions_text(reports[0])}; optimiser: {reports[0].conditions.optimizer}"
+    parts: Document = [heading(f"Totals at batch {reports[0].graph.batch} in {conditions}"), totals_table(reports)]
     if any(report.extent and report.is_global for report in reports):
         parts.append(Text(GLOBAL_LEGEND, "dim"))
     parts += [heading("MACs by kind of op"), _breakdown("kind", comparison.kinds, comparison.by_kind, reports)]

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 Target: TypeAlias = "Primitive | Block"
 
 COMMON_KEYS = ("name", "from", "repeat", "first", "if", "share", "frozen")
-_MERGES = ("add", "subtract", "multiply", "concat")
+MERGES = ("add", "subtract", "multiply", "concat")
 _NAMING_ARGUMENTS = ("like", "until")  # their values are names of layers, and so taken as typed
 _USES_INDEX = re.compile(r"\$i\b")
 
@@ -65,7 +65,7 @@ class Call:
         return self.given.pop(key)[1] if key in self.given else None
 
     def _parse_branches(self, within: str | None) -> "list[list[Call]] | None":
-        is_merge = self.primitive and self.primitive.name in _MERGES
+        is_merge = self.primitive and self.primitive.name in MERGES
         if self.is_residual:
             body = self._take("body") or self.value
             if body is None:

@@ -19,6 +19,7 @@ class Primitive:
     def __init__(self, op: type[Op]) -> None:
         self.op = op
         self.name = op.name
+        self.description = (op.__doc__ or "").partition("\n")[0].removesuffix(".")
         self.fields = {field.name: field for field in op.spec_fields()}
 
     @cached_property

@@ -24,7 +24,7 @@ blocks:
     - inverted_residual: {name: a, out: divisible(160 * $width), repeat: 3,
                           dilation: $rates.3, first: {stride: 2 * $rates.2 / $rates.3, dilation: $rates.2}}
     - inverted_residual: {name: b, out: divisible(320 * $width), dilation: $rates.3}
-    - conv: {out: divisible(1280 * max(1, $width)), kernel: 1, norm: batch, act: relu6}
+    - conv: {out: "divisible(1280 * max(1, $width))", kernel: 1, norm: batch, act: relu6}
   classifier: [dropout: $dropout, linear: $classes]
 
 layers:
