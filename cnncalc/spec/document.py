@@ -14,6 +14,14 @@ MAX_FILE_BYTES = 2_000_000
 MAX_NESTING = 100
 _TIGHT_PAIR = re.compile(r"(\w+)[:=]\s*(\S.*)")
 
+# Each is hard to see, and so the likeliest cause of any error on its line.
+_PASTING_SLIPS = (
+    (r"^ *\t", "indent with spaces, not tabs"),
+    (r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])", "this line has a non-breaking or invisible space; retype its spaces"),
+    (r"^[^#]*[\u2013\u2014\u2018\u2019\u201c\u201d\u2212]", "retype the curly quote or long dash as a plain one"),
+    (r"^\s*```", "remove the ``` lines, which are Markdown"),
+)
+
 
 class Source:
     def __init__(self, name: str, data: bytes = b"", path: Path | None = None, is_builtin: bool = False) -> None:
@@ -47,7 +55,9 @@ class Item:
         self.line = line
 
     def place(self, error: Error) -> Error:
-        error.location = error.location or self.source.locate(self.line)
+        if not error.location and (location := self.source.locate(self.line)):
+            error.location = location
+            error.help = next((help for sign, help in _PASTING_SLIPS if re.search(sign, location.text)), error.help)
         return error
 
     @contextmanager
@@ -114,17 +124,12 @@ def _syntax_error(source: Source, problem: yaml.MarkedYAMLError) -> Error:
         "flow" in problem.context or "quoted" in problem.context or "simple key" in problem.context
     )
     mark = problem.context_mark if left_open else problem.problem_mark
-    location = source.locate(mark.line) if mark else None
     help = None
-    if location and re.match(r" *\t", location.text):
-        help = "indent with spaces, not tabs"
-    elif location and re.match(r" *[^\S ]", location.text):
-        help = "indent with plain spaces; this line has a non-breaking or other special space"
-    elif problem.context and "flow" in problem.context:
+    if problem.context and "flow" in problem.context:
         help = "check the commas and the closing bracket"
     elif problem.context and "block" in problem.context:
         help = "check the indentation"
-    return Error(f"not valid YAML: {problem.problem}", help, location)
+    return Item("", source, mark.line if mark else 0).error(f"not valid YAML: {problem.problem}", help)
 
 
 class _Open:

@@ -179,8 +179,6 @@ class _Compiler:
 
     def _unreadable(self) -> Error:
         help = "expressions use $variables, + - * / // % **, comparisons, and, or, not, and a if c else b"
-        if re.search("[“”‘’–—−]", self.text):  # noqa: RUF001
-            help = "retype the curly quote or long dash as a plain one"
         return Error(f"cannot read '{shorten(self.text)}'", help)
 
     def _visit(self, node: ast.expr, depth: int) -> Formula:
