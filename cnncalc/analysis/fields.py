@@ -34,6 +34,7 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
     return fields
 
 
+@lru_cache(maxsize=4096)
 def _field(facts: Facts, *fields: Field) -> Field:
     op, inputs, outputs = facts[:3]
     if op.kind == "conv" and any(track.axis == 1 for track in fields[0].tracks):

@@ -4,28 +4,30 @@ A tensor's field covers all its channels. That is exact until a slice picks chan
 branches, as ShuffleNet does; only such networks pay for this.
 """
 
-from itertools import product
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.op import Lanes
+from cnncalc.graph.op import Channelwise, Facts, Op
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.layout import Reshaping, Slice, Transposing
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.ops.resize import PixelUnshuffle
-from cnncalc.graph.tensor import BATCH, CHANNEL, Shape, TensorType
+from cnncalc.graph.tensor import BATCH, CHANNEL, Shape, TensorType, Types
 
 _MAX_LANES = 65_536
+_MAX_KINDS = 256  # of field among one tensor's lanes
 
 
 class _Spread(NamedTuple):
     """The lanes lie along a run of neighbouring axes: one, or several while a reshape has the channels split up."""
 
     axes: range
-    lanes: Lanes
+    palette: tuple[Field, ...]
+    codes: bytes  # for each lane, its place in the palette
 
 
 def _along_channels(type: TensorType) -> range:
@@ -41,16 +43,13 @@ class ChannelFields:
         """`field` is the node's as if its inputs were even."""
         if (self.uneven.keys().isdisjoint(node.inputs) and not self._parts_lanes(node, field)) or _mixes_all(node):
             return field
-        routed = self._route(node)
+        routed = _route(node.facts, *map(self._spread, node.inputs))
         if routed is None:
             self.uneven.update(dict.fromkeys(node.outputs))
             return field.lost() if _picks(node) else field
-        op, inputs, outputs = node.facts[:3]
-        distinct = {id(lane): lane for lane in routed.lanes}  # far quicker than hashing each
-        moved = {key: op.field([lane] * len(inputs), inputs, outputs[0]) for key, lane in distinct.items()}
-        if len(set(moved.values())) > 1:
-            self.uneven[node.output] = _Spread(routed.axes, [moved[id(lane)] for lane in routed.lanes])
-        return merge(moved.values()) if field.known or op.kind != "conv" else field
+        if len(routed.palette) > 1:
+            self.uneven[node.output] = routed
+        return merge(routed.palette) if field.known or node.op.kind != "conv" else field
 
     def _parts_lanes(self, node: Node, field: Field) -> bool:
         """Whether it gives uneven channels from even inputs."""
@@ -59,29 +58,48 @@ class ChannelFields:
         axis = node.output.type.axis(node.op.axis)
         return len({self.fields[t] for t in node.inputs}) > 1 and all(track.axis != axis for track in field.tracks)
 
-    def _route(self, node: Node) -> _Spread | None:
-        op, inputs, outputs = node.facts[:3]
-        if len(outputs) > 1 or any(not type.shape or type.channels > _MAX_LANES for type in (*inputs, *outputs)):
-            return None
-        spreads = [
-            self.uneven[tensor]
-            if tensor in self.uneven
-            else _Spread(_along_channels(tensor.type), [self.fields[tensor]] * tensor.type.channels)
-            for tensor in node.inputs
-        ]
-        known = [spread for spread in spreads if spread]
-        if len(known) < len(spreads):
-            return None
-        if isinstance(op, Reshaping):
-            return _reshaped(known[0], inputs[0].shape, outputs[0].shape)
-        if isinstance(op, Transposing):
-            return _transposed(known[0], inputs[0].shape, list(op.full_order(inputs[0])))
-        is_depthwise = isinstance(op, Convolution) and op.groups == op.out == inputs[0].shape[1]
-        is_plain = all(spread.axes == _along_channels(type) for spread, type in zip(known, inputs))
-        if (is_depthwise and is_plain) or (op.kind == "copy" and op.name in ("contiguous", "clone", "cast")):
-            return known[0]
-        lanes = op.route([spread.lanes for spread in known], inputs, outputs[0]) if is_plain else None
-        return _Spread(_along_channels(outputs[0]), lanes) if lanes and len(lanes) == outputs[0].channels else None
+    def _spread(self, tensor: Tensor) -> _Spread | None:
+        type = tensor.type
+        if tensor in self.uneven or not type.shape or type.channels > _MAX_LANES:
+            return self.uneven.get(tensor)
+        return _Spread(_along_channels(type), (self.fields[tensor],), bytes(type.channels))
+
+
+@lru_cache(maxsize=1024)
+def _route(facts: Facts, *spreads: _Spread | None) -> _Spread | None:
+    """The lanes of a node's output, from those of its inputs."""
+    op, inputs, outputs = facts[:3]
+    known = [spread for spread in spreads if spread]
+    if len(known) < len(spreads) or len(outputs) > 1 or not outputs[0].shape or outputs[0].channels > _MAX_LANES:
+        return None
+    read = _lanes_read(op, known, inputs, outputs[0])
+    if read is None:
+        return None
+    moved = [op.field([lane] * len(inputs), inputs, outputs[0]) for lane in read.palette]
+    palette = tuple(dict.fromkeys(moved))
+    return _Spread(read.axes, palette, read.codes.translate(bytes(map(palette.index, moved)).ljust(_MAX_KINDS)))
+
+
+def _lanes_read(op: Op, spreads: list[_Spread], inputs: Types, output: TensorType) -> _Spread | None:
+    """What each output lane reads, before the op moves it in space."""
+    if isinstance(op, Reshaping):
+        return _reshaped(spreads[0], inputs[0].shape, output.shape)
+    if isinstance(op, Transposing):
+        return _transposed(spreads[0], inputs[0].shape, list(op.full_order(inputs[0])))
+    if op.name in ("contiguous", "clone", "cast"):
+        return spreads[0]
+    if not all(spread.axes == _along_channels(source) for spread, source in zip(spreads, inputs)):
+        return None
+    is_depthwise = isinstance(op, Convolution) and op.groups == op.out == inputs[0].shape[1]
+    if is_depthwise or type(op).route is Channelwise.route:
+        return spreads[0]._replace(axes=_along_channels(output))
+    lanes = op.route([[spread.palette[code] for code in spread.codes] for spread in spreads], inputs, output) or []
+    distinct = {id(lane): lane for lane in lanes}  # far quicker than hashing each
+    palette = tuple(dict.fromkeys(distinct.values()))
+    if len(lanes) != output.channels or len(palette) > _MAX_KINDS:
+        return None
+    places = {key: palette.index(lane) for key, lane in distinct.items()}
+    return _Spread(_along_channels(output), palette, bytes([places[id(lane)] for lane in lanes]))
 
 
 def _mixes_all(node: Node) -> bool:
@@ -102,8 +120,8 @@ def _reshaped(spread: _Spread, old: Shape, new: Shape) -> _Spread | None:
     start = next((axis for axis in reversed(range(len(new))) if prod(new[:axis]) == before), None)
     if start is not None:
         for stop in range(start + 1, len(new) + 1):
-            if prod(new[start:stop]) == len(spread.lanes):
-                return _Spread(range(start, stop), spread.lanes)
+            if prod(new[start:stop]) == len(spread.codes):
+                return spread._replace(axes=range(start, stop))
     return None
 
 
@@ -113,5 +131,9 @@ def _transposed(spread: _Spread, shape: Shape, order: list[int]) -> _Spread | No
     if order[start : start + len(inner)] != inner:
         return None
     gaps = {axis: prod(shape[axis + 1 : spread.axes.stop]) for axis in inner}
-    offsets = product(*(range(0, shape[axis] * gaps[axis], gaps[axis]) for axis in inner))
-    return _Spread(range(start, start + len(inner)), [spread.lanes[sum(offset)] for offset in offsets])
+    offsets = [0]
+    for axis in inner:
+        offsets = [offset + step for offset in offsets for step in range(0, shape[axis] * gaps[axis], gaps[axis])]
+    return _Spread(
+        range(start, start + len(inner)), spread.palette, bytes([spread.codes[offset] for offset in offsets])
+    )

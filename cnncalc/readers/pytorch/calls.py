@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 CallKey = tuple[str, str, int]
 
 _CONTAINERS = (list, dict, set)
-_BOOKKEEPING = frozenset(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
+_BOOKKEEPING = frozenset(vars(nn.Module()))
 _OVERRIDE_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
@@ -46,8 +46,8 @@ def is_stock(kind: type) -> bool:
 
 @contextmanager
 def left_untouched(modules: dict[nn.Module, list[str]]) -> Iterator[None]:
-    """Puts back the attributes of each module, and the contents of its lists and dicts, such as caches."""
-    attributes = [(vars(module), vars(module).copy()) for module in modules]
+    """Lends each module a copy of its attributes, and afterwards puts back what its lists and dicts held."""
+    originals = [vars(module) for module in modules]
     contents: list[tuple[Any, Any]] = []
 
     def keep(container: Any, depth: int) -> None:
@@ -56,16 +56,22 @@ def left_untouched(modules: dict[nn.Module, list[str]]) -> Iterator[None]:
             if depth and isinstance(part, _CONTAINERS):
                 keep(part, depth - 1)
 
-    for module in modules:
-        if not is_stock(type(module)):
-            state = vars(module)
-            for name in state.keys() - _BOOKKEEPING:
-                if isinstance(state[name], _CONTAINERS):
-                    keep(state[name], 0 if name in ("_parameters", "_buffers", "_modules") else 2)
     try:
+        for module, original in zip(modules, originals):
+            state = original.copy()
+            for name in "_parameters", "_buffers", "_modules":
+                if isinstance(state.get(name), dict):
+                    state[name] = state[name].copy()
+            object.__setattr__(module, "__dict__", state)
+            if not is_stock(type(module)):
+                for name in state.keys() - _BOOKKEEPING:
+                    if isinstance(state[name], _CONTAINERS):
+                        keep(state[name], 2)
         yield
     finally:
-        for container, saved in (*attributes, *contents):
+        for module, original in zip(modules, originals):
+            object.__setattr__(module, "__dict__", original)
+        for container, saved in contents:
             container.clear()
             container.extend(saved) if isinstance(container, list) else container.update(saved)
 
@@ -78,6 +84,8 @@ def function_name(func: Any) -> str:
         return str(getattr(owner, "__name__", None) or owner.fget.__name__) + ("=" if name == "__set__" else "")
     if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
         return name.partition(".")[0]
+    if name in ("__bool__", "__int__", "__float__", "__complex__", "__long__"):
+        return "item"
     return name[2:-2] if name.startswith("__") and name.endswith("__") else name
 
 

@@ -75,7 +75,10 @@ def private_copy(module: nn.Module) -> nn.Module:
     valueless = []
     for part in module.modules():
         for tensor in (*part._parameters.values(), *part._buffers.values(), *vars(part).values()):
-            if not isinstance(tensor, Tensor) or id(tensor) in copies or nn.parameter.is_lazy(tensor):  # type: ignore[no-untyped-call]
+            if not isinstance(tensor, Tensor) or id(tensor) in copies:
+                continue
+            if isinstance(tensor, nn.UninitializedParameter | nn.UninitializedBuffer):
+                copies[id(tensor)] = type(tensor)(tensor.requires_grad, dtype=tensor.dtype)
                 continue
             if tensor.is_meta:
                 values = torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")

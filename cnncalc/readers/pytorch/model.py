@@ -1,5 +1,6 @@
 """A PyTorch module with its arguments and inputs chosen."""
 
+from collections.abc import Iterable
 from copy import copy
 
 import torch
@@ -19,6 +20,7 @@ from cnncalc.readers.pytorch.inputs import (
     stated_input,
 )
 from cnncalc.readers.pytorch.instances import aside
+from cnncalc.readers.pytorch.modes import asks_for_its_mode
 from cnncalc.readers.pytorch.recorder import needs_values, record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
 from cnncalc.readers.pytorch.sources import Arguments, Live, Source, as_python
@@ -41,10 +43,11 @@ class TorchModel:
         self.arguments: Arguments = {}
         self.requests: tuple[InputRequest, ...] = ()
         self._modules: dict[str, nn.Module] = {}  # weightless, by their arguments; shared with the derived models
+        self._eval_graphs: dict[str, RecordedGraph] = {}
 
     def with_input(self, request: InputRequest) -> "TorchModel":
         changed = copy(self)
-        changed.requests = (*self.requests, request)
+        changed.requests, changed._eval_graphs = (*self.requests, request), {}
         return changed
 
     def with_argument(self, name: str, value: Value) -> "TorchModel":
@@ -54,12 +57,18 @@ class TorchModel:
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         arguments, request = self._choose(batch)
+        key = repr((arguments, request.types))
+        if not training:
+            graph = self._eval_graphs[key] = self._read(arguments, request, False)
+            return graph
+        known = self._eval_graphs.get(key)
+        if known and not (known.may_train_otherwise or asks_for_its_mode(walk(self._weightless(arguments)))):
+            return known
         try:
-            return self._read(arguments, request, training)
+            return self._read(arguments, request, True)
         except CodeError as error:
-            if not training:
-                raise
-            graph = self._read(arguments, request, False)
+            graph = copy(known or self._read(arguments, request, False))
+            graph.warnings = list(graph.warnings)
             reason = error.message.partition("\n")[0].rpartition(": ")[2]
             graph.warnings.append(
                 f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
@@ -96,7 +105,7 @@ class TorchModel:
 
     def _real(self, arguments: Arguments, request: Request) -> nn.Module:
         module = self.source.make(arguments, weightless=False)
-        if _is_lazy(module):
+        if _is_lazy(module.modules()):
             inputs = {key: make_input(type, request.examples.get(key), "cpu") for key, type in request.types.items()}
             args, kwargs = signature_of(module).bind(inputs)
             with blaming_the_code(f"running {self.name}"), aside(), torch.no_grad():
@@ -137,13 +146,13 @@ class TorchModel:
         return graph
 
     def _record(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
-        module = self._weightless(arguments)
+        modules = walk(self._weightless(arguments))
         with_values = False
         while True:
             try:
-                if with_values or _is_lazy(module):
-                    module = self._real(arguments, request)
-                return record(self.name, module, request, training, with_values)
+                if with_values or _is_lazy(modules):
+                    modules = walk(self._real(arguments, request))
+                return record(self.name, modules, request, training, with_values)
             except (CodeError, LimitError, MachineError):
                 raise
             except (Exception, SystemExit) as problem:
@@ -156,6 +165,6 @@ class TorchModel:
                     raise explain(problem, f"running {self.name}") from problem
 
 
-def _is_lazy(module: nn.Module) -> bool:
+def _is_lazy(modules: Iterable[nn.Module]) -> bool:
     """Whether some layer still waits for its first input to choose its sizes."""
-    return any("_initialize_hook" in vars(part) for part in walk(module))
+    return any("_initialize_hook" in vars(part) for part in modules)

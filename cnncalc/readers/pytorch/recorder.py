@@ -1,5 +1,6 @@
 """Runs a module once, and writes each call that it makes into a graph."""
 
+import gc
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -11,12 +12,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Tensor
+from cnncalc.graph.op import apply
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.readers.pytorch import rules
-from cnncalc.readers.pytorch.calls import CallKey, Follower, left_untouched, walk
+from cnncalc.readers.pytorch.calls import CallKey, Follower, left_untouched
 from cnncalc.readers.pytorch.inputs import Request, make_input, named_outputs, signature_of
 from cnncalc.readers.pytorch.instances import aside
 from cnncalc.readers.pytorch.names import Visit
+from cnncalc.readers.pytorch.rules.stock import SHORTCUTS, Shortcut
 from cnncalc.readers.pytorch.rules.table import Handling, Unfit
 from cnncalc.readers.pytorch.shadows import META, Shadows, blank, tensors_in
 from cnncalc.readers.pytorch.tape import Call, NeedsValues, RecordedGraph, Tape, type_of
@@ -33,8 +36,10 @@ class Recorder(Follower, Tape):
         self.has_values = graph.ran_on_values
         self.is_training = training
         self.shadows = Shadows()
+        self.shortcuts = {} if self.has_values else SHORTCUTS
         self.missed_values = False  # even if the module's code caught the exception
         self.is_busy = False
+        self.escaped: list[Tensor] = []  # into NumPy, where nothing can be followed
         self.has_global_hooks = bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
         # The call in hand.
         self.handling: Handling
@@ -46,23 +51,63 @@ class Recorder(Follower, Tape):
 
     def call_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         caller, path = self.visit, self.path
-        paths = self.modules[module]
+        paths, kind, state = self.modules[module], type(module), vars(module)
         if paths[0] or len(self.visits) > 1:
-            self.visit = Visit(paths, type(module).__name__, caller)
+            self.visit = Visit(paths, kind.__name__, caller)
             self.visits.append(self.visit)
         self.path = paths[0]
         try:
-            whole = rules.for_module(type(module))
+            is_plain = not (state["_forward_hooks"] or state["_forward_pre_hooks"] or self.has_global_hooks)
+            if is_plain and (shortcut := self.shortcuts.get(kind)) and len(args) == 1 and "forward" not in state:
+                with torch._C.DisableTorchFunction():
+                    if (result := self._take(shortcut, state, args[0])) is not None:
+                        return result
+            whole = rules.for_module(kind)
             key = whole and self.key(whole.handling.name)
-            if module._forward_hooks or module._forward_pre_hooks or self.has_global_hooks:
+            if not is_plain:
                 return module._call_impl(*args, **kwargs)  # type: ignore[no-untyped-call]
-            if whole and key and "forward" not in vars(module):
+            if whole and key and "forward" not in state:
                 with torch._C.DisableTorchFunction():
                     if whole.applies(module, args, kwargs):
-                        return self._record(key, whole.handling, type(module).forward, (module, *args), kwargs)
+                        return self._record(key, whole.handling, kind.forward, (module, *args), kwargs)
             return module.forward(*args, **kwargs)
         finally:
             self.visit, self.path = caller, path
+
+    def _take(self, shortcut: Shortcut, state: dict[str, Any], input: Any) -> torch.Tensor | None:
+        """None, with nothing recorded, wherever the case is not the usual one."""
+        value = self.values.get(id(input))
+        source = value and value.tensor
+        if not (value and source) or value.ref() is not input or value.writes or value.is_detached:
+            return None
+        if (
+            source.type.roles != "NCSS"
+            or source.type.dtype != "float32"
+            or not (input.is_meta and torch.is_grad_enabled())
+        ):
+            return None
+        try:
+            op, held = shortcut.read(state) or (None, ())
+            if op is None or self.is_constant(input):
+                return None
+            facts = apply(op, (source.type,))
+        except (Error, TypeError):
+            return None
+        weights = []
+        for wanted, tensor in zip(facts.weights, held):
+            if id(tensor) not in self.stored or (weight := self.weight(tensor)).shape != wanted.shape:
+                return None
+            weights.append(weight)
+        self.is_detached = False
+        node = self.add(op, (source,), weights)
+        self.graph.calls[self.key(shortcut.function)] = Call((node,), node.outputs)
+        if state.get("inplace"):
+            self.mark_in_place(node)
+            self.overwrite(input, node.outputs[0])
+            return input  # type: ignore[no-any-return]
+        result = blank(facts.outputs[0].shape, torch.float32, input)
+        self.bind(result, node.outputs[0])
+        return result
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         handling = rules.for_function(func)
@@ -244,7 +289,7 @@ def _user_stopped_gradients() -> bool:
 def needs_values(problem: BaseException) -> bool:
     """Whether a pass might get past this on real tensors."""
     text = str(problem).lower()
-    hints = ("meta", "device", "data-dependent", "data pointer", "storage", "stride", "numpy")
+    hints = ("meta", "device", "data-dependent", "data pointer", "storage", "stride", "numpy", "__format__")
     return isinstance(problem, NeedsValues | NotImplementedError) or (
         not isinstance(problem, Error) and any(hint in text for hint in hints)
     )
@@ -255,6 +300,9 @@ def _running(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(left_untouched(recorder.modules))
         stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        if gc.isenabled() and not recorder.has_values:  # a full collection takes longer than the whole pass
+            stack.callback(gc.enable)
+            gc.disable()
         _set_mode(recorder.modules, recorder.is_training)
         if recorder.has_values:
             stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
@@ -266,29 +314,31 @@ def _running(recorder: Recorder) -> Iterator[None]:
 def _set_mode(modules: dict[nn.Module, list[str]], training: bool) -> None:
     """A module's own `train` may keep parts of it in eval mode. It is not called, since it may also change weights."""
     for module in modules:
-        if isinstance(module, torch.jit.ScriptModule):
-            module.training = training
+        if "training" in (state := vars(module)):
+            state["training"] = training
         else:
-            vars(module)["training"] = training
+            module.training = training  # TorchScript keeps it elsewhere
 
 
-def record(name: str, module: nn.Module, request: Request, training: bool, with_values: bool) -> RecordedGraph:
+def record(
+    name: str, modules: dict[nn.Module, list[str]], request: Request, training: bool, with_values: bool
+) -> RecordedGraph:
     """Without values, the module is left as it was. With them, it must be a private one."""
     first = next(iter(request.types.values()))
     graph = RecordedGraph(name, first.shape[0] if first.shape else 1)
     graph.ran_on_values = with_values
-    modules = walk(module)
-    if not with_values and any(isinstance(part, torch.jit.ScriptModule) for part in modules):
+    module = next(iter(modules))
+    if not with_values and any(issubclass(kind, torch.jit.ScriptModule) for kind in set(map(type, modules))):
         raise NeedsValues
     recorder = Recorder(graph, modules, training)
     with aside():
         inputs = {}
-        for key, type in request.types.items():
+        for key, wanted in request.types.items():
             if with_values:
-                inputs[key] = make_input(type, request.examples.get(key), "cpu")
+                inputs[key] = make_input(wanted, request.examples.get(key), "cpu")
             else:
-                inputs[key] = torch.empty(type.shape, dtype=getattr(torch, type.dtype), device=META)
-            recorder.bind(inputs[key], graph.add_input(key, type))
+                inputs[key] = torch.empty(wanted.shape, dtype=getattr(torch, wanted.dtype), device=META)
+            recorder.bind(inputs[key], graph.add_input(key, wanted))
         args, kwargs = signature_of(module).bind(inputs)
         try:
             with _running(recorder):

@@ -254,7 +254,7 @@ def _find(module: ModuleType, place: str, attribute: str) -> Any:
         if isinstance(value, nn.Module) or (callable(value) and getattr(value, "__module__", "") == module.__name__)
     }
     if not attribute:
-        named = [f"{place}:{name}" for name in own if not name.startswith("_")][-5:]
+        named = [f"{place}:{name}" for name in own if not name.startswith("_")][:8]
         raise Error(f"{place} needs the name of a model in it", f"write {either(named or [f'{place}:Net'])}")
     found: Any = module
     for part in attribute.split("."):

@@ -43,6 +43,7 @@ class RecordedGraph(Graph):
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
         self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
         self.ran_on_values = False
+        self.may_train_otherwise = False  # a dropout that is off here may or may not be on in training
 
 
 class Value:

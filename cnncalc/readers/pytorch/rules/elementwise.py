@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import SPEC_OPS, Op
 from cnncalc.graph.ops import activation, merge, pool
 from cnncalc.graph.ops.foreign import Copy, Detach, Pointwise, Reduce, Standardize
 from cnncalc.graph.ops.tokens import PositionEmbedding
@@ -20,11 +20,8 @@ if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
 
 _ACTIVATIONS: dict[str, Op] = {
-    op.name: op
-    for op in (
-        *(activation.ReLU(), activation.ReLU6(), activation.SiLU(), activation.Mish(), activation.Hardswish()),
-        *(activation.Hardsigmoid(), activation.Sigmoid(), activation.Tanh(), activation.Abs()),
-    )
+    name: SPEC_OPS[name]()
+    for name in ("relu", "relu6", "silu", "mish", "hardswish", "hardsigmoid", "sigmoid", "tanh", "abs")
 }
 _MERGES: dict[str, Op] = {
     "add": merge.Add(from_last_axis=True),
@@ -39,7 +36,7 @@ _KEEP_DTYPE = (
 )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=4096, typed=True)
 def made(kind: type[Op], *settings: Any) -> Op:
     """One op for each setting, which the engine's caches then know by identity."""
     return kind(*settings)
@@ -112,6 +109,7 @@ def normalize(
 @rule("dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout")
 def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: bool = True, **options: Any) -> Any:
     is_on = options.get("train", training)
+    call.graph.may_train_otherwise |= "Dropout" not in call.visit.kind
     return _dropping(
         call, made(activation.Dropout, p if is_on or not call.is_training else 0.0), input, is_on and p > 0
     )

@@ -38,7 +38,7 @@ WITHOUT_MACS = _words("""
     max_pool1d_with_indices max_pool3d_with_indices adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices
     adaptive_max_pool3d_with_indices upsample_nearest2d upsample_bilinear2d upsample_bicubic2d reflection_pad2d
     nms roi_align roi_pool ps_roi_align ps_roi_pool _pack_padded_sequence _pad_packed_sequence _weight_norm renorm
-    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance linalg_vecdot reversed
+    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance lift_fresh linalg_vecdot reversed
     normal uniform bernoulli exponential random poisson native_dropout cross_entropy_loss nll_loss_nd mse_loss l1_loss
     smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
@@ -48,6 +48,8 @@ WITHOUT_MACS = _words("""
 def constant(call: "Recorder") -> Any:
     """Work on constants alone gives a constant, and no node."""
     result = call.run()
+    if call.escaped and call.args and (call.name == "lift_fresh" or type(call.args[0]).__name__ == "ndarray"):
+        return call.keep([call.emit(Opaque("numpy", (type_of(result),)), *call.escaped)])
     for held in tensors_in(result):
         if not call.find(held):
             first = next(tensors_in(call.args), None)
@@ -57,10 +59,18 @@ def constant(call: "Recorder") -> Any:
 
 
 @rule("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
+@rule("zeros ones empty full arange linspace eye rand randn randint randperm")
 @rule("new_zeros new_ones new_empty new_full new_empty_strided new")
 def from_shape(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
-    result = call.run(is_pure=True)
+    result = call.run()
     call.bind(result, None)
+    return result
+
+
+@rule("numpy array")
+def to_numpy(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    result = call.run()
+    call.escaped.append(call.read(input))
     return result
 
 

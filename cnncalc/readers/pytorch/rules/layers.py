@@ -59,7 +59,7 @@ def _on_map(call: "Recorder", op: Op, rank: int, input: torch.Tensor, *weights: 
 
 
 @lru_cache(maxsize=4096)
-def _conv(shape: Sequence[int], has_bias: bool, stride: Any, padding: Any, dilation: Any, groups: int) -> Op:
+def conv_op(shape: Sequence[int], has_bias: bool, stride: Any, padding: Any, dilation: Any, groups: int) -> Op:
     padding = padding if isinstance(padding, str) else pairs(padding)
     return Conv(shape[0], sizes(shape[2:]), sizes(stride), padding, sizes(dilation), groups, has_bias)
 
@@ -76,7 +76,7 @@ def conv(
     groups: int = 1,
 ) -> Any:
     shape = weight.shape
-    op = _conv(shape, bias is not None, hashable(stride), hashable(padding), hashable(dilation), groups)
+    op = conv_op(shape, bias is not None, hashable(stride), hashable(padding), hashable(dilation), groups)
     return _on_map(call, op, len(shape) - 2, input, weight, bias)
 
 

@@ -1,0 +1,58 @@
+"""Whether a module's training pass can differ from its eval pass, which spares most models a second reading."""
+
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from types import CodeType, FunctionType
+from typing import Any
+
+from torch import nn
+from torch.nn.modules import batchnorm, dropout
+
+from cnncalc.readers.pytorch import rules
+
+# Their nodes are the same in either mode.
+_ALIKE_IN_BOTH = (nn.Module, batchnorm._NormBase, batchnorm._BatchNorm)
+
+
+def asks_for_its_mode(modules: Iterable[nn.Module]) -> bool:
+    """True if any code that the modules can reach by name mentions `training`, or if they hold code of their own."""
+    for module in modules:
+        state = vars(module)
+        if state["_forward_hooks"] or state["_forward_pre_hooks"] or _class_asks(type(module)):
+            return True
+        if not type(module).__module__.startswith("torch.") and any(map(_is_users_code, state.values())):
+            return True
+    return False
+
+
+def _is_users_code(value: Any) -> bool:
+    return callable(value) and not (getattr(value, "__module__", None) or "").startswith("torch.")
+
+
+@lru_cache(maxsize=1024)
+def _class_asks(kind: type) -> bool:
+    whole = rules.for_module(kind)
+    if kind.__module__ == dropout.__name__ or (whole and whole.handling.plain_name == "drop_path"):
+        return False
+    members = [member for base in kind.__mro__ if base not in _ALIKE_IN_BOTH for member in vars(base).values()]
+    pending = [getattr(member, "fget", None) or getattr(member, "__func__", member) for member in members]
+    seen: set[FunctionType] = set()
+    while pending:
+        function = pending.pop()
+        if isinstance(function, FunctionType) and function not in seen and function.__name__ != "__init__":
+            seen.add(function)
+            names = set(_names(function.__code__))
+            if "training" in names:
+                return True
+            pending.append(getattr(function, "__wrapped__", None))
+            pending += filter(_is_users_code, map(function.__globals__.get, names))
+    return False
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+        elif isinstance(constant, str):
+            yield constant

@@ -1,0 +1,205 @@
+import warnings
+from copy import deepcopy
+
+import pytest
+import torch
+from pytorch_cases import CASES, CONV, Lambda, conv, weight
+from torch import nn
+from torch.nn import functional as F
+
+import cnncalc
+from cnncalc.resolve import resolve
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::UserWarning")
+
+
+def layers(module, input="3x8x8"):
+    return {layer["name"]: layer for layer in cnncalc.analyze(module, input=input).to_dict()["layers"]}
+
+
+def totals(module, input="3x8x8", **options):
+    return cnncalc.analyze(module, input=input, **options).to_dict()["totals"]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_counts(name):
+    make, input, macs = CASES[name]
+    module = make()
+    report = cnncalc.analyze(module, input=input)
+    assert report.complete
+    assert report.totals.macs == macs
+    assert report.totals.params == (120 if name == "lazy" else sum(p.numel() for p in module.parameters()))
+    names = [layer["name"] for layer in report.to_dict()["layers"]]
+    assert len(set(names)) == len(names) and all(names)
+    assert any("real tensors" in text for text in report.warnings) == (
+        name in ("branch on data", "scripted", "packed rnn")
+    )
+
+
+def test_frozen_and_unused_parameters():
+    found = totals(CASES["frozen"][0]())
+    assert (found["params"], found["trainable_params"], found["backward_macs"]) == (112 + 148, 148, 16 * 144)
+    report = cnncalc.analyze(CASES["unused"][0](), input="3x8x8")
+    unused = {node.name: node.describe() for node in report.graph.nodes[1:]}
+    assert unused["spare.weight"] == "unused parameter" and unused["spare.running_var"] == "unused buffer"
+    assert (report.totals.params, report.totals.buffers) == (112 + 14, 14)
+
+
+def test_layers_go_by_their_module_paths():
+    assert list(layers(CASES["reused"][0](), "8")) == ["b.0", "b.1", "b_2.0", "b_2.1"]
+    block = Lambda(lambda s, x: F.relu(s.c(x) + x), c=conv(3, 3, padding=1))
+    report = cnncalc.analyze(nn.Sequential(block, nn.Flatten()), input="3x8x8")
+    assert [node.name for node in report.graph.nodes] == ["0.c", "0.add", "0.relu", "1"]
+    assert report.graph.groups["0"] == "Lambda"
+
+
+def test_outputs_go_by_their_keys():
+    outputs = cnncalc.analyze(CASES["dataclass"][0](), input="3x8x8", batch=2).to_dict()["outputs"]
+    assert outputs == [{"name": "logits", "shape": [2, 4, 6, 6]}, {"name": "extras.best", "shape": [2, 8, 8]}]
+
+
+def test_calls_in_place_are_recorded_as_such():
+    def forward(s, x):
+        y = s.c(x)
+        y += 1
+        return F.relu(s.act(y)).mul_(y)
+
+    graph = resolve(Lambda(forward, c=conv(), act=nn.ReLU(inplace=True)), "3x8x8").graph()
+    assert {node.name for node in graph.in_place} == {"add", "act", "multiply"}
+
+
+def test_a_reshape_that_copies_is_a_copy():
+    graph = resolve(Lambda(lambda s, x: (x.flatten(1), x.mT.flatten(1), x.mT.contiguous())), "3x8x8").graph()
+    assert [tensor.base is None for tensor in graph.outputs.values()] == [False, True, True]
+
+
+class Pair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.c, self.table, self.f = conv(), nn.Embedding(9, 4), nn.Linear(4, 2)
+
+    def forward(self, image, words, scale=None):
+        return self.f(self.c(image).mean((2, 3)) + self.table(words).sum(1))
+
+
+@pytest.mark.parametrize(
+    "input",
+    [
+        ["image=3x8x8", "words=5"],
+        {"words": 5, "image": (3, 8, 8)},
+        (torch.randn(1, 3, 8, 8), torch.zeros(1, 5, dtype=torch.long)),
+        {"image": torch.randn(1, 3, 8, 8), "words": torch.zeros(1, 5, dtype=torch.long)},
+    ],
+)
+def test_several_inputs(input):
+    report = cnncalc.analyze(Pair(), input=input, batch=3)
+    assert [(t.name, t.type.shape, t.type.dtype) for t in report.graph.inputs] == [
+        ("image", (3, 3, 8, 8), "float32"),
+        ("words", (3, 5), "int64"),
+    ]
+    assert report.totals.macs == 3 * (CONV + 8)
+
+
+def test_an_example_brings_its_batch():
+    report = cnncalc.analyze(conv(), input=torch.randn(5, 3, 8, 8))
+    assert (report.graph.batch, report.totals.macs) == (5, 5 * CONV)
+
+
+@pytest.mark.parametrize("input", [8, "8x8", "3x8x8"])
+def test_an_image_size_is_enough(input):
+    assert totals(nn.Sequential(conv()), input)["macs"] == CONV
+
+
+def test_unknown_work_is_never_zero():
+    for function in (lambda s, x: torch.fft.fft2(x).real, lambda s, x: torch.from_numpy(x.numpy() @ x.numpy())):
+        report = cnncalc.analyze(Lambda(function), input="3x8x8")
+        assert not report.complete and "incomplete" in report.warnings[-1]
+
+
+class Stateful(nn.Module):
+    def __init__(self, branches):
+        super().__init__()
+        self.branches = branches
+        self.c, self.norm, self.drop = nn.utils.spectral_norm(conv()), nn.BatchNorm2d(4), nn.Dropout()
+        self.register_buffer("calls", torch.zeros(2))
+        self.cache, self.seen, self.last = {}, [], None
+
+    def forward(self, x):
+        self.calls += 1
+        self.calls[0].add_(5)
+        self.c.bias.data *= 2
+        self.c.bias.requires_grad = False
+        self.norm.running_mean = self.norm.running_mean + 1
+        self.cache["x"] = self.last = x
+        self.seen.append(torch.rand(3))
+        if self.branches and x.sum() > 1e9:
+            x = -x
+        return self.drop(self.norm(self.c(x)))
+
+
+@pytest.mark.parametrize("branches", [False, True])
+def test_the_module_comes_back_untouched(branches):
+    module = Stateful(branches).train()
+    module.drop.eval()
+    module.norm.register_forward_hook(lambda *_: None)
+    values = deepcopy(module.state_dict())
+    attributes = {part: dict(vars(part)) for part in module.modules()}
+    random = torch.get_rng_state()
+    model = resolve(module, "3x8x8")
+    assert sum(node.facts.macs for node in model.graph().nodes if node.op.name == "conv") == CONV
+    model.graph(2, training=True)
+    with warnings.catch_warnings(action="ignore"):
+        cnncalc.verify(module, input="3x8x8")
+    assert torch.equal(random, torch.get_rng_state())
+    assert all(torch.equal(value, module.state_dict()[name]) for name, value in values.items())
+    for part, saved in attributes.items():
+        assert vars(part).keys() == saved.keys() and all(vars(part)[name] is saved[name] for name in saved)
+    assert (module.cache, module.seen, len(module.norm._forward_hooks)) == ({}, [], 1)
+    assert all(p.requires_grad and p.grad is None for p in module.parameters())
+
+
+def test_the_callers_modes_change_nothing():
+    module = nn.Sequential(conv(), conv(4, 4))
+    expected = totals(module)
+    for context in torch.no_grad(), torch.inference_mode(), torch.autocast("cpu"), torch.device("meta"):
+        with context:
+            assert totals(module) == expected
+
+
+def test_the_training_pass_is_read_by_itself():
+    module = Lambda(lambda s, x: (s.c(x), s.aux(x)) if s.training else s.c(x), c=conv(), aux=conv())
+    model = resolve(module, "3x8x8")
+    assert [sum(n.facts.macs for n in model.graph(training=mode).nodes) for mode in (False, True)] == [CONV, 2 * CONV]
+
+
+def after_convs(function, **parts):
+    """`function` between two 3x3 convs."""
+    return nn.Sequential(conv(padding=1), Lambda(function, **parts), conv(4, 4, padding=1))
+
+
+@pytest.mark.parametrize(
+    ("module", "span"),
+    [
+        (after_convs(lambda s, x: s.f(x.permute(0, 2, 3, 1)).permute(0, 3, 1, 2), f=nn.Linear(4, 4)), [5, 5]),
+        (after_convs(lambda s, x: x.flatten(2).mT.contiguous().mT.reshape(x.shape)), [5, 5]),
+        (after_convs(lambda s, x: x[:, :, ::2]), [7, 5]),
+        (after_convs(lambda s, x: F.pad(x[:, :2], (0, 0, 0, 0, 1, 1))), [5, 5]),
+        (after_convs(lambda s, x: x[..., 1:] + x[..., :-1]), [5, 6]),
+        (after_convs(lambda s, x: x.roll(1, 2)), None),
+        (after_convs(lambda s, x: x + x.flip(3)), None),
+        (after_convs(lambda s, x: x + x.mT), None),
+        (after_convs(lambda s, x: x.cumsum(2)), None),
+        (after_convs(lambda s, x: x.reshape(-1, 4, 8, 32)), None),
+        (after_convs(lambda s, x: x @ s.w, w=weight(16, 16)), None),
+        (nn.Sequential(nn.Flatten(1, 2), nn.Conv1d(48, 4, 3)), None),
+        (CASES["kernel from the input"][0](), None),
+        (CASES["shuffle"][0](), [1, 1]),  # the slice takes the channels of the 1x1 conv alone
+    ],
+)
+def test_fields_are_exact_or_null(module, span):
+    assert totals(module, "3x16x16")["receptive_field"] == span
+
+
+def test_a_channels_last_input():
+    module = Lambda(lambda s, x: s.c(x.permute(0, 3, 1, 2)), c=conv(kernel=(3, 5)))
+    assert totals(module, "16x16x3")["receptive_field"] == [3, 5]
