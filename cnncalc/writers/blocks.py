@@ -1,0 +1,187 @@
+"""One definition for all the groups that are built alike, with an argument for whatever differs between them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cnncalc.writers.outline import Names, Step, is_chain, is_numbered, wiring
+
+_MOST_OPTIONAL = 4  # a block that lacks more of another's steps is clearer by itself
+_CHANNELS = re.compile(r"(channels|features|out|groups|width|shape)$")
+
+Column = list[str | None]  # a value for each use of a block; None where the step is left out
+
+
+class Dialect(NamedTuple):
+    name_block: Callable[[Step], str]
+    mark: str  # what stands before the name of an argument
+    flags: tuple[str, str]  # false and true
+    reserved: tuple[str, ...]  # cannot be an argument's name
+    # Gives an argument of a step in terms of the block's input, if it can for all these uses and values.
+    derive: Callable[[str, list[Step], Column], str | None] = lambda key, uses, column: None
+
+
+class Block(NamedTuple):
+    name: str
+    model: Step  # one of its uses, whose body now refers to the parameters
+    parameters: dict[str, str | None]  # with their defaults
+
+
+@dataclass
+class _Parameter:
+    key: str
+    column: Column
+    default: str | None
+    places: list[tuple[Step, str]]
+    owner: str  # the name of the first step that takes it
+
+
+def define_blocks(body: list[Step], dialect: Dialect) -> list[Block]:
+    """Inner blocks come first. Each group is left as a call of its block."""
+    waiting = list(_groups(body))
+    blocks: list[Block] = []
+    while waiting:
+        ready = {step for step in waiting if all(part.kind for part in _calls(step.body))}
+        # A label is dealt with in one go where it can be, so that its uses get one definition.
+        unready = {step.label for step in waiting if step not in ready}
+        chosen = {step for step in ready if step.label not in unready} or ready
+        blocks += [_define(uses, dialect) for uses in _families([step for step in waiting if step in chosen])]
+        waiting = [step for step in waiting if step not in chosen]
+    return blocks
+
+
+def _calls(body: list[Step]) -> Iterator[Step]:
+    for step in body:
+        if not step.is_twin:
+            yield from _calls(step.body) if step.is_list else [step]
+
+
+def _groups(body: list[Step]) -> Iterator[Step]:
+    for step in _calls(body):
+        if step.body:
+            yield from _groups(step.body)
+            yield step
+
+
+def _form(step: Step) -> Hashable:
+    if step.is_list:
+        return tuple(map(_form, step.body))
+    return step.share and step.share.name, step.is_twin or (step.kind, *step.args)
+
+
+def _families(groups: list[Step]) -> list[list[Step]]:
+    """The first of each family has every step that the others have."""
+    exact: dict[Hashable, list[Step]] = {}
+    for step in groups:
+        key = step.label, wiring(step.body), *((part.name, _form(part)) for part in step.body)
+        exact.setdefault(key, []).append(step)
+    families: list[list[Step]] = []
+    for uses in sorted(exact.values(), key=lambda uses: -len(uses[0].body)):
+        if family := next((found for found in families if _covers(found[0], uses[0])), None):
+            family += uses
+        else:
+            families.append(uses)
+    order = {step: index for index, step in enumerate(groups)}
+    return sorted(families, key=lambda uses: min(map(order.__getitem__, uses)))
+
+
+def _covers(whole: Step, part: Step) -> bool:
+    """Whether `part` is `whole` with a few steps passing their first input through."""
+    own = {step.name: step for step in part.body}
+    lacking = len(whole.body) - len(own)
+    is_unit = is_chain(whole.body) and (is_numbered(whole.body) or not any(step.body for step in whole.body))
+    if whole.label != part.label or len(whole.inputs) != len(part.inputs) or is_unit:
+        return False
+    if not 0 < lacking <= min(_MOST_OPTIONAL, len(own)) or any(step.share for step in whole.body):
+        return False
+    if [step.name for step in whole.body if step.name in own] != list(own):
+        return False
+    same = dict(zip(whole.inputs, part.inputs))
+    for step in whole.body:
+        inputs = [same[tensor] for tensor in step.inputs]
+        if other := own.get(step.name):
+            if _form(step) != _form(other) or inputs != other.inputs:
+                return False
+        elif not inputs:
+            return False
+        same[step.output] = other.output if other else inputs[0]
+    return same[whole.output] is part.output
+
+
+def _define(uses: list[Step], dialect: Dialect) -> Block:
+    model = uses[0]
+    bodies = [{step.name: step for step in use.body} for use in uses]
+    parameters: list[_Parameter] = []
+    flags: dict[tuple[bool, ...], list[Step]] = {}
+    for step in model.body:
+        calls = [list(_calls([body[step.name]])) if step.name in body else None for body in bodies]
+        if None in calls:
+            flags.setdefault(tuple(found is not None for found in calls), []).append(step)
+        for index, call in enumerate(calls[0] or ()):
+            for key in call.args:
+                column = [found[index].args[key] if found else None for found in calls]
+                if derived := dialect.derive(key, uses, column):
+                    call.args[key] = derived
+                elif len(set(column) - {None}) > 1:
+                    if key == "inplace":  # an economy, and not worth an argument
+                        call.args[key] = call.defaults[key]
+                    else:
+                        _join(parameters, _Parameter(key, column, call.defaults.get(key), [(call, key)], step.name))
+
+    names = Names(dialect.reserved)
+    columns, defaults = {}, {}
+    for parameter, wanted in zip(parameters, _wanted_names(parameters)):
+        name = names.claim(wanted)
+        columns[name], defaults[name] = parameter.column, _default(parameter)
+        for call, key in parameter.places:
+            call.args[key] = dialect.mark + name
+    for present, steps in flags.items():
+        name = names.claim(f"with_{steps[-1].name if steps[-1].name == 'add' else steps[0].name}")
+        columns[name], defaults[name] = [dialect.flags[flag] for flag in present], dialect.flags[0]
+        for step in steps:
+            step.condition = dialect.mark + name
+    defaults = dict(sorted(defaults.items(), key=lambda item: item[1] is not None))
+    block = Block(dialect.name_block(model), model, defaults)
+    for index, use in enumerate(uses):
+        use.kind = block.name
+        use.defaults = {name: default for name, default in defaults.items() if default is not None}
+        use.args = {name: columns[name][index] or use.defaults[name] for name in defaults}
+    return block
+
+
+def _quantity(key: str) -> str:
+    return "channels" if _CHANNELS.search(key) else key.rpartition("_")[2]
+
+
+def _join(parameters: list[_Parameter], new: _Parameter) -> None:
+    """Arguments that measure the same thing, and agree in every use, are one."""
+    for old in parameters:
+        pairs = list(zip(old.column, new.column))
+        is_within = any(all(pair[side] in (None, pair[1 - side]) for pair in pairs) for side in (0, 1))
+        if is_within and _quantity(old.key) == _quantity(new.key):
+            old.column = [a or b for a, b in pairs]
+            old.places += new.places
+            return
+    parameters.append(new)
+
+
+def _wanted_names(parameters: list[_Parameter]) -> list[str]:
+    """Of several with one key, the plain name goes to the block's own output width, or else to the first."""
+    names = []
+    for parameter in parameters:
+        rivals = [other for other in parameters if other.key == parameter.key]
+        is_plain = parameter is rivals[-1 if parameter.key.startswith("out") else 0]
+        is_inner_width = len(rivals) == 2 and parameter.key.startswith("out")
+        other = "width" if is_inner_width else f"{parameter.owner}_{parameter.key.removeprefix('out_')}"
+        names.append(parameter.key if is_plain else other)
+    return names
+
+
+def _default(parameter: _Parameter) -> str | None:
+    if parameter.default is not None and parameter.default in parameter.column:
+        return parameter.default
+    if parameter.default is None and None not in parameter.column:
+        return None
+    return Counter(filter(None, parameter.column)).most_common(1)[0][0]

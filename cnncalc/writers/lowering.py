@@ -1,0 +1,297 @@
+"""Rewrites an imported graph in the ops of the spec language, wherever they compute the same thing."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from math import inf, isclose
+from typing import Any, NamedTuple
+
+from cnncalc.errors import Error
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
+from cnncalc.graph.op import Op, apply
+from cnncalc.graph.ops import activation, foreign, layout, merge, norm, pool, resize, tokens
+from cnncalc.graph.ops.dense import Linear, MatMul
+from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
+from cnncalc.readers.keras import ops as keras
+
+
+class Rewrite(NamedTuple):
+    op: Op | None  # None passes the first input on
+    inputs: Sequence[Tensor]
+    weights: Sequence[Weight] | None = None
+
+
+Rewrites = Iterator[Rewrite]
+
+
+def lower(graph: Graph, for_spec: bool) -> Graph:
+    """`for_spec` also makes the rewrites that only a spec needs. Ops with no equivalent stay as they are."""
+    lowering = _Lowering(graph, for_spec)
+    for node in graph.nodes:
+        lowering.add(node)
+    return lowering.finish()
+
+
+def refusal(node: Node, language: str, reason: str = "", help: str | None = None) -> Error:
+    """`reason` follows the name of the op."""
+    what = node.describe() + (f" {reason}" if reason else "")
+    return Error(f"{language} cannot express {what}, at the layer {node.name}", help)
+
+
+class _Lowering:
+    def __init__(self, source: Graph, for_spec: bool) -> None:
+        self.source, self.for_spec = source, for_spec
+        self.graph = Graph(source.name, source.batch)
+        self.tensors = {tensor: self.graph.add_input(tensor.name, tensor.type) for tensor in source.inputs}
+        self.concats: dict[tuple[Any, ...], Tensor] = {}
+        self.origins: dict[Node, Node] = {}
+        self.left_out: list[Node] = []
+
+    def made_by(self, tensor: Tensor, kind: Any) -> Node | None:
+        node = None if tensor.producer is None else self.graph.nodes[tensor.producer]
+        return node if node and isinstance(node.op, kind) else None
+
+    def add(self, node: Node) -> None:
+        inputs = [self.tensors[tensor] for tensor in node.inputs]
+        if any(weight.computed_from for weight in node.weights):
+            raise refusal(node, "export", "with computed weights", "take the weight norm or standardisation off first")
+        rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
+        rewrites = rule(self, node, inputs) if rule else ()
+        rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
+        if rewrite.op is None:
+            self.tensors[node.output] = rewrite.inputs[0]
+            return
+        is_same = rewrite.op is node.op
+        if is_same and node.op.kind != "view" and any(map(_channels_moved, node.inputs, inputs)):
+            raise refusal(node, "the spec language", "on axes that a reshape has rearranged")
+        name = self._dense_name(node, rewrite.inputs) or node.name
+        if rewrite.op.name != node.op.name and name.rpartition(".")[2].rstrip("_0123456789") == node.op.name:
+            name = name[: name.rfind(".") + 1] + rewrite.op.name
+        added = self.graph.add(name, rewrite.op, rewrite.inputs, rewrite.weights or node.weights)
+        self.origins[added] = node
+        self.tensors.update(zip(node.outputs, added.outputs))
+        if isinstance(node.op, merge.Concat):
+            self.concats[node.inputs[0].type.axis(node.op.axis), *inputs] = added.output
+
+    def _fits(self, rewrite: Rewrite, node: Node) -> bool:
+        """Only a spec may give the axes other roles, since its reshape cannot state them."""
+        with suppress(Error):
+            types = tuple(tensor.type for tensor in rewrite.inputs)
+            found, wanted = apply(rewrite.op, types).outputs[0] if rewrite.op else types[0], node.output.type
+            return (found.shape, found.dtype) == (wanted.shape, wanted.dtype) and (self.for_spec or found == wanted)
+        return False
+
+    def _dense_name(self, node: Node, inputs: Sequence[Tensor]) -> str | None:
+        """A concat that opens a dense layer is filed under the layer before, whose input and output it joins."""
+        if not isinstance(node.op, merge.Concat) or len(inputs) != 2 or not self.graph.nodes:
+            return None
+        above = self.graph.nodes[-1]
+        prefix = above.name[: above.name.rfind(".") + 1]
+        if inputs[1] is not above.output or node.name.startswith(prefix):
+            return None
+        first = above
+        for first_candidate in reversed(self.graph.nodes):
+            if not first_candidate.name.startswith(prefix):
+                break
+            first = first_candidate
+        return prefix + "concat" if list(first.inputs) == [inputs[0]] else None
+
+    def finish(self) -> Graph:
+        """A copy without the nodes that the rewrites have made idle."""
+        source, outputs = self.source, {name: self.tensors[tensor] for name, tensor in self.source.outputs.items()}
+        read = {tensor for node in source.nodes for tensor in node.inputs}
+        ends = [node.output for node, origin in self.origins.items() if read.isdisjoint(origin.outputs)]
+        graph = Graph(source.name, source.batch)
+        graph.groups, graph.in_place = source.groups, None if source.in_place is None else set()
+        tensors = {tensor: graph.add_input(tensor.name, tensor.type) for tensor in self.graph.inputs}
+        for node in self.graph.upstream([*outputs.values(), *ends]):
+            added = graph.add(node.name, node.op, [tensors[tensor] for tensor in node.inputs], node.weights)
+            tensors.update(zip(node.outputs, added.outputs))
+            if graph.in_place is not None and self.origins[node] in (source.in_place or ()):
+                graph.in_place.add(added)
+        graph.outputs = {name: tensors[tensor] for name, tensor in outputs.items()}
+        if self.left_out:
+            names = ", ".join(node.name for node in self.left_out)
+            buffers = sum(weight.elements for node in self.left_out for weight in node.weights)
+            graph.warnings.append(
+                f"the input's preprocessing ({names}) is left out"
+                + (f", with its {buffers} buffer values" if buffers else "")
+                + "; apply it to the data"
+            )
+        return graph
+
+
+def _channels_moved(old: Tensor, new: Tensor) -> bool:
+    return old.type.roles != new.type.roles and old.type.channel_axis != new.type.channel_axis
+
+
+def _passed_on(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    yield Rewrite(None, inputs)
+
+
+def _identity(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    if lowering.for_spec:  # in PyTorch it holds a place in a Sequential
+        yield Rewrite(None, inputs)
+
+
+def _preprocessing(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    """Shifts by constants that belong to the training data, and that the graph does not hold."""
+    tensor = inputs[0]
+    while (scale := lowering.made_by(tensor, activation.Scale)) and not scale.weights:
+        tensor = scale.inputs[0]
+    if tensor.producer is None:
+        lowering.left_out.append(node)
+        yield Rewrite(None, inputs)
+
+
+def _view(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    source, shape = inputs[0], node.output.type.shape
+    while earlier := lowering.made_by(source, layout.Reshaping):
+        source = earlier.inputs[0]
+    yield Rewrite(None, [source])
+    if swap := lowering.made_by(source, layout.Transposing):
+        order = tuple(swap.op.full_order(swap.inputs[0].type))  # type: ignore[attr-defined]
+        split, grouped = lowering.made_by(swap.inputs[0], layout.Reshaping), swap.inputs[0].type.shape
+        if split and order == (0, 2, 1, *range(3, len(order))) and split.inputs[0].type.channel_axis == 1:
+            whole = split.inputs[0]
+            if whole.type.shape[:2] == (grouped[0], grouped[1] * grouped[2]):
+                yield Rewrite(layout.ChannelShuffle(grouped[1]), [whole])
+        if order == (0, 2, 1) and swap.inputs[0].type.roles == TOKENS and len(shape) > 3:
+            yield Rewrite(tokens.Untokens(shape[2:]), swap.inputs)
+    if node.output.type.roles[:1] == source.type.roles[:1] == BATCH:
+        yield Rewrite(layout.Flatten(), [source])
+        sizes = shape[1:]
+        if lowering.for_spec and sizes:
+            free = sizes.index(max(sizes))
+            yield Rewrite(layout.Reshape((*sizes[:free], -1, *sizes[free + 1 :])), [source])
+
+
+def _transpose(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    order = node.op.settings["order"]
+    if order == (0, 2, 1) and (flat := lowering.made_by(inputs[0], layout.Reshaping)):
+        source = flat.inputs[0].type
+        if source.roles.startswith(VECTOR + SPATIAL) and source.shape[:2] == inputs[0].type.shape[:2]:
+            yield Rewrite(tokens.Tokens(), flat.inputs)
+    if order[0] == 0:
+        yield Rewrite(layout.Permute(tuple(axis - 1 for axis in order[1:])), inputs)
+
+
+def _elementwise(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    op = node.op
+    assert isinstance(op, merge.Elementwise)
+    for x, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
+        if isinstance(op, merge.Multiply):
+            for gate, gated in (activation.Sigmoid, activation.SiLU), (activation.Hardsigmoid, activation.Hardswish):
+                if (found := lowering.made_by(other, gate)) and found.inputs[0] is x:
+                    yield Rewrite(gated(), [x])
+        held = other
+        while view := lowering.made_by(held, layout.Reshaping):
+            held = view.inputs[0]
+        if (parameter := lowering.made_by(held, foreign.Parameter)) and not parameter.weights[0].is_buffer:
+            shape = (1,) * (len(x.type.shape) - len(other.type.shape)) + other.type.shape
+            if isinstance(op, merge.Multiply) and shape == _per_channel(x.type):
+                yield Rewrite(activation.Scale(), [x], parameter.weights)
+            if isinstance(op, merge.Add) and shape == (1, *x.type.shape[1:]):
+                yield Rewrite(tokens.PositionEmbedding(), [x], parameter.weights)
+    bare = [found.inputs[0] if (found := lowering.made_by(t, foreign.Expand)) else t for t in inputs]
+    for operands in bare, inputs:
+        if len({len(tensor.type.shape) for tensor in operands}) == 1:
+            yield Rewrite(replace(op, from_last_axis=False), operands)
+
+
+def _per_channel(source: TensorType) -> tuple[int, ...]:
+    return tuple(size if axis == source.channel_axis else 1 for axis, size in enumerate(source.shape))
+
+
+def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    """relu6(x + 3) / 6. The graph keeps no added constant, but the other two steps leave no doubt of it."""
+    by = node.op.settings["by"]
+    if by == 1:
+        yield Rewrite(None, inputs)
+    clip = lowering.made_by(inputs[0], activation.ReLU6)
+    shift = clip and lowering.made_by(clip.inputs[0], foreign.Pointwise)
+    if by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.name == "add" and len(shift.inputs) == 1:
+        yield Rewrite(activation.Hardsigmoid(), shift.inputs)
+
+
+def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    """The same axis, by its name where it has one."""
+    axis, source = node.inputs[0].type.axis(node.op.settings["axis"]), inputs[0].type
+    for name in "channels", "tokens", "width", "height", axis - 1 if axis else -len(source.shape):
+        with suppress(Error):
+            if source.axis(name) == axis:
+                yield Rewrite(replace(node.op, axis=name), inputs)  # type: ignore[call-arg]
+
+
+def _concat(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    axis = node.inputs[0].type.axis(node.op.settings["axis"])
+    if len(inputs) == 1:
+        yield Rewrite(None, inputs)
+    if earlier := lowering.concats.get((axis, *inputs[:-1])):  # as in a dense block
+        inputs = [earlier, inputs[-1]]
+    yield from _along_axis(lowering, node, inputs)
+
+
+def _reduction(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    op = node.op
+    assert isinstance(op, pool.Reduction)
+    axes, keep = op.reduced(node.inputs[0].type)
+    options: dict[str, list[pool.Reduction]] = {
+        "mean": [pool.GlobalAvgPool(keep), pool.Mean("channels"), pool.Mean("tokens", keep)],
+        "max": [pool.GlobalMaxPool(keep), pool.Max("channels"), pool.Max("tokens", keep)],
+    }
+    for option in options.get("max" if op.statistic == "amax" else op.statistic, ()):
+        with suppress(Error):
+            if option.reduced(inputs[0].type) == (axes, keep):
+                yield Rewrite(option, inputs)
+
+
+def _layer_norm(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    op = node.op
+    assert isinstance(op, norm.LayerNorm)
+    if op.normalized_axes(node.inputs[0].type) == (inputs[0].type.channel_axis,):
+        yield Rewrite(replace(op, axes=None), inputs)
+
+
+def _pad(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    margins = node.op.settings["margins"]
+    if node.op.settings["value"] == 0 and min(map(min, margins)) >= 0 and not any(map(any, margins[:2])):
+        yield Rewrite(resize.Pad(margins[2:]), inputs)
+
+
+def _max_pool(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    op, pad = node.op, lowering.made_by(inputs[0], foreign.PadAxes)
+    assert isinstance(op, pool.MaxPool)
+    is_bare = not any(window.before or window.after for window in op.windows(node.inputs[0].type))
+    if pad and is_bare and pad.op.settings["value"] == -inf and min(map(min, pad.op.settings["margins"])) >= 0:
+        yield Rewrite(replace(op, padding=pad.op.settings["margins"][2:]), pad.inputs)
+
+
+def _linear(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    yield Rewrite(Linear(node.op.settings["out"], node.op.settings["bias"]), inputs)
+
+
+def _matmul(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    yield Rewrite(MatMul(node.op.settings["transpose"]), inputs)
+
+
+_RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | None] = {
+    foreign.Copy: _passed_on,
+    foreign.View: _view,
+    foreign.Transpose: _transpose,
+    foreign.PadAxes: _pad,
+    foreign.MatrixProduct: _matmul,
+    foreign.Pointwise: None,
+    keras.Rescale: _preprocessing,
+    keras.Standardize: _preprocessing,
+    activation.Identity: _identity,
+    activation.Scale: _scale,
+    activation.AxisActivation: _along_axis,
+    layout.Slice: _along_axis,
+    merge.Concat: _concat,
+    merge.Elementwise: _elementwise,
+    norm.LayerNorm: _layer_norm,
+    pool.Reduction: _reduction,
+    pool.MaxPool: _max_pool,
+    Linear: _linear,
+}

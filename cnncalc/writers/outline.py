@@ -1,0 +1,200 @@
+"""A graph as nested steps, each with one output: the shape that a person would write it in."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from os.path import commonprefix
+
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
+
+
+@dataclass(eq=False)
+class Step:
+    """One layer, or with a `body` a group of them. Arguments are text in the language that is being written."""
+
+    name: str
+    kind: str  # what is called
+    inputs: list[Tensor]
+    output: Tensor
+    nodes: list[Node]
+    args: dict[str, str] = field(default_factory=dict)
+    defaults: dict[str, str] = field(default_factory=dict)
+    body: "list[Step]" = field(default_factory=list)
+    label: str = ""  # what the model calls a group's kind
+    is_list: bool = False  # a group that is written out where it is used
+    share: "Step | None" = None  # the earlier step beside it whose weights it has
+    is_twin: bool = False  # it is that step in all but its inputs
+    condition: str | None = None  # where this is false, its first input passes through
+    series: str = ""  # the list that it was an item of
+
+    @property
+    def weights(self) -> list[Weight]:
+        return [weight for node in self.nodes for weight in node.weights]
+
+
+def group(name: str, body: list[Step], label: str = "") -> Step:
+    made = {step.output for step in body}
+    inputs = list(dict.fromkeys(tensor for step in body for tensor in step.inputs if tensor not in made))
+    return Step(name, "", inputs, body[-1].output, [n for step in body for n in step.nodes], body=body, label=label)
+
+
+def is_chain(body: Sequence[Step]) -> bool:
+    return len(body[0].inputs) == 1 and all(step.inputs == [above.output] for above, step in zip(body, body[1:]))
+
+
+def is_numbered(body: Sequence[Step]) -> bool:
+    return all(step.name.partition("_")[0].isdecimal() for step in body)
+
+
+def is_series(body: Sequence[Step]) -> bool:
+    """Whether it is a plain list of layers, with no meaning of its own."""
+    are_alike = len(body) > 1 and all(step.body and step.label == body[0].label for step in body)
+    are_counted = are_alike and len({step.name.rstrip("0123456789") for step in body}) == 1
+    return is_chain(body) and (is_numbered(body) or are_counted) and not any(step.share for step in body)
+
+
+def wiring(body: Sequence[Step]) -> tuple[tuple[int, ...], ...]:
+    """What each step reads: the index of a step, or below zero an input."""
+    places = {step.output: index for index, step in enumerate(body)}
+    return tuple(tuple(places.setdefault(t, len(body) - len(places) - 1) for t in step.inputs) for step in body)
+
+
+def last_readers(body: Sequence[Step], outputs: Iterable[Tensor]) -> dict[Tensor, int]:
+    found = {tensor: index for index, step in enumerate(body) for tensor in step.inputs}
+    return found | dict.fromkeys(outputs, len(body))
+
+
+def reader_counts(body: Sequence[Step], outputs: Iterable[Tensor]) -> Counter[Tensor]:
+    return Counter([*(tensor for step in body for tensor in step.inputs), *outputs])
+
+
+def nest(layers: list[Step], graph: Graph) -> list[Step]:
+    """Groups layers by their dotted names. A group that cannot be called like a layer is opened up."""
+    paths = {layer: layer.name.split(".") for layer in layers}
+    places = {layer: index for index, layer in enumerate(layers)}
+    last = last_readers(layers, graph.outputs.values())
+    levels: dict[Step, int] = {}
+
+    def split(members: list[Step], level: int, stem: str) -> Iterator[Step]:
+        for (part, is_group), found in groupby(
+            members, lambda step: (paths[step][level], paths[step][level + 1 :] > [])
+        ):
+            run = list(found)
+            if not is_group:
+                for layer in run:
+                    layer.name = stem + part
+                yield from run
+                continue
+            step = group(stem + part, run, graph.groups.get(".".join(paths[run[0]][: level + 1]), ""))
+            levels[step] = level + 1
+            if step.inputs and all(last.get(layer.output, 0) <= places[run[-1]] for layer in run[:-1]):
+                yield step
+            else:
+                yield from opened(step)
+
+    def opened(step: Step) -> Iterator[Step]:
+        return split(step.body, levels[step], step.name + "_")
+
+    def scope(members: list[Step], level: int) -> list[Step]:
+        body = list(split(members, level, ""))
+        while tangled := _link_shared(body):
+            body = [part for step in body for part in (opened(step) if step in tangled else [step])]
+        for step in body:
+            if step.body:
+                step.body = scope(step.body, levels[step])
+        return body
+
+    return scope(layers, 0)
+
+
+def _link_shared(body: list[Step]) -> set[Step]:
+    """Sets `share`, and gives the groups that share only some of their weights with a neighbour."""
+
+    def contents(step: Step) -> Hashable:
+        layers = step.body or [step]
+        return wiring(layers), *((layer.kind, *layer.args.items(), *layer.weights) for layer in layers)
+
+    owners: dict[Weight, Step] = {}
+    tangled = set()
+    for step in body:
+        others = [owner for weight in step.weights if (owner := owners.setdefault(weight, step)) is not step]
+        step.share = others[0] if others else None
+        step.is_twin = bool(others) and contents(others[0]) == contents(step)
+        if others and not step.is_twin:
+            tangled |= {found for found in (step, *others) if found.body}
+    return tangled
+
+
+def find_blocks(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
+    """Makes a group of each branching stretch that occurs more than once, for models whose names are flat."""
+    if any(step.share for step in body):
+        return body
+    stretches = list(_stretches(body, outputs))
+    by_form: dict[Hashable, list[list[Step]]] = {}
+    for stretch in stretches:
+        if len(stretch) > 2:
+            by_form.setdefault((wiring(stretch), *(step.kind or step.label for step in stretch)), []).append(stretch)
+    groups = {}
+    for alike in by_form.values():
+        if len(alike) > 1:
+            stems = [commonprefix([step.name for step in stretch]).rpartition("_")[0] for stretch in alike]
+            inner = {tuple(step.name[len(stem) + 1 :] for step in stretch) for stem, stretch in zip(stems, alike)}
+            are_named = all(stems) and len(inner) == 1
+            for stem, stretch in zip(stems, alike):
+                counts: Counter[str] = Counter()
+                for step in stretch:
+                    word = step.nodes[0].op.name if step.nodes else "layer"
+                    counts[word] += 1
+                    step.name = step.name[len(stem) + 1 :] if are_named else f"{word}{counts[word]}"
+                groups[stretch[0]] = group(stem if are_named else "", stretch, "block")
+    found = [step for stretch in stretches for step in ([groups[stretch[0]]] if stretch[0] in groups else stretch)]
+    for number, step in enumerate((step for step in found if not step.name), 1):
+        step.name = f"block{number}"
+    return found
+
+
+def _stretches(body: list[Step], outputs: Iterable[Tensor]) -> Iterator[list[Step]]:
+    """Cuts wherever one tensor carries everything on. A merge keeps the activation after it."""
+    last = last_readers(body, outputs)
+    reach = max((last[tensor] for tensor in group("", body).inputs), default=0)
+    start = 0
+    for index, step in enumerate(body):
+        after = body[index + 1].nodes if last.get(step.output) == index + 1 < len(body) else []
+        takes_activation = index > start and len(step.inputs) > 1 and [n.op.kind for n in after] == ["activation"]
+        if reach <= index and not takes_activation:
+            yield body[start : index + 1]
+            start = index + 1
+        reach = max(reach, last.get(step.output, 0))
+    yield from ([step] for step in body[start:])
+
+
+def identifier(text: str, otherwise: str = "layer") -> str:
+    """Whatever a model file holds, only letters, digits and underscores reach the output."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60]
+    name = re.sub(r"^(\d+)_([A-Za-z]\w*)$", r"\2_\1", name)
+    return name if name[:1].isalpha() else otherwise + name
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self, taken: Iterable[str] = (), key: Callable[[str], str] = str, joint: str = "_") -> None:
+        self.key, self.joint = key, joint
+        self.taken = set(map(key, taken))
+        self.counts: dict[str, int] = {}
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while self.key(name) in self.taken:
+            self.counts[wanted] = self.counts.get(wanted, 1) + 1
+            name = f"{wanted}{'_' if wanted[-1].isdigit() else self.joint}{self.counts[wanted]}"
+        self.taken.add(self.key(name))
+        return name
+
+
+def number_text(value: float) -> str:
+    """Without the noise of arithmetic, or of having been stored in single precision."""
+    short = float(f"{value:.5g}")
+    return repr(short if abs(short - value) <= 6e-8 * abs(value) else float(f"{value:.12g}"))

@@ -1,0 +1,341 @@
+"""A graph as a YAML spec that is meant to be edited."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, fields, replace
+from fractions import Fraction
+from os.path import commonprefix
+from typing import Any
+
+from cnncalc.graph.network import Graph, Node, Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops import SPEC_OPS, foreign
+from cnncalc.graph.ops.activation import Activation
+from cnncalc.graph.ops.conv import Conv, DepthwiseConv
+from cnncalc.graph.ops.merge import Elementwise
+from cnncalc.graph.tensor import SPATIAL, TOKENS, VECTOR, format_sizes
+from cnncalc.spec.aliases import fold
+from cnncalc.spec.calls import COMMON_KEYS
+from cnncalc.spec.primitives import find_primitive
+from cnncalc.writers import outline
+from cnncalc.writers.blocks import Block, Column, Dialect, define_blocks
+from cnncalc.writers.lowering import refusal
+from cnncalc.writers.outline import Names, Step, identifier
+from cnncalc.writers.sizing import Sizing
+
+_WIDTH = 120
+_LANGUAGE = "the spec language"
+_OTHER_FORMATS = "a diagram (.mmd or .dot) takes any op, and PyTorch source (.py) more than a spec does"
+_NOT_BLOCK_NAMES = ("residual", "use", "type", "op", "prev", "input", "batch", "group", "layer", "instance", "none")
+_INPUT_NAMES = ("x", "skip")
+
+
+def write_spec(graph: Graph) -> str:
+    sizing, outputs = Sizing(graph), list(graph.outputs.values())
+    _check_expressible(graph)
+    body = _simplify(outline.nest([_layer(node, sizing) for node in graph.nodes], graph), outputs)
+    body = outline.find_blocks(body, outputs)
+    names = Names(["prev"])
+    inputs = {t: names.claim(identifier(t.name, "input") if len(graph.inputs) > 1 else "input") for t in graph.inputs}
+    _name_steps(body, list(inputs.values()))
+    block_names = Names(_NOT_BLOCK_NAMES, fold)
+    dialect = Dialect(
+        lambda step: block_names.claim(_block_name(step)),
+        "$",
+        ("false", "true"),
+        (*COMMON_KEYS, "channels", "i", "input"),
+        _derive,
+    )
+    blocks = define_blocks(body, dialect)
+
+    plain_name = re.fullmatch(r"\w[\w.-]*", graph.name, re.ASCII)
+    lines = [f"name: {graph.name if plain_name else json.dumps(graph.name.encode(errors='replace').decode())}"]
+    shapes = {name: _input_text(tensor) for tensor, name in inputs.items()}
+    lines += _mapping("inputs: ", shapes) if len(shapes) > 1 else [f"input: {shapes['input']}"]
+    scope = _Scope(body, inputs, outputs)
+    if outputs != [body[-1].output]:
+        lines.append(f"outputs: [{', '.join(scope.names[tensor] for tensor in outputs)}]")
+    for index, block in enumerate(blocks):
+        lines += ["", *["blocks:"] * (index == 0), *_block_lines(block)]
+    return "\n".join([*lines, "", "layers:", *scope.lines("  "), ""])
+
+
+def _check_expressible(graph: Graph) -> None:
+    """Names the op that reads a bare weight or a constant, in preference to the weight."""
+    faults = [node for node in graph.nodes if not _is_spec_op(node.op) or not _is_batched(node)]
+    if not faults:
+        return
+    node = next((node for node in faults if node.op.kind != "view"), faults[0])
+    op, reason, help = node.op, "", _OTHER_FORMATS
+    if isinstance(op, foreign.Parameter) and op.is_unused:
+        help = "build the model without it, as googlenet(aux_logits=False), or export to .py, which keeps it"
+    elif omitted := op.settings.get("omitted"):
+        reason = f"without a {omitted}"
+    elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
+        reason = "of a constant"
+    elif node.inputs and op.name in SPEC_OPS:
+        reason = "of " + " and ".join(format_sizes(tensor.type.shape) for tensor in node.inputs)
+    error = refusal(node, _LANGUAGE, reason, help)
+    others = {fault.op.name for fault in faults if fault.op.kind != "view"} - {op.name}
+    error.message += f"; nor {', '.join(sorted(others))}" if others else ""
+    raise error
+
+
+def _is_spec_op(op: Op) -> bool:
+    internal = (found for found in fields(op) if found.metadata.get("internal"))
+    return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, found.name) == found.default for found in internal)
+
+
+def _is_batched(node: Node) -> bool:
+    return len(node.output.type.shape) > 1
+
+
+def _input_text(tensor: Tensor) -> str:
+    shape, roles, _ = tensor.type
+    if roles == TOKENS:
+        return f"{{tokens: {shape[1]}, channels: {shape[2]}}}"
+    return format_sizes(shape[1:]) if roles.rstrip(SPATIAL) == VECTOR else str(list(shape[1:]))
+
+
+def _text(value: Any, name: str = "") -> str:
+    if name == "padding" and isinstance(value, tuple):
+        if all(before == after for before, after in value):
+            return _text(tuple(before for before, _ in value))
+        return str([list(pair) for pair in value])
+    if isinstance(value, tuple):
+        if name not in ("shape", "order") and len(set(value)) == 1:
+            return _text(value[0])
+        return f"[{', '.join(map(_text, value))}]"
+    if isinstance(value, float):
+        return outline.number_text(value).removesuffix(".0")
+    if isinstance(value, Fraction):
+        return str(value)
+    return "0" if value == "valid" else re.sub(r"[^\w-]", "_", str(value).lower())
+
+
+def _layer(node: Node, sizing: Sizing) -> Step:
+    op, inputs = node.op, list(node.inputs)
+    if isinstance(op, Conv) and op.groups == inputs[0].type.shape[1] > 1:
+        kept = {name: value for name, value in op.settings.items() if name not in ("out", "groups")}
+        op = DepthwiseConv(multiplier=op.out // op.groups, **kept)
+    like = sizing.like(node)
+    if not like and (scale := sizing.scale(node)):
+        op = replace(op, scale=scale, size=None)  # type: ignore[call-arg]
+    step = Step(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
+    for found in op.spec_fields():
+        step.args[found.name] = _text(getattr(op, found.name), found.name)
+        if found.default is not MISSING:
+            step.defaults[found.name] = _text(found.default, found.name)
+    if like:
+        step.args["like"] = ""  # the last input, which its scope will name
+        del step.args["size"]
+    if op.kind == "pool" and "stride" in step.args and step.args["stride"] == step.args["kernel"]:
+        step.args["stride"] = "none"
+    unset = dict.fromkeys(op.appends, "none") | ({"frozen": "false"} if node.weights else {})
+    step.args |= unset
+    step.defaults |= unset
+    if any(weight.frozen and not weight.is_buffer for weight in node.weights):
+        step.args["frozen"] = "true"
+    if op.appends:  # the default of bias depends on norm, and none leaves it to that
+        step.defaults["bias"] = "none"
+        step.args["bias"] = "none" if op.settings["bias"] else "false"
+    return step
+
+
+def _simplify(body: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
+    """Opens up the groups that are plain lists, and puts a conv's norm and activation on its line."""
+    tied = {found for step in body if step.share for found in (step, step.share)}
+    flat = []
+    for step in body:
+        if step.body:
+            step.body = _simplify(step.body, [step.output])
+        parts = step.body
+        is_plain = bool(parts) and step.label in ("", "Sequential") and outline.is_chain(parts)
+        is_list = bool(parts) and (is_plain or outline.is_series(parts) or _are_copies(step))
+        if step in tied or not (len(parts) == 1 or is_list):
+            flat.append(step)
+            continue
+        for part in parts:
+            if len(parts) == 1:
+                part.name, part.series = step.name, ""
+            else:
+                part.name, part.series = f"{step.name}_{part.name}", f"{step.name}_{part.series}".rstrip("_")
+        flat += parts
+    tied = {found for step in flat if step.share for found in (step, step.share)}
+    readers = outline.reader_counts(flat, outputs)
+    fused: list[Step] = []
+    for step in flat:
+        above = fused[-1] if fused else None
+        is_next = above and step.inputs == [above.output] and readers[above.output] == 1 and step not in tied
+        if not (above and is_next and _append(above, step, above in tied)):
+            fused.append(step)
+    return fused
+
+
+def _are_copies(step: Step) -> bool:
+    return bool(re.search(r" x\d+$", step.label)) and outline.is_chain(step.body)
+
+
+def _append(host: Step, step: Step, is_tied: bool) -> bool:
+    if host.body or step.body or host.args.get("act") != "none" or is_tied:
+        return False
+    op = step.nodes[0].op
+    is_norm = op.name in ("batch_norm", "group_norm", "instance_norm", "layer_norm") and host.args["norm"] == "none"
+    if not (is_norm or isinstance(op, Activation) or op.name == "softmax"):
+        return False
+    if step.args.get("frozen", host.args["frozen"]) != host.args["frozen"]:
+        return False
+    stated = {key: value for key, value in _stated(step).items() if key != "frozen"}
+    word = op.name.removesuffix("_norm")
+    host.args["norm" if is_norm else "act"] = f"{{{_line(word, stated, step)}}}" if stated else word
+    if is_norm:
+        host.args["bias"] = "true" if host.args["bias"] == "none" else "none"
+    host.output = step.output
+    host.nodes = host.nodes + step.nodes
+    return True
+
+
+def _name_steps(body: list[Step], inputs: Sequence[str]) -> None:
+    names = Names(["prev", "input", *inputs])
+    for step in body:
+        step.name = names.claim(identifier(step.name))
+        if step.body:
+            _name_steps(step.body, _input_names(step))
+
+
+def _input_names(step: Step) -> list[str]:
+    count = len(step.inputs)
+    return ["input"] if count == 1 else list(_INPUT_NAMES) if count == 2 else [f"x{n + 1}" for n in range(count)]
+
+
+def _block_name(step: Step) -> str:
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r" x\d+$", "", step.label))
+    name = identifier(words or "block", "block").lower()
+    return f"{name}_block" if find_primitive(name) or fold(name) in _NOT_BLOCK_NAMES else name
+
+
+def _derive(key: str, uses: list[Step], column: Column) -> str | None:
+    """A width that has to match the block's input, since the two are merged."""
+    for use, value in zip(uses, column):
+        source = use.inputs[0]
+        merges = (step for step in use.body if not step.body and isinstance(step.nodes[0].op, Elementwise))
+        if key != "out" or value != str(source.type.channels) or not any(source in step.inputs for step in merges):
+            return None
+    return "$input.channels"
+
+
+def _stated(step: Step) -> dict[str, str]:
+    return {key: value for key, value in step.args.items() if value != step.defaults.get(key)}
+
+
+def _line(word: str, entries: dict[str, str], step: Step) -> str:
+    if not entries:
+        return word
+    if list(entries) == list(step.args)[:1] and not step.body and not entries.keys() & {"frozen", "like"}:
+        return f"{word}: {next(iter(entries.values()))}"
+    return f"{word}: {_braces(entries)}"
+
+
+def _braces(entries: dict[str, str]) -> str:
+    return "{" + ", ".join(f"{key}: {value}" for key, value in entries.items()) + "}"
+
+
+def _mapping(start: str, entries: dict[str, str]) -> list[str]:
+    """In braces, over as many lines as it needs."""
+    lines = [start + "{"]
+    for index, (key, value) in enumerate(entries.items(), 1):
+        entry = f"{key}: {value}{'}' if index == len(entries) else ','}"
+        if index > 1 and len(lines[-1]) + 1 + len(entry) > _WIDTH:
+            lines.append(" " * len(start))
+        lines[-1] += " " * (index > 1) + entry
+    return lines
+
+
+def _block_lines(block: Block) -> list[str]:
+    model, names = block.model, _input_names(block.model)
+    header = [f"    inputs: [{', '.join(names)}]"] if len(names) > 1 else []
+    if block.parameters:
+        header += _mapping("    args: ", {name: default or "required" for name, default in block.parameters.items()})
+    scope = _Scope(model.body, dict(zip(model.inputs, names)), [model.output])
+    return [f"  {block.name}:", *([*header, "    layers:", *scope.lines("      ")] if header else scope.lines("    "))]
+
+
+class _Scope:
+    """The lines of one `layers` list."""
+
+    def __init__(self, body: list[Step], inputs: dict[Tensor, str], outputs: Sequence[Tensor]) -> None:
+        self.first = next(iter(inputs))
+        self.readers = outline.reader_counts(body, outputs)
+        self.shared = {step.share for step in body if step.share}
+        self.runs = list(self._runs(body))
+        self.names = dict(inputs)
+        taken = Names(["prev", "input", *inputs.values(), *(run[0].name for run in self.runs if len(run) == 1)])
+        for run in self.runs:
+            self.names[run[-1].output] = run[0].name if len(run) == 1 else taken.claim(_run_name(run, body))
+        above = [self.first, *(run[-1].output for run in self.runs)]
+        self.named = {t for run, prev in zip(self.runs, above) for t in run[0].inputs if t is not prev}
+        self.named |= {step.output for step in self.shared} | set(outputs if list(outputs) != above[-1:] else ())
+
+    def _runs(self, body: list[Step]) -> Iterator[list[Step]]:
+        start = 0
+        while start < len(body):
+            first, stop = body[start], start + 1
+            while stop < len(body) and self._follows(body[stop - 1], body[stop]):
+                if body[stop].args != body[start + bool(first.body)].args:
+                    break
+                stop += 1
+            # Two that differ are clearer apart, unless they are a whole stage.
+            is_stage = bool(first.series) and sum(step.series == first.series for step in body[start - 1 :][:4]) <= 2
+            if stop - start == 2 and first.args != body[start + 1].args and not is_stage:
+                stop -= 1
+            yield body[start:stop]
+            start = stop
+
+    def _follows(self, above: Step, step: Step) -> bool:
+        if any(found.share or found in self.shared or len(found.inputs) != 1 for found in (above, step)):
+            return False
+        is_alike = (above.kind, above.condition, above.series) == (step.kind, step.condition, step.series)
+        return is_alike and step.inputs == [above.output] and self.readers[above.output] == 1
+
+    def lines(self, indent: str) -> Iterator[str]:
+        prev = self.first
+        for run in self.runs:
+            step, name = run[-1], self.names[run[-1].output]
+            word = step.share.kind if step.share and step.is_twin else step.kind
+            entries = self._entries(run, prev)
+            is_automatic = re.fullmatch(rf"({word}|layer)[_\d]*", name) and (not step.body or name.startswith(word))
+            if step.output in self.named or not is_automatic:
+                entries["name"] = name
+            line = f"{indent}- {_line(word, entries, step)}"
+            yield from [line] if len(line) <= _WIDTH or not entries else _mapping(f"{indent}- {word}: ", entries)
+            prev = step.output
+
+    def _entries(self, run: list[Step], prev: Tensor) -> dict[str, str]:
+        first, step = run[0], run[-1]
+        entries = _stated(step)
+        if step.share:
+            inherited = {} if step.is_twin else step.share.args
+            entries = {key: value for key, value in step.args.items() if value != inherited.get(key, value)}
+            entries |= {key: value for key, value in _stated(step).items() if inherited and key not in inherited}
+            entries["share"] = self.names[step.share.output]
+        if len(run) > 1:
+            entries["repeat"] = str(len(run))
+            if changed := {key: value for key, value in first.args.items() if value != step.args[key]}:
+                entries["first"] = _braces(changed)
+        sources = ["prev" if tensor is prev else self.names[tensor] for tensor in first.inputs]
+        if "like" in entries and not step.body:
+            entries["like"] = sources.pop()
+        if sources != ["prev"]:
+            entries["from"] = sources[0] if len(sources) == 1 else f"[{', '.join(sources)}]"
+        if step.condition:
+            entries["if"] = step.condition
+        return entries
+
+
+def _run_name(run: list[Step], body: list[Step]) -> str:
+    series = run[0].series
+    if series and sum(step.series == series for step in body) == len(run):
+        return identifier(series)
+    stem = commonprefix([step.name for step in run]).rstrip("_0123456789")
+    return run[0].name if series or "_" not in stem else stem
