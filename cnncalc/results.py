@@ -1,6 +1,11 @@
 """What the results of all commands have in common."""
 
-from typing import Any, ClassVar
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 SCHEMA = 1
 
@@ -26,6 +31,18 @@ class Result:
         from cnncalc.render import render  # render/ builds on every result, so it is imported on use
 
         return render(self, format, **options)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
+        """The picture of `--plot`, which is also written to `path` if that names a .png, .svg or .pdf file."""
+        from cnncalc.render.plots import draw
+
+        return draw(self, None if path is None else Path(path))
+
+    def _repr_html_(self) -> str:
+        """What a notebook shows."""
+        from cnncalc.render.page import to_fragment
+
+        return to_fragment(self)
 
     def __str__(self) -> str:
         return self.render()

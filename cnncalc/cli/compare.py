@@ -3,7 +3,19 @@ from typing import Annotated
 from typer import Option
 
 from cnncalc import api
-from cnncalc.cli.options import Batch, Device, Format, Input, Models, Optimizer, Output, Precision, Set, read_settings
+from cnncalc.cli.options import (
+    Batch,
+    Device,
+    Format,
+    Input,
+    Models,
+    Optimizer,
+    Output,
+    Plot,
+    Precision,
+    Set,
+    read_settings,
+)
 from cnncalc.cli.output import Destination
 
 
@@ -18,8 +30,9 @@ def compare(
     device: Device = "cuda",
     format: Format = None,
     output: Output = None,
+    plot: Plot = None,
 ) -> None:
     """Set two or more models side by side, and show where the cost of each sits."""
-    destination = Destination(format, output, models or ())
+    destination = Destination(format, output, models or (), plot)
     function = api.diff if diff else api.compare
     destination.finish(function(models or [], input, batch, read_settings(set), device, precision, optimizer))

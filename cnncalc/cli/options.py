@@ -19,11 +19,12 @@ Input = Annotated[
 Batch = Annotated[int, Option("--batch", metavar="N", help="Batch size.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of the model's arguments.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help="table (the default), json, csv, markdown or latex.")
+    str | None, Option("--format", metavar="NAME", help="table (the default), json, csv, markdown, latex or html.")
 ]
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whose extension gives the format.")
 ]
+Plot = Annotated[Path | None, Option("--plot", metavar="FILE", help="Draw a picture too, as .png, .svg or .pdf.")]
 Device = Annotated[str, Option("--device", metavar="NAME", help="Give memory as on cuda or cpu.")]
 Precision = Annotated[str, Option("--precision", metavar="NAME", help="Give memory in fp32, or mixed fp16 or bf16.")]
 Optimizer = Annotated[str, Option("--optimizer", metavar="NAME", help="Give memory for sgd (with momentum) or adamw.")]

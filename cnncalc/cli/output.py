@@ -13,10 +13,11 @@ import typer
 from cnncalc.errors import Error, MachineError, either, unknown
 from cnncalc.render import FORMATS, document_of
 from cnncalc.render.document import printable
+from cnncalc.render.files import write_file as write_file
 from cnncalc.render.terminal import to_lines, to_text
 from cnncalc.results import Result
 
-_EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex"}
+_EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _FILE_WIDTH = 120
 
 
@@ -44,11 +45,23 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
 class Destination:
     """Checked when it is made, so that a long run never ends on a path that cannot be written."""
 
-    def __init__(self, format: str | None, path: Path | None, models: Iterable[str] = ()) -> None:
+    def __init__(
+        self, format: str | None, path: Path | None, models: Iterable[str] = (), plot: Path | None = None
+    ) -> None:
         self.path = path
+        self.plot = plot
         self.format = _choose_format(format, path)
+        models = list(models)
         if path:
             check_writable(path, models)
+        if self.format == "html":
+            _check_page()
+        if plot:
+            _check_plot(plot, path, models)
+
+    @property
+    def draws(self) -> bool:
+        return bool(self.plot) or self.format == "html"
 
     def finish(self, result: Result, **options: Any) -> NoReturn:
         if self.path:
@@ -59,6 +72,8 @@ class Destination:
             write_stdout(result.render(self.format, **options))
         for warning in result.warnings:
             say("warning", warning, "yellow")
+        if self.plot:
+            result.plot(self.plot)
         if self.path and result.exit_status:
             show_table(result, **options)  # a failing job's log should say why
         raise typer.Exit(result.exit_status)
@@ -71,39 +86,41 @@ def _choose_format(format: str | None, path: Path | None) -> str:
             raise unknown("format", format, FORMATS)
         return chosen
     if path and path.suffix and path.suffix.lower() not in _EXTENSIONS:
-        raise Error(f"cannot tell the format of {path}", f"end its name in {either(_EXTENSIONS)}, or give --format")
+        help = f"end its name in {either(_EXTENSIONS)}, or give --format"
+        is_picture = path.suffix.lower() in (".png", ".svg", ".pdf")
+        raise Error(f"cannot tell the format of {path}", help + "; a picture is written by --plot" * is_picture)
     return _EXTENSIONS.get(path.suffix.lower(), "table") if path else "table"
 
 
-def check_writable(path: Path, models: Iterable[str]) -> None:
+def _check_page() -> None:
+    from cnncalc.render.plots import require
+
+    require("jinja2")
+    require("matplotlib")
+
+
+def _check_plot(plot: Path, output: Path | None, models: Iterable[str]) -> None:
+    from cnncalc.render.plots import plot_format
+
+    plot_format(plot)
+    check_writable(plot, models, "--plot")
+    if output and os.path.realpath(output) == os.path.realpath(plot):
+        raise Error(f"-o and --plot both name {plot}", "choose another name for one of them")
+
+
+def check_writable(path: Path, models: Iterable[str], option: str = "-o") -> None:
     if os.path.isdir(path) or not os.path.isdir(path.parent):
         raise Error(
             f"cannot write {path}: " + ("it is a folder" if os.path.isdir(path) else "its folder does not exist")
         )
+    is_replaced = os.path.isfile(path) or not os.path.exists(path)
+    if is_replaced and not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
+        raise Error(f"cannot write {path}: its folder is not writable")
     for model in models:
         file = model.partition("(")[0].strip()
         for candidate in model, file, file.rpartition(":")[0]:
             if os.path.isfile(path) and os.path.isfile(candidate) and os.path.samefile(path, candidate):
-                raise Error(f"-o would overwrite {path}, which this command reads", "choose another name")
-
-
-def write_file(path: Path, text: str) -> None:
-    """The old file stays whole until the new one is."""
-    target = path.resolve()
-    draft = target.with_name(f".{target.name[:100]}.{os.getpid()}.tmp")
-    try:
-        if os.path.exists(path) and not os.path.isfile(path):  # a device or a pipe cannot be replaced
-            path.write_text(text, encoding="utf-8")
-            return
-        try:
-            draft.write_text(text, encoding="utf-8")
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as problem:
-        raise Error(f"cannot write {path}: {problem.strerror}") from None
+                raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
 
 
 def write_stdout(text: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from cnncalc import api
-from cnncalc.cli.options import All, Depth, Format, Input, Models, Output, Set, read_depth, read_settings
+from cnncalc.cli.options import All, Depth, Format, Input, Models, Output, Plot, Set, read_depth, read_settings
 from cnncalc.cli.output import Destination
 from cnncalc.cli.progress import progress_bar
 
@@ -28,7 +28,9 @@ def profile(
         Text, _option(_MEASURING, "NAME", "contiguous, channels_last, or auto: channels last except in fp32.")
     ] = None,
     max_time: Annotated[Text, _option(_MEASURING, "TIME", "Longest sampling of each pass. Default: 3s.")] = None,
-    layers: Annotated[bool, Option("--layers", help="Time each layer too.", rich_help_panel=_MEASURING)] = False,
+    layers: Annotated[
+        bool, Option("--layers", help="Time each layer too, as a plot or page does.", rich_help_panel=_MEASURING)
+    ] = False,
     train_step: Annotated[
         bool, Option("--train-step", help="Time a whole training step too.", rich_help_panel=_STEP)
     ] = False,
@@ -46,13 +48,14 @@ def profile(
     all: All = False,
     format: Format = None,
     output: Output = None,
+    plot: Plot = None,
 ) -> None:
     """Time real inference, forward and backward passes, and cross-check the calculator.
 
     With no MODEL it takes `models` from `[tool.cnncalc]` in pyproject.toml, or else vgg16 and resnet50.
     """
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's tracer announces itself on stderr otherwise
-    destination = Destination(format, output, [*(models or ()), *([str(baseline)] if baseline else ())])
+    destination = Destination(format, output, [*(models or ()), *([str(baseline)] if baseline else ())], plot)
     folding = read_depth(depth, all)
     with progress_bar() as progress:
         result = api.profile(
@@ -65,7 +68,7 @@ def profile(
             mode=mode,
             layout=layout,
             max_time=max_time,
-            layers=layers or None,
+            layers=layers or destination.draws or None,
             train_step=train_step or None,
             optimizer=optimizer,
             weight_decay=weight_decay,

@@ -9,6 +9,7 @@ from cnncalc.cli.options import (
     Model,
     Optimizer,
     Output,
+    Plot,
     Precision,
     Set,
     read_depth,
@@ -29,8 +30,9 @@ def shapes(
     all: All = False,
     format: Format = None,
     output: Output = None,
+    plot: Plot = None,
 ) -> None:
     """Show each layer's output size, receptive field, parameters and MACs, then the totals and memory."""
-    destination = Destination(format, output, [model])
+    destination = Destination(format, output, [model], plot)
     report = api.analyze(model, input, batch, read_settings(set), device, precision, optimizer)
     destination.finish(report, depth=read_depth(depth, all))

@@ -7,7 +7,7 @@ from cnncalc.errors import unknown
 from cnncalc.render.document import Document
 from cnncalc.results import Result
 
-FORMATS = ("table", "json", "csv", "markdown", "latex")
+FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
 
 
 def document_of(result: Result, **options: Any) -> Document:
@@ -22,6 +22,10 @@ def render(result: Result, format: str, width: int = 80, **options: Any) -> str:
         return to_text(document_of(result, **options), width)
     if format not in FORMATS:
         raise unknown("format", format, FORMATS)
+    if format == "html":
+        from cnncalc.render.page import to_page
+
+        return to_page(result, **options)
     from cnncalc.render import formats
 
     if format == "json":

@@ -1,0 +1,72 @@
+"""Results to HTML: a page that stands alone, or the tables for a notebook."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from cnncalc.render import document_of
+from cnncalc.render.document import Table, as_cell, printable
+from cnncalc.render.page.contents import contents_of
+from cnncalc.render.plots import has_plot, plot_of, require
+from cnncalc.results import Result
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_CHART_WIDTH = 4.2  # inches: its labels can still be read once a phone has shrunk it
+_CHART_HEIGHT = 2.5  # of a panel taken out of a stack, which needs its own labels
+
+
+def to_page(result: Result, **options: Any) -> str:
+    templates = _templates()
+    contents = contents_of(result, **options)
+    return templates.get_template("page.html").render(
+        contents._asdict(), warnings=result.warnings, charts=_charts(result) if has_plot(result) else []
+    )
+
+
+def to_fragment(result: Result) -> str:
+    return _templates().get_template("fragment.html").render(document=document_of(result))
+
+
+@cache
+def _templates() -> "Environment":
+    require("jinja2")
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(__name__, "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"printable": printable, "cell": as_cell}
+    environment.tests["table"] = lambda part: isinstance(part, Table)
+    return environment
+
+
+def _charts(result: Result) -> list[str]:
+    """Each panel by itself, so that they can flow to fit the window."""
+    plot = plot_of(result)
+    from cnncalc.render.plots import canvas
+
+    charts = []
+    with canvas.style("svg"):
+        for index, panel in enumerate(panel for row in plot.rows for panel in row):
+            height = max(panel.height, _CHART_HEIGHT) if plot.is_stack else panel.height
+            figure = canvas.figure_of_panel(panel, _CHART_WIDTH, height)
+            charts.append(_inline(canvas.encode(figure, "svg", transparent=True).decode(), f"chart{index}-"))
+    return charts
+
+
+def _inline(svg: str, prefix: str) -> str:
+    """Without its prologue and fixed size, and with ids that no other chart on the page has."""
+    opening = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg)
+    assert opening
+
+    def renamed(tag: re.Match[str]) -> str:  # text has no "<", so names are never touched
+        return re.sub(r' id="|href="#|url\(#', rf"\g<0>{prefix}", tag[0])
+
+    return f"<svg {opening[1]}>" + re.sub(r"<[^>]*>", renamed, svg[opening.end() :])

@@ -1,0 +1,183 @@
+"""What several plots draw alike: scales, legends, bars, and the axis that runs along a network's layers."""
+
+from collections.abc import Callable, Sequence
+from math import ceil, log10, nan
+from typing import Any
+
+from matplotlib.artist import Artist
+from matplotlib.axis import Axis
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import offset_copy
+
+from cnncalc.analysis.folding import Fold, fold_layers
+from cnncalc.graph.network import Graph
+from cnncalc.render.plots.canvas import BAND, BLUE, COLOURS, GREY, Place
+from cnncalc.render.plots.lettering import fitted, width_of
+
+_MARGINS = 0.8  # inches of a panel's width that its y axis takes
+_MOST_SECTIONS = 24
+_DASHES = ("-", "--", "-.", ":")
+_MARKERS = "os^Dv"
+LEGEND_LINE = 0.17  # inches
+UNDER_LABELS = 33  # points from an x axis to below its label
+
+
+def short_number(value: float) -> str:
+    """A round figure on an axis: 0.01, 250, 1.5M, 1e-9."""
+    for power, prefix in (15, ""), (12, "T"), (9, "G"), (6, "M"), (3, "K"):
+        if abs(value) >= 10**power:
+            return f"{value / 10**power:.4g}{prefix}" if prefix else power_of_ten(value)
+    return power_of_ten(value)
+
+
+def power_of_ten(value: float) -> str:
+    mantissa, _, exponent = f"{value:.4g}".partition("e")
+    return f"{mantissa}e{int(exponent)}" if exponent else mantissa
+
+
+def linear_scale(axis: Axis, integer: bool = False, ticks: int = 5) -> None:
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=integer, min_n_ticks=1 if integer else 2))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+
+
+def log_scale(axis: Axis, values: Sequence[float], label: Callable[[float], str] = short_number) -> None:
+    """Wide enough for `values`, and for two labelled ticks."""
+    positive = [value for value in values if value > 0] or [1]
+    low, high = min(positive), max(positive)
+    margin = max((high / low) ** 0.06, (7 * low / high) ** 0.5)
+    axis.axes.set(**{f"{axis.axis_name}scale": "log", f"{axis.axis_name}lim": (low / margin, high * margin)})  # type: ignore[attr-defined]
+    decades = log10(high / low * margin**2)
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if decades < 2.2 else (1,), numticks=7))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
+    axis.set_minor_locator(NullLocator())
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Series differ in more than colour, for print in grey."""
+    return {"color": COLOURS[index % 6], "linestyle": _DASHES[(index + index // 12) % len(_DASHES)]}
+
+
+def point_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % 6], "marker": _MARKERS[index % len(_MARKERS)], "linestyle": "none"}
+
+
+def title(place: Place, text: str) -> None:
+    place.axes.set_title(fitted(text, place.width - _MARGINS, 9, lines=2))
+
+
+def legend(
+    place: Place, entries: Sequence[tuple[Artist, str]], drop: float = UNDER_LABELS, room: float | None = None
+) -> None:
+    """Under the axes by `drop` points, where it can cover nothing."""
+    room = room or place.width - _MARGINS
+    labels = [fitted(label, room - 0.4) for _, label in entries]
+    columns = max(int(room / (max(map(width_of, labels), default=0) + 0.4)), 1)
+    axes = place.axes
+    figure = axes.get_figure(root=True)
+    assert figure
+    drawn = axes.legend(
+        [handle for handle, _ in entries],
+        ["-"] * len(entries),
+        loc="upper right",
+        bbox_to_anchor=(1, 0),
+        bbox_transform=offset_copy(axes.transAxes, figure, y=-drop, units="points"),
+        ncols=ceil(len(labels) / ceil(len(labels) / columns)),
+        borderaxespad=0,
+        borderpad=0,
+    )
+    for text, label in zip(drawn.get_texts(), labels):
+        text.set_text(label)  # only now, since a legend leaves out labels that start with an underscore
+
+
+def name_rows(place: Place, names: Sequence[str]) -> float:
+    """A row for each name, from the top down. Returns the inches left for the bars."""
+    labels = [fitted(name, 0.42 * place.width) for name in names]
+    place.axes.set_yticks(range(len(names)), labels)
+    place.axes.set_ylim(len(names) - 0.4, -0.6)
+    place.axes.tick_params(axis="y", length=0)
+    return place.width - max(map(width_of, labels)) - 0.25
+
+
+def named_bars(
+    place: Place, names: Sequence[str], values: Sequence[float | None], texts: Sequence[str], unit: str
+) -> None:
+    """Each with its figure at its end. An unknown value has no bar."""
+    axes, room = place.axes, name_rows(place, names)
+    bars = axes.barh(range(len(names)), [value or 0 for value in values], 0.65, color=BLUE)
+    axes.bar_label(bars, texts, padding=3)
+    longest = max(value or 0 for value in values) or 1
+    axes.set_xlim(0, longest * room / max(room - max(map(width_of, texts)) - 0.1, 0.3))
+    axes.set_xlabel(unit)
+    linear_scale(axes.xaxis, ticks=max(int(room / 0.6), 2))
+
+
+def layer_bars(
+    place: Place, tops: Sequence[float], colour: str = BLUE, bottoms: Sequence[float] | None = None
+) -> Line2D:
+    """One path for all the bars, which is quick to draw, and in which none is too thin to see."""
+    bars = [(x, low, high) for x, (low, high) in enumerate(zip(bottoms or [0] * len(tops), tops), 1) if high > low]
+    points_each = 72 * (place.width - _MARGINS) / len(tops)
+    points = min(max(0.75 * points_each, 0.8), 20)
+    xs = [value for x, _, _ in bars for value in (x, x, nan)]
+    ys = [value for _, low, high in bars for value in (low, high, nan)]
+    place.axes.plot(xs, ys, color=colour, linewidth=points, solid_capstyle="butt", snap=False)
+    place.axes.set_ylim(0, 1.05 * max(tops) or 1)
+    return Line2D([], [], color=colour, linewidth=5, solid_capstyle="butt")
+
+
+def remark(place: Place, text: str) -> None:
+    """In place of data."""
+    place.axes.text(0.5, 0.5, text, transform=place.axes.transAxes, ha="center", va="center", color=GREY)
+    place.axes.set_yticks([])
+
+
+def along_layers(place: Place, graph: Graph) -> None:
+    """Layers count from 1. The network's parts are shaded in turn, and named above."""
+    axes, count = place.axes, len(graph.nodes)
+    axes.set_xlim(0.5 - count / 200, count + 0.5 + count / 200)  # clear of the frame
+    axes.grid(axis="y")
+    linear_scale(axes.xaxis, integer=True, ticks=int(1.3 * place.width))
+    if place.is_bottom:
+        axes.set_xlabel("Layer, in running order")
+    sections = fold_layers(graph, 1)
+    if not 1 < len(sections) <= _MOST_SECTIONS:
+        sections = fold_layers(graph, most=_MOST_SECTIONS)
+    spans = [(section.start + 0.5, section.stop - section.start) for section in sections[1::2]]
+    axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=BAND, linewidth=0, zorder=0)
+    if place.is_top:
+        _name_sections(place, sections, (place.width - _MARGINS - 0.1) / count)
+
+
+def _name_sections(place: Place, sections: list[Fold], inches_each: float) -> None:
+    """Level if most of the names then fit, and otherwise upright."""
+    names = {section: fitted(section.name, 1.0 if len(sections) > 3 else 1.6, 7) for section in sections}
+    kept = _spaced({section: width_of(name, 7) + 0.06 for section, name in names.items()}, inches_each)
+    is_level = sum(section.stop - section.start for section in kept) >= 0.9 * sections[-1].stop
+    if not is_level:
+        kept = _spaced(dict.fromkeys(sections, 0.12), inches_each)
+    for section in kept:
+        place.axes.annotate(
+            names[section],
+            ((section.start + section.stop + 1) / 2, 1),
+            (0, 3),
+            xycoords=("data", "axes fraction"),
+            textcoords="offset points",
+            ha="center",
+            va="bottom",
+            size=7,
+            rotation=0 if is_level else 90,
+        )
+    if place.axes.get_title("left"):
+        height = 0.1 if is_level else max(width_of(names[section], 7) for section in kept)
+        place.axes.set_title(place.axes.get_title("left"), pad=72 * height + 8)
+
+
+def _spaced(widths: dict[Fold, float], inches_each: float) -> list[Fold]:
+    """The sections whose labels do not touch, with the longest sections served first."""
+    kept: list[Fold] = []
+    for section in sorted(widths, key=lambda section: section.start - section.stop):
+        twice_middle = section.start + section.stop
+        if all(abs(twice_middle - k.start - k.stop) * inches_each >= widths[section] + widths[k] for k in kept):
+            kept.append(section)
+    return kept
