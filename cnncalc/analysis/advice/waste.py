@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 
 from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of, positions
-from cnncalc.errors import Error
+from cnncalc.errors import Error, either
 from cnncalc.graph.network import Graph, Node, Weight
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
@@ -33,23 +33,24 @@ def unused_layers(wiring: Wiring) -> Iterator[Finding]:
     except Error:
         return  # an auxiliary head cannot be told from a mistake without the training pass
     # Each dead end takes the layers that feed it, walking back.
-    ends: dict[Node | None, Node] = {}
-    branches: dict[Node, list[Node]] = {}
+    ends: dict[Node | None, str] = {}
+    branches: dict[str, list[Node]] = {}
     for node in reversed([node for node in unused if node.name in in_training]):
-        end = ends.get(node, node)
+        # The weights of a module that is never called come as a node each.
+        end = ends.get(node) or (node.name if node.inputs else node.name.rpartition(".")[0] or node.name)
         branches.setdefault(end, []).append(node)
         for tensor in node.reads:
             ends.setdefault(wiring.producer(tensor), end)
     for end, branch in reversed(branches.items()):
         if not any(map(_costs_something, branch)):
             continue
-        reason = "its output is never used" if end.inputs else "the pass never uses it"
-        if len(branch) > 1:
-            feeders = f"the {len(branch) - 1} layers" if len(branch) > 2 else "the layer"
-            reason += f", which also wastes {feeders} from {branch[-1].name} on"
+        run = [node for node in branch if node.inputs]
+        reason = "its output is never used" if run else f"the pass never reads {either(n.name for n in branch[::-1])}"
+        if len(run) > 1:
+            reason += f", so the {len(run)} layers from {run[-1].name} to it run for nothing"
         if idle := _size(weight for weight in parameters_of(branch) if weight not in wiring.holders):
             reason += f"; {format_count(idle)} parameters never get a gradient"
-        yield Finding(end.name, reason, "feed it to a later layer, make it an output, or remove it")
+        yield Finding(end, reason, "feed it to a later layer, make it an output, or remove it")
 
 
 def _costs_something(node: Node) -> bool:

@@ -1,0 +1,101 @@
+"""Evaluating designs, in this process or in a worker."""
+
+from collections.abc import Iterable
+from fractions import Fraction
+from math import inf
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.budgets import BUDGETS, Limits
+from cnncalc.errors import Error, MachineError
+from cnncalc.options import read_batch
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, _set_argument, resolve
+from cnncalc.spec.values import Value, show
+from cnncalc.sweeping.columns import BUDGETED, FIGURES, Design, Setting, column_of
+from cnncalc.sweeping.grid import Grid
+
+Row = dict[str, Any]
+
+
+class Outcome(NamedTuple):
+    row: Row
+    keys: list[float | None]  # what the varied columns and then the figures sort by
+    warnings: list[str]
+
+
+class Job(NamedTuple):
+    """All that a worker needs to be told."""
+
+    model: ModelLike
+    input: InputLike
+    args: ArgsLike
+    batch: int
+    grid: Grid
+    figures: list[str]
+    limits: Limits
+    setting: Setting
+
+    @property
+    def varied_columns(self) -> list[str]:
+        return [column_of(axis.name) for axis in self.grid.varied]
+
+
+class Evaluator:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.model = resolve(job.model, job.input, job.args)
+        self._varied_columns = job.varied_columns
+        self._wanted = [name for name in FIGURES if name in job.figures]
+        self._choose(axis.value(0) for axis in job.grid.varied)  # an unknown argument is an error, and not a row
+
+    def _choose(self, values: Iterable[Value]) -> tuple[Model, Value]:
+        model = self.model
+        batch: Value = self.job.batch
+        for axis, value in zip(self.job.grid.varied, values):
+            if axis.name == "batch":
+                batch = value
+            else:
+                (model,) = _set_argument([model], axis.name, value)
+        return model, batch
+
+    def evaluate(self, number: int) -> Outcome:
+        job = self.job
+        positions = job.grid.positions(number)
+        values = [axis.value(position) for axis, position in zip(job.grid.varied, positions)]
+        figures: dict[str, float | None] = dict.fromkeys(job.figures)
+        warnings: list[str] = []
+        try:
+            model, batch = self._choose(values)
+            design = Design(model, batch if type(batch) is int and batch > 0 else read_batch(show(batch)), job.setting)
+            warnings += design.graph.warnings
+            if uncounted := [node.describe() for node in design.graph.nodes if not node.op.is_counted]:
+                raise Error(f"these ops could not be counted: {', '.join(dict.fromkeys(uncounted))}")
+            figures |= {name: FIGURES[name].read(design) for name in self._wanted}
+            reason = self._missed_budgets(figures)
+            if "latency_ms" in figures and design.latency.basis != "calibrated":
+                what = "a lower bound" if design.latency.basis == "bound" else "an extrapolation"
+                warnings += [f"the latency is {what}: {why}" for why in design.latency.reasons]
+        except MachineError:
+            raise
+        except Error as error:
+            reason = error.message + (f" ({error.layer})" if error.layer else "")
+        row: Row = dict(zip(self._varied_columns, map(_plain, values)))
+        row |= {name: "global" if value == inf else value for name, value in figures.items()}
+        keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
+        return Outcome(row | {"fits": not reason, "reason": reason or None}, [*keys, *figures.values()], warnings)
+
+    def _missed_budgets(self, figures: dict[str, float | None]) -> str:
+        missed = []
+        for key, limit in self.job.limits.items():
+            budget, value = BUDGETS[key], figures[BUDGETED[key]]
+            if not budget.judge("", limit, value).passed:
+                how = "unknown" if value is None else "too small" if key.startswith("min") else "over budget"
+                missed.append(f"{budget.title} {how}")
+        return ", ".join(missed)
+
+
+def _plain(value: Value) -> object:
+    """A number where JSON can hold it exactly, and else the text that `--set` takes."""
+    if isinstance(value, int):
+        return value
+    text = show(value)
+    return float(text) if isinstance(value, Fraction) and "/" not in text else text
