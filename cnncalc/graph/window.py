@@ -128,3 +128,14 @@ def interpolation_sampling(ratio: Fraction, offset: Fraction, radius: int) -> Sa
         else:
             taps.append(range(ceil(centre) - radius, floor(centre) + radius + 1))
     return Sampling(ratio.numerator, tuple(taps))
+
+
+def padding_source(unit: int, size: int, mode: str) -> int | None:
+    """The unit, of the `size` along an axis, whose value stands at `unit`. None in a border of zeros."""
+    if 0 <= unit < size:
+        return unit
+    if mode == "reflect":
+        return -unit if unit < 0 else 2 * (size - 1) - unit
+    if mode == "replicate":
+        return 0 if unit < 0 else size - 1
+    return unit % size if mode == "circular" else None

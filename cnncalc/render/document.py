@@ -13,6 +13,7 @@ class Cell(NamedTuple):
     short: str | None = None  # a rounded form, for when the terminal is narrow
     style: str = ""
     bar: float | None = None
+    math: str | None = None  # for a formula, its LaTeX. Neither form of a formula may hold a user's text
 
 
 class Column(NamedTuple):
@@ -25,6 +26,7 @@ class Column(NamedTuple):
 class Table(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[Cell | str]]
+    math: str | None = None  # LaTeX to show in its place, where mathematics can be typeset
 
 
 class Text(NamedTuple):

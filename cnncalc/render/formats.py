@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cnncalc.graph.tensor import format_sizes
-from cnncalc.render.document import Document, Table, as_cell, printable
+from cnncalc.render.document import Cell, Document, Table, as_cell, printable
 
 # An underscore inside a word is no markup, and escaping it would only clutter names.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!&<>]|(?<![^\W_])_|_(?![^\W_])")
@@ -61,6 +61,10 @@ def _markdown(text: str) -> str:
     return _MARKDOWN_LIVE.sub("\\g<0>&#8203;", escaped)
 
 
+def _markdown_cell(cell: Cell) -> str:
+    return f"`{cell.text}`" if cell.math else _markdown(cell.text)
+
+
 def to_markdown(document: Document) -> str:
     parts = []
     for part in document:
@@ -68,10 +72,13 @@ def to_markdown(document: Document) -> str:
             text = _markdown(part.text)
             parts.append(f"### {text}" if part.is_heading else f"**{text}**" if "bold" in part.style else text)
             continue
+        if part.math:
+            parts.append(f"```math\n{part.math}\n```")
+            continue
         rows = [[_markdown(column.title) for column in part.columns]]
         rows.append(["---:" if column.is_figure else ":---" for column in part.columns])
         for row in part.rows:
-            cells = [(_markdown(cell.text), "bold" in cell.style) for cell in map(as_cell, row)]
+            cells = [(_markdown_cell(cell), "bold" in cell.style) for cell in map(as_cell, row)]
             rows.append([f"**{text}**" if text and is_bold else text for text, is_bold in cells])
         parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
     return "\n\n".join(parts) + "\n"
@@ -79,6 +86,10 @@ def to_markdown(document: Document) -> str:
 
 def _latex(text: str) -> str:
     return printable(text).translate(_LATEX_SPECIAL)
+
+
+def _latex_cell(cell: Cell) -> str:
+    return rf"$\displaystyle {cell.math}$" if cell.math else _latex(cell.text)
 
 
 def to_latex(document: Document) -> str:
@@ -90,10 +101,16 @@ def to_latex(document: Document) -> str:
                 rf"\noindent\textbf{{{_latex(part.text)}}}" if part.is_heading else rf"\noindent {_latex(part.text)}"
             )
             continue
+        if part.math:
+            parts.append(rf"\begin{{flushleft}}${part.math}$\end{{flushleft}}")
+            continue
         alignment = "".join("r" if column.is_figure else "l" for column in part.columns)
+        ending = r" \\"
+        if any(as_cell(row[-1]).math for row in part.rows):  # a long formula must wrap, and a fraction needs room
+            alignment, ending = alignment[:-1] + r"p{0.68\linewidth}", r" \\ \noalign{\smallskip}"
         lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
         if any(column.title for column in part.columns):
             lines += [" & ".join(_latex(column.title) for column in part.columns) + r" \\", r"\hline"]
-        lines += [" & ".join(_latex(as_cell(cell).text) for cell in row) + r" \\" for row in part.rows]
+        lines += [" & ".join(_latex_cell(as_cell(cell)) for cell in row) + ending for row in part.rows]
         parts.append("\n".join([*lines, r"\hline", r"\end{tabular}"]))
     return "\n\n".join(parts) + "\n"

@@ -1,0 +1,60 @@
+"""Nested lists of numbers, read exactly as they were typed."""
+
+import re
+from fractions import Fraction
+from math import prod
+from typing import Any, NamedTuple
+
+from cnncalc.convolving.grids import Number
+from cnncalc.errors import shorten
+from cnncalc.graph.tensor import Shape, format_sizes
+from cnncalc.spec.document import Item
+
+_NUMBER = re.compile(r"[-+]?(?:(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?|\d{1,20}/[1-9]\d{0,2})")
+# In a list, YAML reads 0,5 as two numbers, and 1,000 as a one and a zero.
+_LEADING_ZERO = re.compile(r"0\d+(?:\.\d*)?")
+
+
+class Array(NamedTuple):
+    values: list[Number]  # row after row
+    shape: Shape
+
+    def nested(self, shape: Shape) -> Any:
+        """The values as lists of that shape."""
+        assert prod(shape) == len(self.values)
+        found: list[Any] = self.values
+        for size in reversed(shape[1:]):
+            found = [found[start : start + size] for start in range(0, len(found), size)]
+        return found
+
+
+def read_array(item: Item, what: str) -> Array:
+    if isinstance(item.content, str):
+        return Array([_read_number(item, item.content, what)], ())
+    if not isinstance(item.content, list) or not item.content:
+        raise item.error(f"{what} must be lists of numbers", f"write it like {what}: [[1, 2], [3, 4]]")
+    parts = [read_array(part, what) for part in item.content]
+    for source, part in zip(item.content, parts):
+        if part.shape != parts[0].shape:
+            raise source.error(
+                f"{what} is uneven: this part has {_describe(part.shape)}, and the first {_describe(parts[0].shape)}",
+                "give every row as many numbers, and every channel as many rows",
+            )
+    return Array([value for part in parts for value in part.values], (len(parts), *parts[0].shape))
+
+
+def _describe(shape: Shape) -> str:
+    return f"{format_sizes(shape)} value{'s' * (prod(shape) > 1)}" if shape else "a bare number"
+
+
+def _read_number(item: Item, typed: str, what: str) -> Number:
+    text = typed.strip().lower().replace("\N{MINUS SIGN}", "-")
+    if _LEADING_ZERO.fullmatch(text):
+        raise item.error(f"'{text}' in {what} looks like part of a number", "write 1000 and 0.05, with no comma inside")
+    if not _NUMBER.fullmatch(text):
+        raise item.error(
+            f"'{shorten(typed)}' in {what} is not a number" if text else f"a number is missing in {what}",
+            "write numbers like 3, -0.25, 1e-3 or 1/9, with commas between them: [1, 2, 3]",
+        )
+    value = Fraction(text)
+    return value.numerator if value.denominator == 1 else value
