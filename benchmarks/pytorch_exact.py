@@ -4,6 +4,7 @@ The first run takes several minutes for the counts in `pytorch_oracle.py`, which
 line, such as timm:resnet50, are checked in place of all.
 """
 
+import resource
 import sys
 
 import timm
@@ -28,10 +29,17 @@ def fault(name, oracle):
     return "; ".join(wrong + report.warnings) or None
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+
+
 def main(names):
     faults = {}
     for name, oracle in expected(names or torchvision_names() + timm_names()):
+        before = peak_megabytes()
         faults[name] = fault(name, oracle)
+        if (growth := peak_megabytes() - before) > 200:
+            print(f"     {name}: raised the peak memory by {growth:.0f} MB", flush=True)
         if faults[name]:
             print(f"     {name}: {faults[name]}", flush=True)
     if names:

@@ -84,7 +84,7 @@ def test_the_users_code(cli, model, options, params):
         (["models.py"], 2, ["models.py:Net"]),
         (["modles.py:Net"], 2, ["did you mean models.py"]),
         (["models.py:make"], 2, ["width", "brackets"]),
-        (["models.py:number"], 2, ["gives a int"]),
+        (["models.py:number"], 2, ["gives int"]),
         (["models.py:Net(width=len('ab'))"], 2, ["literals"]),
         (["models.py:Net", "--set", "widht=2"], 2, ["did you mean width"]),
         (["unclosed.py:Net"], 2, ["SyntaxError", "unclosed.py:1"]),
@@ -94,7 +94,7 @@ def test_the_users_code(cli, model, options, params):
         (["weights.pth"], 2, ["never opened", "models.py:Net"]),
         (["torchvision:resnet5O"], 2, ["did you mean resnet50"]),
         (["timm:convnext_tinny"], 2, ["did you mean convnext_tiny"]),
-        (["timm:resnet18(pretrained=True)"], 2, ["download"]),
+        (["timm:resnet18(pretrained=True)"], 2, ["would load weights"]),
         (["torchvision:resnet18", "--set", "depth=3"], 2, ["no argument 'depth'"]),
     ],
 )

@@ -14,7 +14,7 @@ from cnncalc.graph.op import Channelwise, Facts, Op
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.layout import Reshaping, Slice, Transposing
-from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.merge import Concat, Elementwise
 from cnncalc.graph.ops.resize import PixelUnshuffle
 from cnncalc.graph.tensor import BATCH, CHANNEL, Shape, TensorType, Types
 
@@ -72,10 +72,15 @@ def _route(facts: Facts, *spreads: _Spread | None) -> _Spread | None:
     known = [spread for spread in spreads if spread]
     if len(known) < len(spreads) or len(outputs) > 1 or not outputs[0].shape or outputs[0].channels > _MAX_LANES:
         return None
-    read = _lanes_read(op, known, inputs, outputs[0])
-    if read is None:
+    uneven = [spread for spread in known if len(spread.palette) > 1]
+    if isinstance(op, Elementwise) and len(uneven) == 1 and inputs[known.index(uneven[0])].shape == outputs[0].shape:
+        (read,) = uneven  # the others may broadcast, as a gate does
+        operands = [[lane if spread is read else spread.palette[0] for spread in known] for lane in read.palette]
+    elif found := _lanes_read(op, known, inputs, outputs[0]):
+        read, operands = found, [[lane] * len(inputs) for lane in found.palette]
+    else:
         return None
-    moved = [op.field([lane] * len(inputs), inputs, outputs[0]) for lane in read.palette]
+    moved = [op.field(fields, inputs, outputs[0]) for fields in operands]
     palette = tuple(dict.fromkeys(moved))
     return _Spread(read.axes, palette, read.codes.translate(bytes(map(palette.index, moved)).ljust(_MAX_KINDS)))
 

@@ -104,7 +104,7 @@ class Network(nn.Module):
             layer, operands = child(self, path), [values[slot] for slot in sources]
             if computed:
                 weights = {name: values[slot].reshape(shape) for name, slot, shape in computed}
-                values.append(torch.func.functional_call(layer, weights, tuple(operands)))  # type: ignore[attr-defined]
+                values.append(torch.func.functional_call(layer, weights, tuple(operands)))
             else:
                 values.append(layer(*operands))
             if has_several:

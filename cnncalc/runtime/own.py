@@ -35,7 +35,8 @@ class _Watcher(Follower):
     def call_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         path, self.path = self.path, self.modules[module][0]
         try:
-            whole = rules.for_module(type(module))
+            kind: type = type(module)
+            whole = rules.for_module(kind)
             return self._run(whole and self.calls.get(self.key(whole.handling.name)), module._call_impl, args, kwargs)
         finally:
             self.path = path

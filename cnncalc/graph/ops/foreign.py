@@ -87,7 +87,7 @@ class View(Reshaping):
 class Repack(View):
     """A reshape that has to copy, since the values do not lie in memory in their order."""
 
-    kind = "copy"
+    kind = "copy"  # type: ignore[assignment]
 
 
 class Copy(Named, Channelwise):

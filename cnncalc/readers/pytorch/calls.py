@@ -63,7 +63,8 @@ def left_untouched(modules: dict[nn.Module, list[str]]) -> Iterator[None]:
                 if isinstance(state.get(name), dict):
                     state[name] = state[name].copy()
             object.__setattr__(module, "__dict__", state)
-            if not is_stock(type(module)):
+            kind: type = type(module)
+            if not is_stock(kind):
                 for name in state.keys() - _BOOKKEEPING:
                     if isinstance(state[name], _CONTAINERS):
                         keep(state[name], 2)

@@ -55,7 +55,7 @@ class Signature(NamedTuple):
 
 def signature_of(module: nn.Module) -> Signature:
     if isinstance(module, torch.jit.ScriptModule):
-        arguments = module.forward.schema.arguments[1:]
+        arguments = module.forward.schema.arguments[1:]  # type: ignore[attr-defined]
         names = tuple(argument.name for argument in arguments)
         return Signature(names, tuple(found.name for found in arguments if not found.has_default_value()), names, False)
     forward = module.forward

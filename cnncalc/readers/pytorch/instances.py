@@ -42,7 +42,7 @@ class _Weightless(TorchFunctionMode):
 
 @contextmanager
 def aside() -> Iterator[None]:
-    """For a model's own code: its draws repeat and leave the caller's alone, and what it prints stays out of results."""
+    """For a model's own code: its draws repeat and leave the caller's alone, and it prints to stderr."""
     with seeded(torch.device("cpu")), redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
         yield
 
@@ -78,7 +78,7 @@ def private_copy(module: nn.Module) -> nn.Module:
             if not isinstance(tensor, Tensor) or id(tensor) in copies:
                 continue
             if isinstance(tensor, nn.UninitializedParameter | nn.UninitializedBuffer):
-                copies[id(tensor)] = type(tensor)(tensor.requires_grad, dtype=tensor.dtype)
+                copies[id(tensor)] = type(tensor)(requires_grad=tensor.requires_grad)
                 continue
             if tensor.is_meta:
                 values = torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")

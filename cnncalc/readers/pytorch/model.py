@@ -23,7 +23,7 @@ from cnncalc.readers.pytorch.instances import aside
 from cnncalc.readers.pytorch.modes import asks_for_its_mode
 from cnncalc.readers.pytorch.recorder import needs_values, record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
-from cnncalc.readers.pytorch.sources import Arguments, Live, Source, as_python
+from cnncalc.readers.pytorch.sources import Arguments, Source, as_python
 from cnncalc.readers.pytorch.tape import RecordedGraph
 from cnncalc.spec.inputs import InputRequest, layout_doubt
 from cnncalc.spec.values import Value
@@ -90,9 +90,7 @@ class TorchModel:
 
     def module(self) -> nn.Module:
         """The caller's own module, or a new one with real weights."""
-        if isinstance(self.source, Live):
-            return self.source.original
-        return self.source.make(self._choose(1)[0] if self.requests else self.arguments | self.stated, weightless=False)
+        return self.source.build(self._choose(1)[0] if self.requests else self.arguments | self.stated)
 
     def examples(self) -> dict[str, torch.Tensor]:
         return self._choose(1)[1].examples

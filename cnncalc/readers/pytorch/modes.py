@@ -18,9 +18,10 @@ def asks_for_its_mode(modules: Iterable[nn.Module]) -> bool:
     """True if any code that the modules can reach by name mentions `training`, or if they hold code of their own."""
     for module in modules:
         state = vars(module)
-        if state["_forward_hooks"] or state["_forward_pre_hooks"] or _class_asks(type(module)):
+        kind: type = type(module)
+        if state["_forward_hooks"] or state["_forward_pre_hooks"] or _class_asks(kind):
             return True
-        if not type(module).__module__.startswith("torch.") and any(map(_is_users_code, state.values())):
+        if not kind.__module__.startswith("torch.") and any(map(_is_users_code, state.values())):
             return True
     return False
 

@@ -51,7 +51,8 @@ class Recorder(Follower, Tape):
 
     def call_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         caller, path = self.visit, self.path
-        paths, kind, state = self.modules[module], type(module), vars(module)
+        paths, state = self.modules[module], vars(module)
+        kind: Any = type(module)
         if paths[0] or len(self.visits) > 1:
             self.visit = Visit(paths, kind.__name__, caller)
             self.visits.append(self.visit)
@@ -74,17 +75,12 @@ class Recorder(Follower, Tape):
         finally:
             self.visit, self.path = caller, path
 
-    def _take(self, shortcut: Shortcut, state: dict[str, Any], input: Any) -> torch.Tensor | None:
+    def _take(self, shortcut: Shortcut, state: dict[str, Any], input: torch.Tensor) -> torch.Tensor | None:
         """None, with nothing recorded, wherever the case is not the usual one."""
-        value = self.values.get(id(input))
-        source = value and value.tensor
-        if not (value and source) or value.ref() is not input or value.writes or value.is_detached:
+        value = self.find(input)
+        if value is None or (source := value.tensor) is None or value.writes or value.is_detached:
             return None
-        if (
-            source.type.roles != "NCSS"
-            or source.type.dtype != "float32"
-            or not (input.is_meta and torch.is_grad_enabled())
-        ):
+        if source.type[1:] != ("NCSS", "float32") or not (input.is_meta and torch.is_grad_enabled()):
             return None
         try:
             op, held = shortcut.read(state) or (None, ())
@@ -104,7 +100,7 @@ class Recorder(Follower, Tape):
         if state.get("inplace"):
             self.mark_in_place(node)
             self.overwrite(input, node.outputs[0])
-            return input  # type: ignore[no-any-return]
+            return input
         result = blank(facts.outputs[0].shape, torch.float32, input)
         self.bind(result, node.outputs[0])
         return result
@@ -151,9 +147,8 @@ class Recorder(Follower, Tape):
                 self.run()
             except Exception as refusal:
                 raise (problem if isinstance(problem, Error) and not needs_values(refusal) else refusal) from None
-        for node in self.graph.nodes[start:]:
-            if node.op.kind != "view":
-                raise NeedsValues if not self.has_values else Error(f"cannot follow a call of {handling.name}")
+        if not self.undo(start):
+            raise Error(f"cannot follow a call of {handling.name}")
         return rules.unknown(self)
 
     def _apply_into(self, out: torch.Tensor) -> Any:
@@ -169,9 +164,8 @@ class Recorder(Follower, Tape):
         return out if out.shape == result.shape else result
 
     def _reads_only_constants(self) -> bool:
-        value = self.values.get(id(self.args[0])) if self.args else None
-        if value and value.tensor and value.ref() is self.args[0] and not self.is_constant(self.args[0]):
-            return False
+        if self.args and self.find(self.args[0]) and not self.is_constant(self.args[0]):
+            return False  # the usual case, at half the cost
         return all(map(self.is_constant, tensors_in((self.args, self.kwargs))))
 
     @property
@@ -283,7 +277,7 @@ class _BelowPython(TorchDispatchMode):
 
 def _user_stopped_gradients() -> bool:
     """They are off inside a custom autograd function too, but there forward-mode gradients are off as well."""
-    return torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()  # type: ignore[attr-defined]
+    return torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
 
 
 def needs_values(problem: BaseException) -> bool:
@@ -299,7 +293,7 @@ def needs_values(problem: BaseException) -> bool:
 def _running(recorder: Recorder) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(left_untouched(recorder.modules))
-        stack.enter_context(torch.enable_grad())  # type: ignore[no-untyped-call]
+        stack.enter_context(torch.enable_grad())
         if gc.isenabled() and not recorder.has_values:  # a full collection takes longer than the whole pass
             stack.callback(gc.enable)
             gc.disable()

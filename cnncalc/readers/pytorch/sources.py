@@ -28,7 +28,7 @@ Arguments = dict[str, Any]
 
 _BARE_SIZE = re.compile(r"(\binput\s*=\s*)(\d+(?:x\d+)+)")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
-_DOWNLOADS = ("pretrained", "pretrained_backbone", "weights", "weights_backbone")
+_DOWNLOADS = ("pretrained", "pretrained_backbone", "weights", "weights_backbone", "checkpoint_path")
 
 
 class Source:
@@ -36,6 +36,10 @@ class Source:
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
         """With `weightless`, a module that must be left as it is; without, a private one with real values."""
+        raise NotImplementedError
+
+    def build(self, arguments: Arguments) -> nn.Module:
+        """The module for the caller to keep."""
         raise NotImplementedError
 
     def parameter_name(self, name: str, value: Any) -> str:
@@ -62,6 +66,9 @@ class Live(Source):
         with blaming_the_code(f"copying {self.name}", "name its class or factory, as models.py:Net"), aside():
             return private_copy(self.module)
 
+    def build(self, arguments: Arguments) -> nn.Module:
+        return self.original
+
 
 class Factory(Source):
     def __init__(self, name: str, factory: Callable[..., Any], positional: tuple[Any, ...] = ()) -> None:
@@ -69,12 +76,20 @@ class Factory(Source):
         self.factory = partial(factory, *positional)
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
-        with blaming_the_code(f"building {self.name}", 'arguments go in brackets, as "models.py:Net(width=2)"'):
-            module = construct(partial(self.factory, **arguments), weightless)
-        if not isinstance(module, nn.Module):
-            raise Error(f"{self.name} gives a {type(module).__name__}, not a module", "it must return an nn.Module")
+        module = self._call(arguments, partial(construct, weightless=weightless))
         # A factory may hand out a module that it keeps, or one that it put on another device.
         return unwrap(module) if weightless else Live(module, self.name).make({}, weightless)
+
+    def build(self, arguments: Arguments) -> nn.Module:
+        return self._call(arguments, lambda factory: factory())
+
+    def _call(self, arguments: Arguments, run: Callable[[Callable[[], Any]], Any]) -> nn.Module:
+        head = self.name.partition("(")[0]
+        with blaming_the_code(f"building {self.name}", f'its arguments go in brackets: "{head}(KEY=VALUE)"'):
+            module = run(partial(self.factory, **arguments))
+        if not isinstance(module, nn.Module):
+            raise Error(f"{self.name} gives {type(module).__name__}, not a module", "it must return an nn.Module")
+        return module
 
     def parameter_name(self, name: str, value: Any) -> str:
         with blaming_the_code(f"building {self.name}"):
@@ -98,11 +113,12 @@ class Library(Factory):
         return name
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
+        return self._call(arguments, partial(construct, weightless=weightless))
+
+    def _call(self, arguments: Arguments, run: Callable[[Callable[[], Any]], Any]) -> nn.Module:
         for name in filter(arguments.get, _DOWNLOADS):
-            raise Error(f"{name}={arguments[name]!r} would download weights", "leave it out: no count depends on them")
-        with blaming_the_code(f"building {self.name}"):
-            module: nn.Module = construct(partial(self.factory, **arguments), weightless)
-        return module
+            raise Error(f"{name}={arguments[name]!r} would load weights", "leave it out: no count depends on them")
+        return super()._call(arguments, run)
 
 
 class Torchvision(Library):
@@ -120,7 +136,7 @@ class Torchvision(Library):
     def default_input(self, module: nn.Module, arguments: Arguments) -> Shape | None:
         """That of the first weights published, since later ones were tuned at other sizes."""
         preset = next(iter(self.weights)).transforms()
-        crop = getattr(preset, "crop_size", ())
+        crop: list[int] = getattr(preset, "crop_size", [])
         if len(crop) == 1 and not hasattr(module, "image_size"):
             return (3, crop[0], crop[0])
         return (3, 16, *crop) if len(crop) == 2 else None

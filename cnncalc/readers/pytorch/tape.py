@@ -73,6 +73,7 @@ class Tape:
         self.visits = [self.visit]
         self.node_visits: list[Visit] = []
         self.is_detached = False
+        self.settled = 0  # this many nodes stand, whatever becomes of the call in hand
         self.stored: dict[int, tuple[torch.Tensor, str, str, bool]] = {}  # with its module, name and if it is a buffer
         self.weights: dict[int, Weight] = {}
         self.parts: dict[int, list[Weight]] = {}  # of a parameter that packs several weights
@@ -94,7 +95,7 @@ class Tape:
             raise NeedsValues  # code that cannot be followed made it
         if id(held) in self.stored:
             return False
-        tensor = value and value.tensor
+        tensor = value.tensor if value else None
         if value is None or tensor is None:
             return not (value and value.writes)
         return not value.writes and tensor.producer is not None and type(self.producer(tensor).op) is Constant
@@ -114,16 +115,23 @@ class Tape:
             self.is_constant(held)
             value = self.values[id(held)] = Value(held, None)
         tensor = value.tensor
-        if tensor is None:
-            tensor = value.tensor = self._source(held)
+        if tensor is not None and not value.writes and (self.is_detached or not value.is_detached):
+            return tensor
+        tensor = tensor or self._source(held)
         if value.writes:
             node = self.add(Rearrange("write", (tensor.type,)), (tensor, *value.writes))
             self.mark_in_place(node)
-            tensor, value.tensor, value.writes = node.output, node.output, ()
+            tensor, value.writes = node.output, ()
         if value.is_detached and not self.is_detached:
             tensor, value.is_detached = self.emit(Detach(), tensor), False
-            value.tensor = tensor
+        value.tensor, self.settled = tensor, len(self.graph.nodes)
         return tensor
+
+    def undo(self, start: int) -> bool:
+        """Takes back the nodes from `start` on. False if one that does work has to stay."""
+        kept = max(start, self.settled)
+        del self.graph.nodes[kept:], self.node_visits[kept:]
+        return all(node.op.kind in ("view", "copy") for node in self.graph.nodes[start:])
 
     def _source(self, held: torch.Tensor) -> Tensor:
         if id(held) not in self.stored:

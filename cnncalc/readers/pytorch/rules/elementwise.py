@@ -27,7 +27,7 @@ _MERGES: dict[str, Op] = {
     "add": merge.Add(from_last_axis=True),
     "sub": merge.Subtract(from_last_axis=True),
     "mul": merge.Multiply(from_last_axis=True),
-    "div": Pointwise("divide"),
+    "div": Pointwise(function="divide"),
 }
 _SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div", "radd": "add", "rmul": "mul"}
 _LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "divide"}
@@ -65,7 +65,9 @@ def plain_activation(call: "Recorder", input: torch.Tensor, inplace: bool = Fals
 def hardtanh(
     call: "Recorder", input: torch.Tensor, min_val: float = -1, max_val: float = 1, inplace: bool = False
 ) -> Any:
-    return _unary(call, _ACTIVATIONS["relu6"] if (min_val, max_val) == (0, 6) else Pointwise("hardtanh"), input)
+    return _unary(
+        call, _ACTIVATIONS["relu6"] if (min_val, max_val) == (0, 6) else Pointwise(function="hardtanh"), input
+    )
 
 
 @rule("leaky_relu")
@@ -182,7 +184,8 @@ def pointwise(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
     return call.keep([call.emit(op, *inputs)])
 
 
-@rule("to type type_as float double half bfloat16 long int short bool byte char cpu cuda _to_copy as_tensor")
+@rule("to type type_as float double half bfloat16 long int short bool byte char cpu _to_copy as_tensor")
+@rule("cuda", costly=True)
 def cast(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
     """Moving to another device is no part of the network, and does nothing here."""
     if not isinstance(input, torch.Tensor):

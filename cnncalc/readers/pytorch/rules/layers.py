@@ -334,7 +334,7 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
     return call.give(call.emit(op, source), input, keeps_layout=False)
 
 
-def _shuffle(kind: type[Op]) -> Callable[..., Any]:
+def _shuffle(kind: type) -> Callable[..., Any]:
     def shuffle(call: "Recorder", input: torch.Tensor, *args: int, **options: int) -> Any:
         if input.dim() != 4:
             raise Unfit

@@ -58,7 +58,7 @@ def _product(call: "Recorder", left: Tensor, right: Tensor) -> Tensor:
 
 @rule("matmul rmatmul linalg_matmul mm bmm mv dot vdot", costly=True)
 def matmul(call: "Recorder", input: torch.Tensor, *args: torch.Tensor, **named: torch.Tensor) -> Any:
-    (other,) = *args, *named.values()
+    (other,) = tensors_in((args, named))
     left, right = (other, input) if call.name == "rmatmul" else (input, other)
     return call.give(_product(call, call.read(left), call.read(right)), input, keeps_layout=False)
 
