@@ -1,1 +1,5 @@
-"""Predicts time on a device from a graph: amounts of work (`terms`) times a card's rate for each (`card`)."""
+"""Predicts time on a device from a graph: amounts of work (`work`) times a card's rate for each (`card`)."""
+
+from cnncalc.estimation.calibration import calibrate
+
+__all__ = ["calibrate"]

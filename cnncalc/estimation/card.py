@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
@@ -104,7 +105,9 @@ def read_json(path: str) -> Any:
         raise Error(f"{path} is not a calibration file: it is not JSON", _RECALIBRATE) from None
 
 
-def read_card(data: Any, where: str) -> Card:
+@contextmanager
+def reading_card(data: Any, where: str) -> Iterator[None]:
+    """Checks the format and the version, and blames the file for what then cannot be read."""
     if not (isinstance(data, dict) and data.get("format") == FORMAT):
         raise Error(f"{where} is not a calibration file", _RECALIBRATE)
     if (version := data.get("version")) != VERSION:
@@ -114,49 +117,54 @@ def read_card(data: Any, where: str) -> Card:
             f"upgrade cnncalc, or {_RECALIBRATE}" if is_newer else _RECALIBRATE,
         )
     try:
-        card = Card(
-            str(data["name"]),
-            str(data["title"]),
-            _one_of(DeviceKind, data, "kind"),
-            None if data["memory_bytes"] is None else int(_positive(data, "memory_bytes")),
-            int(_positive(data, "cache_bytes")),
-            None if data["bytes_per_s"] is None else _positive(data, "bytes_per_s"),
-            {name: _positive(data["flops_per_s"], name) for name in data["flops_per_s"]},
-            str(data["source"]),
-            tuple(map(_read_fit, data["fits"])),
-        )
-        if not (card.fits or (card.bytes_per_s and card.flops_per_s)):
-            raise ValueError("it has neither fitted rates nor a datasheet")
+        yield
     except (KeyError, IndexError, TypeError, ValueError) as problem:
         reason = {KeyError: f"{problem} is missing", ValueError: str(problem)}.get(
             type(problem), "a value is misshapen"
         )
         raise Error(f"the calibration file {where} is damaged: {shorten(reason, 100)}", _RECALIBRATE) from None
+
+
+def read_card(data: Any, where: str) -> Card:
+    with reading_card(data, where):
+        card = Card(
+            str(data["name"]),
+            str(data["title"]),
+            one_of(DeviceKind, data, "kind"),
+            None if data["memory_bytes"] is None else int(positive(data, "memory_bytes")),
+            int(positive(data, "cache_bytes")),
+            None if data["bytes_per_s"] is None else positive(data, "bytes_per_s"),
+            {name: positive(data["flops_per_s"], name) for name in data["flops_per_s"]},
+            str(data["source"]),
+            tuple(map(_read_fit, data["fits"])),
+        )
+        if not (card.fits or (card.bytes_per_s and card.flops_per_s)):
+            raise ValueError("it has neither fitted rates nor a datasheet")
     return card
 
 
 def _read_fit(data: Any) -> Fit:
     accuracy = data["accuracy"]
     return Fit(
-        _one_of(Task, data, "task"),
-        _one_of(Precision, data, "precision"),
-        _one_of(Layout, data, "layout"),
-        {name: _positive(data["rates"], name) for name in TERMS},
+        one_of(Task, data, "task"),
+        one_of(Precision, data, "precision"),
+        one_of(Layout, data, "layout"),
+        {name: positive(data["rates"], name) for name in TERMS},
         frozenset(data["assumed"]),
-        (int(_positive(data["batches"], 0)), int(_positive(data["batches"], 1))),
-        _positive(data, "least_kernel_ms"),
-        Accuracy(*(_positive(accuracy, name, or_zero=True) for name in Accuracy._fields)),
+        (int(positive(data["batches"], 0)), int(positive(data["batches"], 1))),
+        positive(data, "least_kernel_ms"),
+        Accuracy(*(positive(accuracy, name, or_zero=True) for name in Accuracy._fields)),
     )
 
 
-def _positive(data: Any, key: str | int, or_zero: bool = False) -> float:
+def positive(data: Any, key: str | int, or_zero: bool = False) -> float:
     value = data[key]
     if type(value) not in (int, float) or not (0 < value < 1e30 or (or_zero and value == 0)):
         raise ValueError(f"'{key}' must be a number above 0")
     return float(value)
 
 
-def _one_of(choices: Any, data: Any, key: str) -> Any:
+def one_of(choices: Any, data: Any, key: str) -> Any:
     if data[key] not in get_args(choices):
         raise ValueError(f"'{key}' must be one of {', '.join(get_args(choices))}")
     return data[key]

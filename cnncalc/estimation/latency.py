@@ -1,27 +1,145 @@
 """The time of a pass on a card, and how far that figure can be trusted."""
 
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from cnncalc.analysis.footprint import Conditions, Precision
+from cnncalc.analysis.footprint import Conditions, DeviceKind, Optimizer, Precision
 from cnncalc.analysis.report import Report
-from cnncalc.analysis.roofline import Ceilings, floor_ms, forward_work
-from cnncalc.estimation.card import Card, load_card
+from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
+from cnncalc.errors import Error, either
+from cnncalc.estimation.card import Card, Fit, Task, load_card
+from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
+from cnncalc.estimation.work import Amounts, Setting, total, work_of
+from cnncalc.options import read_option
 
-__all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card"]
+__all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card", "predict", "read_setting"]
 
 Basis = Literal["calibrated", "extrapolated", "bound"]
+
+LAYOUT_NAMES = {"contiguous": "NCHW", "channels_last": "channels last"}
+_TYPICAL_PEAKS = {"fp32": 1.0, "tf32": 2.0, "fp16": 4.0, "bf16": 4.0}  # relative, for a GPU without a datasheet
+_ASSUMED_SHARE = 0.1  # of the time, beyond which rates that were never fitted make it an extrapolation
+_CALLS = frozenset(name for name, term in TERMS.items() if term.unit == "call")
 
 
 class Estimate(NamedTuple):
     ms: float
     basis: Basis  # a bound is a lower one
     reasons: tuple[str, ...] = ()  # why it is not calibrated
+    band_ms: tuple[float, float] | None = None  # held nine in ten unseen networks; an extrapolation may stray further
+    launch_bound: bool = False  # the host takes longer to issue the work than the GPU to do it
+    layers_ms: tuple[float, ...] = ()  # beside the graph's nodes, if asked for
+
+
+def read_setting(
+    kind: DeviceKind, precision: str | None, layout: str | None, optimizer: str = "sgd"
+) -> tuple[Conditions, Layout]:
+    """The defaults are FP16 autocast on a GPU, FP32 on a CPU, and NCHW."""
+    chosen = read_option(Precision, "precision", precision or ("fp16" if kind == "cuda" else "fp32"))
+    if kind == "cpu" and chosen == "tf32":
+        raise Error("TF32 is a format of NVIDIA GPUs, and the device is a CPU", "use fp32, fp16 or bf16")
+    conditions = Conditions(kind, chosen, read_option(Optimizer, "optimizer", optimizer))
+    return conditions, read_option(Layout, "layout", layout or "contiguous")
+
+
+_known_setting = lru_cache(maxsize=16)(read_setting)
 
 
 def inference_ms(report: Report, card: Card, precision: Precision | None = None) -> Estimate:
-    """Without a precision: FP16 autocast on a GPU, and FP32 on a CPU."""
-    precision = precision or "fp16"
+    """In eager mode and NCHW."""
+    return predict(report, card, "inference", *_known_setting(card.kind, precision, None))
+
+
+def predict(
+    report: Report, card: Card, task: Task, conditions: Conditions, layout: Layout, by_layer: bool = False
+) -> Estimate:
+    if card.flops_per_s and conditions.precision not in card.flops_per_s:
+        raise Error(f"{card.name} has no {conditions.precision}", f"use {either(card.flops_per_s)}")
+    if card.fits:
+        estimate = _fitted(report, card, task, Setting(conditions, layout, card.cache_bytes), by_layer)
+    else:
+        estimate = _roofline(report, card, task, conditions)
+    if report.complete:
+        return estimate
+    names = either(dict.fromkeys(node.describe() for node in report.uncounted), "and")
+    return estimate._replace(
+        basis="bound", band_ms=None, reasons=(f"the cost of {names} is unknown", *estimate.reasons)
+    )
+
+
+def _roofline(report: Report, card: Card, task: Task, conditions: Conditions) -> Estimate:
     assert card.bytes_per_s
-    works = forward_work(report, Conditions(card.kind, precision))
-    ms = floor_ms(works, Ceilings(card.flops_per_s[precision], card.bytes_per_s))
-    return Estimate(ms, "bound", (f"{card.name} is known only from its datasheet",))
+    ceilings = Ceilings(card.flops_per_s[conditions.precision], card.bytes_per_s)
+    halves = [forward_work(report, conditions), *([backward_work(report, conditions)] if task == "training" else [])]
+    layers = [
+        sum([max(work.compute_ms(ceilings), work.memory_ms(ceilings)) for work in works]) for works in zip(*halves)
+    ]
+    return Estimate(sum(layers), "bound", (f"{card.name} is known only from its datasheet",), layers_ms=tuple(layers))
+
+
+def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
+    precision = setting.conditions.precision
+    fit = max(card.fits, key=lambda fit: (fit.task == task, fit.precision == precision, fit.layout == setting.layout))
+    rates = _rates(card, fit, precision)
+    graph = report.graph if task == "inference" else report.training_graph
+    works = work_of(graph, task, setting)
+    amounts = total(works)
+    host, device = _host_and_device(amounts, rates)
+    power = OVERLAP if card.kind == "cuda" else 1
+    ms = (host**power + device**power) ** (1 / power)
+    if not ms:
+        return Estimate(0.0, "bound", ("the model does no work",), layers_ms=(0.0,) * len(works))
+
+    # Each side's part of the whole, over its own length.
+    host_part, device_part = (host / ms) ** (power - 1), (device / ms) ** (power - 1)
+    assumed: dict[str, float] = {}
+    for name in fit.assumed.intersection(amounts):
+        spent = amounts[name] * rates[name] * (host_part if name in _CALLS else device_part)
+        assumed[TERMS[name].label] = assumed.get(TERMS[name].label, 0) + spent / ms
+    reasons = _departures(fit, task, setting, graph.batch)
+    if not reasons and card.kind == "cuda" and ms < fit.least_kernel_ms * amounts["kernels"] / 2:
+        reasons.append("its layers are smaller than any that were timed")
+    if not reasons and sum(assumed.values()) > _ASSUMED_SHARE:
+        reasons.append(f"the timings say little of its {max(assumed, key=assumed.__getitem__)} cost")
+    sides = [_host_and_device(work, rates) for work in works] if by_layer else []
+    return Estimate(
+        ms,
+        "extrapolated" if reasons else "calibrated",
+        tuple(reasons),
+        (ms * fit.accuracy.low, ms * fit.accuracy.high),
+        card.kind == "cuda" and host > device,
+        tuple([issuing * host_part + running * device_part for issuing, running in sides]),
+    )
+
+
+def _host_and_device(amounts: Amounts, rates: Mapping[str, float]) -> tuple[float, float]:
+    host = device = 0.0
+    for name, amount in amounts.items():
+        if name in _CALLS:
+            host += amount * rates[name]
+        else:
+            device += amount * rates[name]
+    return host, device
+
+
+def _rates(card: Card, fit: Fit, precision: Precision) -> Mapping[str, float]:
+    """At another precision the bytes are counted anew, and a GPU's MACs scale with its peak rate."""
+    if precision == fit.precision or card.kind == "cpu":
+        return fit.rates
+    peaks = card.flops_per_s if fit.precision in card.flops_per_s else _TYPICAL_PEAKS
+    slowdown = peaks[fit.precision] / peaks[precision]
+    return {name: rate * slowdown if TERMS[name].unit == "mac" else rate for name, rate in fit.rates.items()}
+
+
+def _departures(fit: Fit, task: Task, setting: Setting, batch: int) -> list[str]:
+    reasons = []
+    if fit.task != task:
+        reasons.append(f"only {fit.task} was timed on this device")
+    if fit.precision != setting.conditions.precision:
+        reasons.append(f"the timings are in {fit.precision}, not {setting.conditions.precision}")
+    if fit.layout != setting.layout:
+        reasons.append(f"the timings are in {LAYOUT_NAMES[fit.layout]}, not {LAYOUT_NAMES[setting.layout]}")
+    if not fit.batches[0] <= batch <= fit.batches[1]:
+        reasons.append(f"the timings are of batches from {fit.batches[0]:,} to {fit.batches[1]:,}")
+    return reasons
