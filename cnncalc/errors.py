@@ -21,6 +21,7 @@ class Error(Exception):
         self.help = help
         self.location = location
         self.layer: str | None = None
+        self.caller: Location | None = None  # the outermost line that led to `location`
 
     def __str__(self) -> str:
         lines = [self.message]
@@ -28,6 +29,10 @@ class Error(Exception):
             file, line, text = self.location
             lines.append(f"  --> {file}:{line}" + (f" ({self.layer})" if self.layer else ""))
             lines.append(f"{line} | {shorten(text, 200)}")
+            if self.caller and self.caller != self.location:
+                lines.append(
+                    f"note: reached from {self.caller.file}:{self.caller.line}: {shorten(self.caller.text.strip(), 200)}"
+                )
         elif self.layer:
             lines.append(f"  --> {self.layer}")
         if self.help:

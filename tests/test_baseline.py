@@ -30,6 +30,7 @@ def timing(ms, noise=0.002, count=30, reference=None):
         (timing(10, noise=0.3, count=8), timing(11, noise=0.3, count=8), 0.05, "inconclusive"),
         (timing(10, noise=0.3, count=8), timing(10, noise=0.3, count=8), 0.05, "inconclusive"),
         (timing(10, count=1), timing(20, count=1), 0.05, "inconclusive"),
+        (timing(10), timing(20, count=1), 0.05, "slower"),
         (timing(10, reference=1), timing(10.8, reference=1), 0.05, "inconclusive"),  # within what a host drifts
         (timing(10, reference=1), timing(13, reference=1), 0.05, "slower"),
         (timing(10, reference=1), timing(13, reference=1.3), 0.05, "inconclusive"),  # the whole machine slowed
@@ -116,7 +117,7 @@ def test_a_model_that_needs_more_memory_fails_at_the_same_speed(gate):
 
 
 def test_inconclusive_passes_and_says_so(gate):
-    edit_baseline(lambda data: data["results"][0]["inference"].update(samples_ms=[5.0]))
+    edit_baseline(lambda data: data["results"][0]["inference"].update(samples_ms=[8.0]))
     status, out, err = gate()
     assert status == 0
     assert "inconclusive" in out

@@ -99,6 +99,13 @@ def test_names_stay_text(cli):
     assert "\x1b" not in cli("shapes", "-", stdin=spec.replace("relu", "relo")).err
 
 
+def test_an_unknown_field_is_not_passed_off_as_global(cli):
+    spec = {"input": "16x8x8", "layers": ["se", {"add": {"branches": [[{"max_pool": 2}], [{"crop": 4}]]}}]}
+    out = cli("shapes", "-", stdin=json.dumps(spec)).out
+    assert re.search(r"Receptive field +\?\+g", out)
+    assert "from add1 on" in out
+
+
 def test_compare(cli):
     out = cli("compare", "vgg16", "resnet50").out
     assert re.search(r"Parameters +138,357,544 +25,557,032 +0.18x", out)

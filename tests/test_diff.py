@@ -35,6 +35,13 @@ def test_an_added_block_is_found_in_its_own_stage():
     assert sum(pair.macs for pair in result.changes) == 14 * 14 * (2 * 1024 * 256 + 9 * 256 * 256)
 
 
+def test_a_change_of_width_adds_and_removes_nothing():
+    def chain(*widths):
+        return [{"conv": {"out": width, "kernel": 1, "act": "relu"}} for width in widths]
+
+    assert {change[0] for change in changes(chain(8, 16, 32, 64), chain(16, 32, 64, 128))} == {"changed"}
+
+
 def test_command(cli):
     for name, layers in ("old", [{"dropout": 0.1}]), ("new", [{"dropout": 0.2}, CONV]):
         Path(f"{name}.json").write_text(json.dumps({"input": "8x10x10", "layers": layers}))

@@ -36,7 +36,7 @@ def valid_reports(name, wanted):
         arguments = {}
         for field in layer.fields.values():
             annotation = required_type(field.type)
-            if layer.is_required(field.name) or rng.random() < 0.6:
+            if field.name in layer.required or rng.random() < 0.6:
                 choices = get_args(annotation) if get_origin(annotation) is Literal else VALUES[annotation]
                 arguments[field.name] = rng.choice(choices)
         arguments["from"] = ["prev", "input"][: max(layer.op.arity[0], rng.randint(1, min(layer.op.arity[1] or 2, 2)))]

@@ -147,6 +147,7 @@ def test_include_and_variants(read):
         ("3 if 1 < $w <= 32 and not $mode == slow else 4", 3),
         ("$list.1 + $input.width + $channels", 9 + 16 + 4),
         ("$w-1", 31),
+        ("floor(64 ** (1 / 3)) + 1 / 16 ** -0.5", 8),
         ("2 if true or 1 / ($w - 32) else 1", 2),
     ],
 )
@@ -236,6 +237,13 @@ def test_error_names_its_line_and_cause(lines, layer, words):
     assert words in str(caught.value)
     assert "--> net.yaml:4" in str(caught.value)
     assert f"4 |   - {layer}" in str(caught.value)
+
+
+def test_an_error_in_a_block_shows_the_call_too(lines):
+    with pytest.raises(cnncalc.Error) as caught:
+        lines("relu", "unit: 5 / 2", top="blocks: {unit: {args: {n: 1}, layers: [conv: {out: $n, kernel: 1}]}}\n")
+    assert "--> net.yaml:2 (unit1.conv1)" in str(caught.value)
+    assert "reached from net.yaml:5: - unit: 5 / 2" in str(caught.value)
 
 
 def test_a_size_clash_names_the_stride_and_the_sizes_that_work(lines):

@@ -84,22 +84,30 @@ class Pair(NamedTuple):
 
 
 Layers = Sequence[LayerSummary]
+Likeness = Callable[[LayerSummary], Hashable]
 
 # From the surest sign of being the same layer to the weakest. Each is tried in the gaps that the one before leaves.
-_LIKENESSES: tuple[Callable[[LayerSummary], Hashable], ...] = (
+_BY_NATURE: tuple[Likeness, ...] = (
     lambda layer: (layer.name, layer.identity) if "." in layer.name else layer.identity,
     lambda layer: layer.identity,
     lambda layer: (layer.name, layer.op) if "." in layer.name else layer.label,
     lambda layer: layer.op,
 )
+_BY_NAME: tuple[Likeness, ...] = (lambda layer: (layer.name, layer.op), *_BY_NATURE)
 
 
-def align(old: Layers, new: Layers, level: int = 0) -> Iterator[Pair]:
-    if level == len(_LIKENESSES) or not (old and new):
+def align(old: Layers, new: Layers) -> list[Pair]:
+    """Names mislead after an insertion, and sizes after a change of width; the shorter account of the two is true."""
+    accounts = [list(_align(old, new, likenesses)) for likenesses in (_BY_NATURE, _BY_NAME)]
+    return min(accounts, key=lambda pairs: sum(pair.change != "same" for pair in pairs))
+
+
+def _align(old: Layers, new: Layers, likenesses: Sequence[Likeness]) -> Iterator[Pair]:
+    if not (likenesses and old and new):
         yield from (Pair(layer, None) for layer in old)
         yield from (Pair(None, layer) for layer in new)
         return
-    a, b = (list(map(_LIKENESSES[level], layers)) for layers in (old, new))
+    a, b = (list(map(likenesses[0], layers)) for layers in (old, new))
     # Matching ends come off first: that is quick, and keeps a lone edit from being matched out of place.
     head = _common_start(a, b)
     tail = _common_start(a[head:][::-1], b[head:][::-1])
@@ -107,7 +115,7 @@ def align(old: Layers, new: Layers, level: int = 0) -> Iterator[Pair]:
     matcher = SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=len(a) > 2000)
     for tag, i, i_end, j, j_end in matcher.get_opcodes():
         before, after = old[head + i : head + i_end], new[head + j : head + j_end]
-        yield from map(Pair, before, after) if tag == "equal" else align(before, after, level + 1)
+        yield from map(Pair, before, after) if tag == "equal" else _align(before, after, likenesses[1:])
     yield from map(Pair, old[len(a) - tail :], new[len(b) - tail :])
 
 

@@ -50,6 +50,14 @@ class Report(Result):
         return not self.uncounted
 
     @cached_property
+    def field_lost_at(self) -> str | None:
+        """Where the network's field is unknown, the first layer whose field is."""
+        if self.extent or not self.field_tensor:
+            return None
+        lost = (node for node in self.graph.upstream([self.field_tensor]) if not self.fields[node.output].known)
+        return next((node.name for node in lost), None)
+
+    @cached_property
     def training_graph(self) -> Graph:
         if self.model and self.graph.differs_in_training:
             return self.model.graph(self.graph.batch, training=True)
@@ -96,6 +104,7 @@ class Report(Result):
                 "receptive_field_min": extent and list(extent.span_min),
                 "output_stride": extent and list(extent.stride),
                 "global": self.is_global,
+                "receptive_field_lost_at": self.field_lost_at,
                 "memory": self.memory._asdict(),
             },
         }

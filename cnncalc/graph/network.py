@@ -10,6 +10,10 @@ from cnncalc.graph.tensor import Shape, TensorType
 MAX_LAYERS = 100_000
 
 
+def too_many_layers() -> LimitError:
+    return LimitError(f"the network has more than {MAX_LAYERS:,} layers, which is the limit")
+
+
 class Tensor:
     __slots__ = ("base", "name", "producer", "type")
 
@@ -99,7 +103,7 @@ class Graph:
         """Append a node. It gets new weights unless `weights` gives them, in the order of `op.weights`."""
         index = len(self.nodes)
         if index >= MAX_LAYERS:
-            raise LimitError(f"the network has more than {MAX_LAYERS:,} layers, which is the limit")
+            raise too_many_layers()
         facts = apply(op, (inputs[0].type,) if len(inputs) == 1 else tuple([tensor.type for tensor in inputs]))
         reads = inputs
         if weights is None:

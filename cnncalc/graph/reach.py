@@ -1,7 +1,6 @@
 """Which input pixels the units along one axis can see, on an image with no border."""
 
 from functools import lru_cache
-from itertools import pairwise
 from math import gcd, lcm
 from typing import NamedTuple
 
@@ -39,14 +38,17 @@ def sample(reach: Reach, sampling: Sampling) -> Reach | None:
     turns = reach.period // gcd(reach.period, sampling.step)
     if turns * len(sampling.taps) > MAX_PERIOD:
         return None
-    # Taps a period apart see the same interval shifted, so the extremes lie within a period of either end.
-    ends = 1 if _is_ordered(reach) else reach.period
-    intervals = tuple(
-        _hull([reach.at(tap + turn * sampling.step) for tap in (*taps[:ends], *taps[-ends:])])
-        for turn in range(turns)
-        for taps in sampling.taps
-    )
-    return Reach(turns * sampling.step * reach.step // reach.period, intervals)
+    period, step = reach.period, reach.step
+    units = [(taps, shift) for shift in range(0, turns * sampling.step, sampling.step) for taps in sampling.taps]
+    if ordered := all(sampling.taps) and _ordered_ends(reach):
+        firsts, lasts = ordered
+        ends = [(taps[0] + shift, taps[-1] + shift) for taps, shift in units]
+        intervals: list[Interval | None] = [
+            (firsts[a % period] + a // period * step, lasts[b % period] + b // period * step) for a, b in ends
+        ]
+    else:  # taps a period apart see the same interval shifted, so the extremes lie within a period of either end
+        intervals = [_hull([reach.at(t + shift) for t in (*taps[:period], *taps[-period:])]) for taps, shift in units]
+    return Reach(turns * sampling.step * step // period, tuple(intervals))
 
 
 def unite(a: Reach, b: Reach) -> Reach | None:
@@ -57,9 +59,12 @@ def unite(a: Reach, b: Reach) -> Reach | None:
     return Reach(a.step * period // a.period, tuple(_hull([a.at(unit), b.at(unit)]) for unit in range(period)))
 
 
-def _is_ordered(reach: Reach) -> bool:
-    intervals = map(reach.at, range(reach.period + 1))
-    return all(a and b and a[0] <= b[0] and a[1] <= b[1] for a, b in pairwise(intervals))
+def _ordered_ends(reach: Reach) -> list[list[int]] | None:
+    """The first pixels and the last pixels, if every unit has them and neither ever goes backward."""
+    if None in reach.intervals:
+        return None
+    ends = [[*pixels, pixels[0] + reach.step] for pixels in zip(*reach.intervals)]
+    return ends if all(pixels == sorted(pixels) for pixels in ends) else None
 
 
 def _hull(intervals: list[Interval | None]) -> Interval | None:

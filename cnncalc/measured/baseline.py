@@ -67,6 +67,7 @@ class Baseline:
         if data["schema"] != SCHEMA:
             raise Error(f"{self.path} has schema {data['schema']}, and this cnncalc reads {SCHEMA}", "upgrade cnncalc")
         self.environment = dict(data["environment"])
+        self.was_interrupted = data["interrupted"]
         self.options = read_options(data["settings"])
         self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
         models, input, args = self.request.values()
@@ -100,6 +101,8 @@ class Baseline:
             have = [
                 f"{model} {precision} batch {batch}" for (model, precision, batch), r in self.rows.items() if r.timings
             ]
+            if self.was_interrupted:
+                raise Error(f"the baseline {self.path} was interrupted before it reached {row.title}", _RECORD_AGAIN)
             help = f"it has {either(have[:12], 'and')}" if have else _RECORD_AGAIN
             raise Error(f"the baseline {self.path} has no row for {row.title}", help)
         if stored.layout != row.layout:

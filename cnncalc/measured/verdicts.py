@@ -13,6 +13,7 @@ _GRAVEST_FIRST: tuple[Word, ...] = ("slower", "inconclusive", "faster", "same")
 # Time that the GPU bounds is far steadier than time that the host does.
 DEVICE_DRIFT = 0.01
 HOST_DRIFT = 0.10
+_LONE_SAMPLE_DOUBT = 1.5
 
 
 class Change(NamedTuple):
@@ -31,8 +32,14 @@ class Change(NamedTuple):
         return {"verdict": self.verdict, "baseline_ms": self.old_ms, "ratio": self.ratio, "interval": interval}
 
 
+def _bounds(timing: Timing) -> tuple[float, float]:
+    if timing.spread is None:  # too few samples for an interval
+        return min(timing.samples_ms) / _LONE_SAMPLE_DOUBT, max(timing.samples_ms) * _LONE_SAMPLE_DOUBT
+    return timing.interval_ms
+
+
 def compare_timings(old: Timing, new: Timing, least_effect: float) -> Change:
-    (old_low, old_high), (new_low, new_high) = old.interval_ms, new.interval_ms
+    (old_low, old_high), (new_low, new_high) = _bounds(old), _bounds(new)
     low, high = new_low / old_high, new_high / old_low if old_low else inf
     drift = 1 + (HOST_DRIFT if old.reference_ms or new.reference_ms else DEVICE_DRIFT)
     # If a fixed workload slowed as well, so much of the change is the machine's; likewise if it sped up.

@@ -21,7 +21,10 @@ def baseline_section(profile: Profile) -> Document:
     parts.append(Table(columns, rows))
     if counts["inconclusive"]:
         parts.append(
-            Text("Inconclusive: noise could hide or explain the change. That does not fail the run.", "yellow")
+            Text(
+                "Inconclusive: noise, or too few samples, could hide or explain the change. That does not fail the run.",
+                "yellow",
+            )
         )
     for row, judgement in judged:
         if judgement.fails:

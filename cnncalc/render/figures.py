@@ -10,9 +10,9 @@ GLOBAL_LEGEND = "+g: besides this local field, a path mixes the whole image."
 
 
 def field_cell(extent: Extent | None, is_global: bool, is_known: bool = True) -> Cell:
-    if extent is None:
-        return Cell("global" if is_global else "-" if is_known else UNKNOWN, style="dim")
     mark = "+g" if is_global else ""
+    if extent is None:
+        return Cell(("global" if is_global else "-") if is_known else UNKNOWN + mark, style="dim")
     largest = format_setting(extent.span)
     varying = f"{format_setting(extent.span_min)}-" if extent.span_min != extent.span else ""
     return Cell(varying + largest + mark, largest + mark)
@@ -25,7 +25,7 @@ def stride_cell(extent: Extent | None, is_known: bool = True) -> Cell:
 
 
 def total_field_cells(report: Report) -> tuple[Cell, Cell]:
-    is_known = report.field_tensor is None or report.extent is not None
+    is_known = not report.field_lost_at
     return field_cell(report.extent, report.is_global, is_known), stride_cell(report.extent, is_known)
 
 

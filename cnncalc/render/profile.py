@@ -30,12 +30,13 @@ _MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
 
 def document(profile: Profile, depth: int | None = None) -> Document:
-    parts: Document = [heading(str(profile.environment["device"])), Text(_conditions(profile), "dim")]
+    parts: Document = []
     # What decides the exit status comes first, where a reviewer looks.
     if profile.max_slowdown is not None:
         parts += baseline_section(profile)
     if budgets := [verdict for row in profile.rows for verdict in row.budgets]:
         parts += budget_section(budgets)
+    parts += [heading(str(profile.environment["device"])), Text(_conditions(profile), "dim")]
     for _, members in groupby(profile.rows, lambda row: row.report.name):
         parts += _model_section(profile, list(members))
     for row in profile.rows:

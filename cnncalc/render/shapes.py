@@ -20,7 +20,12 @@ from cnncalc.render.figures import (
 )
 from cnncalc.units import format_count
 
-_COLUMNS = (words("layer"), words("op"), *map(Column, ("output", "field", "stride", "params", "MACs", "share")))
+_COLUMNS = (
+    words("layer"),
+    words("op"),
+    *map(Column, ("output", "field", "stride", "params", "MACs")),
+    Column("share", is_optional=True),
+)
 
 
 def document(report: Report, depth: int | None = None) -> Document:
@@ -47,6 +52,9 @@ def document(report: Report, depth: int | None = None) -> Document:
     parts += [Table(_COLUMNS, rows), _totals(report)]
     if report.size_rules:
         parts.append(_size_rule_text(report, report.size_rules))
+    if report.field_lost_at:
+        causes = "paths of unequal stride meet there, or positions move irregularly"
+        parts.append(Text(f"?: from {report.field_lost_at} on the field has no exact size; {causes}.", "dim"))
     if any(layer.extent and layer.is_global for layer in report.layers):
         parts.append(Text(GLOBAL_LEGEND, "dim"))
     if len(folds) < len(report.layers):
@@ -60,7 +68,9 @@ def _size_rule_text(report: Report, rules: list[SizeRule]) -> Text:
     def formula(rule: SizeRule) -> str:
         if rule.step == 1:
             return f"{rule.firsts[0]} or more"
-        firsts = str(rule.firsts[0]) if len(rule.firsts) == 1 else f"({either(map(str, rule.firsts))})"
+        low, *_, high = rule.firsts * 2
+        is_run = high - low + 1 == len(rule.firsts) > 2
+        firsts = str(low) if low == high else f"({low} to {high})" if is_run else f"({either(map(str, rule.firsts))})"
         return f"{firsts} + {rule.step}n"
 
     image = next(tensor.type for tensor in report.graph.inputs if SPATIAL in tensor.type.roles)

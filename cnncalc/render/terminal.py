@@ -114,9 +114,20 @@ def _fit(strips: list[_Strip], width: int) -> int:
         for strip in strips:
             strip.fill(rounded=True)
             strip.wrap_title()
-    for strip in reversed(strips.copy()):
-        if strip.column.is_optional and _total(strips, 1) > width:
-            strips.remove(strip)
+    widths = [strip.width for strip in strips]
+    gap = _squeeze_text(strips, width)
+    wrapped = sum(strip.overflow(strip.width) for strip in strips)
+    if any(strip.column.is_optional for strip in strips) and (
+        _total(strips, gap) > width or 4 * wrapped > len(strips[0].cells)
+    ):
+        for strip, unsqueezed in zip(strips, widths):
+            strip.width = unsqueezed
+        strips[:] = [strip for strip in strips if not strip.column.is_optional]
+        return _squeeze_text(strips, width)
+    return gap
+
+
+def _squeeze_text(strips: list[_Strip], width: int) -> int:
     texts = [strip for strip in strips if not strip.column.is_figure]
     # Prose wraps well; names and labels are better kept whole, at the cost of a tighter table.
     is_prose = any(text.count(" ") > 4 for strip in texts for text in strip.texts)

@@ -70,9 +70,10 @@ class Profiler:
     def _settled(self, bench: Bench, blank: Row) -> Row:
         """Noise only ever adds time, so a row is too slow only if it is every time."""
         row = self._measured(bench, blank)
-        for _ in range(_MOST_MEASUREMENTS - 1):
+        for attempt in range(2, _MOST_MEASUREMENTS + 1):
             if row.out_of_memory or not row.is_too_slow:
                 break
+            self._announce(f"{row.title} seems too slow: measurement {attempt} of {_MOST_MEASUREMENTS}")
             earlier, row = row, self._measured(bench, blank)
             if earlier.judgement and row.judgement:
                 row.judgement = earlier.judgement.confirmed_by(row.judgement)

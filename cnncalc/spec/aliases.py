@@ -1,6 +1,7 @@
 """The PyTorch and Keras spellings of ops, arguments and words."""
 
 import re
+from functools import lru_cache
 
 
 def fold(name: str) -> str:
@@ -77,6 +78,7 @@ WORD_ALIASES = _table(WORD_SPELLINGS)
 _RANK = re.compile(r"([123])d(transpose)?$")
 
 
+@lru_cache(maxsize=256)
 def op_spelling(word: str) -> tuple[str, int | None]:
     """The folded name that a word stands for, and the number of spatial axes that it states, as Conv2d does."""
     name, rank = fold(word).removeprefix("torch.").removeprefix("nn."), None

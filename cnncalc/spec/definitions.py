@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cnncalc.errors import Error, shorten, unknown
+from cnncalc.graph.network import MAX_LAYERS, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
@@ -53,7 +54,10 @@ class Block:
     @cached_property
     def layers(self) -> list[Call]:
         within = None if self.is_model else fold(self.name)
-        calls = [Call(item, self.spec, within) for item in self.entries["layers"].items("layers")]
+        items = self.entries["layers"].items("layers")
+        if len(items) > MAX_LAYERS:
+            raise items[MAX_LAYERS].place(too_many_layers())
+        calls = [Call(item, self.spec, within) for item in items]
         name_layers(calls, self.inputs)
         return calls
 

@@ -13,11 +13,12 @@ from cnncalc.errors import Error, LimitError, Location, shorten
 MAX_FILE_BYTES = 2_000_000
 MAX_NESTING = 100
 _TIGHT_PAIR = re.compile(r"(\w+)[:=]\s*(\S.*)")
+_SPECIAL_SPACE = r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])"
 
 # Each is hard to see, and so the likeliest cause of any error on its line.
 _PASTING_SLIPS = (
     (r"^ *\t", "indent with spaces, not tabs"),
-    (r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])", "this line has a non-breaking or invisible space; retype its spaces"),
+    (_SPECIAL_SPACE, "this line has a non-breaking or invisible space; retype its spaces"),
     (r"^[^#]*[\u2013\u2014\u2018\u2019\u201c\u201d\u2212]", "retype the curly quote or long dash as a plain one"),
     (r"^\s*```", "remove the ``` lines, which are Markdown"),
 )
@@ -129,7 +130,11 @@ def _syntax_error(source: Source, problem: yaml.MarkedYAMLError) -> Error:
         help = "check the commas and the closing bracket"
     elif problem.context and "block" in problem.context:
         help = "check the indentation"
-    return Item("", source, mark.line if mark else 0).error(f"not valid YAML: {problem.problem}", help)
+    line = mark.line if mark else 0
+    # A key followed by a special space reads as plain text, and the parser trips only on the line after it.
+    above = source.locate(max(line - 1, 0))
+    line -= bool(line and above and re.search(_SPECIAL_SPACE, above.text))
+    return Item("", source, line).error(f"not valid YAML: {problem.problem}", help)
 
 
 class _Open:

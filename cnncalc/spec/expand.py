@@ -55,6 +55,8 @@ class Expansion:
                     source = self._run_line(call, scope, source).output
                 except Error as error:
                     error.layer = error.layer or scope.prefix + call.name
+                    if not (origin.item.source.is_builtin or call.branches):
+                        error.caller = origin.item.source.locate(origin.item.line)
                     raise origin.item.place(error) from None
         finally:
             self._origin = outer
@@ -105,10 +107,11 @@ class Expansion:
         else:
             target, formulas, first = call.binding
         layer.arguments = stated = {name: formula(scope) for name, formula in (first if is_first else formulas).items()}
-        if call.frozen and as_flag(call.frozen(scope)):
-            if shared and not shared.frozen:
-                raise Error(f"the weights are {shared.path}'s, which is not frozen", f"freeze {shared.path} itself")
-            layer.frozen = True
+        if call.frozen:
+            frozen = as_flag(call.frozen(scope))
+            if shared and frozen != shared.frozen:
+                raise Error(f"shared weights are frozen or not as {shared.path}'s are", f"set frozen on {shared.path}")
+            layer.frozen |= frozen
         own_twin = layer.twin
         if shared:
             layer.arguments = inherited_arguments(shared, target) | stated
@@ -116,7 +119,10 @@ class Expansion:
         if call.branches is not None:
             layer.inputs = self._run_branches(call, scope, layer)
         if call.rank and len(layer.inputs[0].type.shape) - 2 not in (call.rank, 0 if "norm" in call.stem else None):
-            raise Error(f"{call.word} is for {call.rank}D maps, but gets {layer.inputs[0].type}", f"write {call.stem}")
+            raise Error(
+                f"{call.word} is for {call.rank}D maps, but gets {layer.inputs[0].type}",
+                f"check the input, or write {call.stem}, which takes any",
+            )
         # A norm that a sharing layer states again is its own.
         self._run_target(target, call, scope, layer, norm_twin=own_twin if "norm" in stated else layer.twin)
 

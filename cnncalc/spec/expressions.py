@@ -53,11 +53,13 @@ def divisible(value: Number, divisor: Number = 8) -> Number:
 
 
 def _power(base: Number, exponent: Number) -> Number:
-    if exponent.denominator != 1:
-        raise Error(f"the exponent {show(exponent)} is not a whole number", "expressions are exact, so have no roots")
-    if (max(abs(base.numerator), base.denominator).bit_length() - 1) * abs(exponent.numerator) > _MAX_DENOMINATOR_BITS:
+    if (max(abs(base.numerator), base.denominator).bit_length() - 1) * abs(math.ceil(exponent)) > _MAX_DENOMINATOR_BITS:
         raise _too_large()
-    return Fraction(base) ** int(exponent)
+    if exponent.denominator == 1:
+        return Fraction(base) ** int(exponent)
+    if base < 0:
+        raise Error(f"{show(base)} has no root")
+    return Fraction(math.pow(base, exponent)).limit_denominator(10**12)  # so that a whole root comes out whole
 
 
 _FUNCTIONS: dict[str, Callable[..., Number]] = {
@@ -223,6 +225,8 @@ class _Compiler:
                 return _checked(function(*numbers))
             except ZeroDivisionError:
                 raise Error(f"division by zero in '{text}'") from None
+            except OverflowError:
+                raise _too_large() from None
             except (TypeError, ValueError):
                 raise Error(f"a function in '{text}' cannot take {len(numbers)} values") from None
 

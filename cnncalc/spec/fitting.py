@@ -88,5 +88,7 @@ def _lossy_stride(failed: Expansion) -> str | None:
                 place = (
                     f"line {location.line}" if location and origin and not origin.item.source.is_builtin else node.name
                 )
+                if place != node.name and origin and not node.name.startswith(origin.name):  # a line of a block
+                    place += f" ({node.name})"
                 return f"{'halving' if window.stride == 2 else 'stride'} at {place}"
     return None

@@ -10,9 +10,10 @@ from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.graph.ops.resize import Crop, Upsample
 from cnncalc.graph.ops.tokens import Untokens
 from cnncalc.spec.aliases import fold, op_spelling
-from cnncalc.spec.values import Value, read_as
+from cnncalc.spec.values import Value, reader_of
 
 _OP_NAMES = {fold(name): name for name in SPEC_OPS}
+_read_in_channels = reader_of(Count | None, "in_channels")
 
 
 class Primitive:
@@ -21,6 +22,8 @@ class Primitive:
         self.name = op.name
         self.description = (op.__doc__ or "").partition("\n")[0].removesuffix(".")
         self.fields = {field.name: field for field in op.spec_fields()}
+        self.readers = {name: reader_of(field.type, name) for name, field in self.fields.items()}
+        self.required = [name for name, field in self.fields.items() if field.default is MISSING]
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -32,15 +35,13 @@ class Primitive:
         # `inplace` is accepted from pasted PyTorch; what runs in place is worked out from the graph.
         return {fold(name): name for name in (*self.parameters, "in_channels", "inplace")}
 
-    def is_required(self, name: str) -> bool:
-        return name in self.fields and self.fields[name].default is MISSING
-
 
 @cache
 def primitive(name: str) -> Primitive:
     return Primitive(SPEC_OPS[name])
 
 
+@lru_cache(maxsize=256)
 def find_primitive(word: str) -> Primitive | None:
     name = _OP_NAMES.get(op_spelling(word)[0])
     return primitive(name) if name else None
@@ -58,14 +59,14 @@ def make_recipe(target: Primitive, names: tuple[str, ...], *values: Value) -> Re
     # Keras calls no activation "linear".
     appended = {role: given[role] for role in target.op.appends if given.get(role) not in (None, False, "linear")}
     settings = {
-        name: read_as(field.type, given[name], name)
-        for name, field in target.fields.items()
+        name: read(given[name])
+        for name, read in target.readers.items()
         if given.get(name) is not None  # none leaves an argument at its default
     }
-    if missing := [name for name in target.fields if target.is_required(name) and name not in settings]:
-        example = ", ".join(f"{name}: ..." for name in target.fields if target.is_required(name))
+    if missing := [name for name in target.required if name not in settings]:
+        example = ", ".join(f"{name}: ..." for name in target.required)
         raise Error(f"{target.name} needs {either(missing, 'and')}", f"write {target.name}: {{{example}}}")
     if "norm" in appended:
         settings.setdefault("bias", False)
-    in_channels = read_as(Count | None, given.get("in_channels"), "in_channels")
+    in_channels = _read_in_channels(given.get("in_channels"))
     return Recipe(target.op(**settings), tuple(appended.items()), in_channels)

@@ -27,7 +27,7 @@ def shared_weights(op: Op, layer: Layer, twin: Layer | None) -> list[Weight]:
             raise Error(
                 f"cannot share the {format_sizes(theirs[name].shape)} {name} of {layer.twin}: "
                 f"this layer needs {format_sizes(shape)}",
-                "both layers must get the same number of channels",
+                "the two layers need the same channels, in and out, and the same kernel",
             )
         weights.append(theirs[name])
     return weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
@@ -133,12 +134,19 @@ def describe_type(annotation: Any) -> str:
     return _PLAIN_TYPES.get(wanted) or str(wanted.__metadata__[0])
 
 
-def read_as(annotation: Any, value: Value, what: str) -> Any:
-    """`value` as a field of that type holds it."""
+def reader_of(annotation: Any, what: str) -> Callable[[Value], Any]:
+    """Gives a value as a field of that type holds it."""
     wanted = required_type(annotation)
-    if value is None and wanted is not annotation:
-        return None
-    try:
-        return _choice(value, get_args(wanted)) if get_origin(wanted) is Literal else _READERS[wanted](value)
-    except _Mismatch as mismatch:
-        raise Error(f"{what} must be {describe_type(wanted)}, not {shorten(show(value))}", mismatch.help) from None
+    convert = partial(_choice, choices=get_args(wanted)) if get_origin(wanted) is Literal else _READERS[wanted]
+
+    def read(value: Value) -> Any:
+        try:
+            return None if value is None and wanted is not annotation else convert(value)
+        except _Mismatch as mismatch:
+            raise Error(f"{what} must be {describe_type(wanted)}, not {shorten(show(value))}", mismatch.help) from None
+
+    return read
+
+
+def read_as(annotation: Any, value: Value, what: str) -> Any:
+    return reader_of(annotation, what)(value)
