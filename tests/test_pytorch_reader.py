@@ -110,6 +110,20 @@ def test_an_image_size_is_enough(input):
     assert totals(nn.Sequential(conv()), input)["macs"] == CONV
 
 
+def test_examples_with_the_sequence_first():
+    inputs = {"src": torch.randn(5, 2, 8), "tgt": torch.randn(3, 2, 8)}
+    report = cnncalc.analyze(nn.Transformer(8, 2, 1, 1, 16), input=inputs)
+    encoder = 5 * (4 * 64 + 2 * 128) + 2 * 5 * 5 * 8
+    decoder = 3 * (6 * 64 + 2 * 128) + 5 * 2 * 64 + 2 * 3 * (3 + 5) * 8
+    for graph in report.graph, report.training_graph:
+        assert sum(node.facts.macs for node in graph.nodes) == 2 * (encoder + decoder)
+
+
+def test_unregistered_layers_are_pointed_out():
+    result = cnncalc.verify(Lambda(lambda s, x: s.plain[0](x), plain=[conv()]), input="3x8x8")
+    assert result.passed and result.report.totals.macs == CONV and "ModuleList" in result.warnings[0]
+
+
 def test_unknown_work_is_never_zero():
     for function in (lambda s, x: torch.fft.fft2(x).real, lambda s, x: torch.from_numpy(x.numpy() @ x.numpy())):
         report = cnncalc.analyze(Lambda(function), input="3x8x8")
@@ -169,6 +183,7 @@ def test_the_callers_modes_change_nothing():
 def test_the_training_pass_is_read_by_itself():
     module = Lambda(lambda s, x: (s.c(x), s.aux(x)) if s.training else s.c(x), c=conv(), aux=conv())
     model = resolve(module, "3x8x8")
+    assert len(cnncalc.analyze(module, input="3x8x8").training_graph.outputs) == 2
     assert [sum(n.facts.macs for n in model.graph(training=mode).nodes) for mode in (False, True)] == [CONV, 2 * CONV]
 
 
@@ -192,6 +207,8 @@ def after_convs(function, **parts):
         (after_convs(lambda s, x: x.reshape(-1, 4, 8, 32)), None),
         (after_convs(lambda s, x: x @ s.w, w=weight(16, 16)), None),
         (nn.Sequential(nn.Flatten(1, 2), nn.Conv1d(48, 4, 3)), None),
+        (Lambda(lambda s, x: torch.stack([x, s.c(x)], -1)[..., 0], c=conv(3, 3, padding=1)), None),
+        (Lambda(lambda s, x: x[:, :2].permute(0, 2, 3, 1).reshape(-1, 1, 16, 32)), None),
         (CASES["kernel from the input"][0](), None),
         (CASES["shuffle"][0](), [1, 1]),  # the slice takes the channels of the 1x1 conv alone
     ],

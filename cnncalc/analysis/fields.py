@@ -7,7 +7,9 @@ from cnncalc.analysis.lanes import ChannelFields
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts
+from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.reach import Reach
+from cnncalc.graph.tensor import CHANNEL, UNKNOWN, TensorType
 
 
 class Extent(NamedTuple):
@@ -20,7 +22,7 @@ class Extent(NamedTuple):
 
 def trace_fields(graph: Graph) -> dict[Tensor, Field]:
     fields = {tensor: Field.of_input(index, tensor.type) for index, tensor in enumerate(graph.inputs)}
-    picks = any(node.op.picks_channels(node.facts.inputs) for node in graph.nodes)
+    picks = any(isinstance(node.op, Slice) or node.op.picks_channels(node.facts.inputs) for node in graph.nodes)
     channels = ChannelFields(fields) if picks else None
     for node in graph.nodes:
         field = _field(node.facts, *[fields[tensor] for tensor in node.inputs])
@@ -39,7 +41,20 @@ def _field(facts: Facts, *fields: Field) -> Field:
     op, inputs, outputs = facts[:3]
     if op.kind == "conv" and any(track.axis == 1 for track in fields[0].tracks):
         return fields[0].lost()  # positions that were folded into the channels are mixed with them
-    return op.field(fields, inputs, outputs[0])
+    field = op.field(fields, inputs, outputs[0])
+    return field.lost() if isinstance(op, Reshaping) and _is_spread_out(field, outputs[0]) else field
+
+
+def _is_spread_out(field: Field, output: TensorType) -> bool:
+    """Whether a map now has channels between its positions, as after a pixel shuffle that is written by hand."""
+    axes = [track.axis for track in field.tracks]
+    return len(output.shape) > 3 and any(
+        track.packing
+        and track.packing.inner > 1
+        and axes.count(track.axis) == 1
+        and output.roles[track.axis] in (CHANNEL, UNKNOWN)
+        for track in field.tracks
+    )
 
 
 def extent_of(tensor: Tensor, field: Field) -> Extent | None:

@@ -16,7 +16,7 @@ from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.layout import Reshaping, Slice, Transposing
 from cnncalc.graph.ops.merge import Concat, Elementwise
 from cnncalc.graph.ops.resize import PixelUnshuffle
-from cnncalc.graph.tensor import BATCH, CHANNEL, Shape, TensorType, Types
+from cnncalc.graph.tensor import CHANNEL, Shape, TensorType, Types
 
 _MAX_LANES = 65_536
 _MAX_KINDS = 256  # of field among one tensor's lanes
@@ -46,7 +46,7 @@ class ChannelFields:
         routed = _route(node.facts, *map(self._spread, node.inputs))
         if routed is None:
             self.uneven.update(dict.fromkeys(node.outputs))
-            return field.lost() if _picks(node) else field
+            return field.lost() if _picks(node, self.fields[node.inputs[0]]) else field
         if len(routed.palette) > 1:
             self.uneven[node.output] = routed
         return merge(routed.palette) if field.known or node.op.kind != "conv" else field
@@ -114,10 +114,12 @@ def _mixes_all(node: Node) -> bool:
     return isinstance(op, Linear) and node.facts.inputs[0].roles.endswith(CHANNEL)
 
 
-def _picks(node: Node) -> bool:
-    source = node.facts.inputs[0]
-    is_of_samples = isinstance(node.op, Slice) and source.roles[source.axis(node.op.axis)] == BATCH
-    return is_of_samples or node.op.picks_channels(node.facts.inputs)
+def _picks(node: Node, field: Field) -> bool:
+    """Whether it keeps a part of something other than the image."""
+    if isinstance(node.op, Slice):
+        axis = node.output.type.axis(node.op.axis)
+        return all(track.axis != axis for track in field.tracks)
+    return node.op.picks_channels(node.facts.inputs)
 
 
 def _reshaped(spread: _Spread, old: Shape, new: Shape) -> _Spread | None:

@@ -114,8 +114,8 @@ def _unless_unsure(
         return finding
     elif hidden_in:
         reason = f"PyTorch runs {either(sorted(hidden_in), 'and')} in a way that hides the products"
-    elif not subject.is_repeatable:
-        reason = "the calls that it makes depend on the data, and this run made others"
+    elif subject.doubt:
+        reason = subject.doubt
     else:
         return finding
     return Finding(finding.check, None, reason)

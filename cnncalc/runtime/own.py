@@ -126,7 +126,10 @@ class OwnSubject(Subject):
         instance = model.instance(graph).float()
         super().__init__(graph, Adapter(instance, graph, model.can_train(max(graph.batch, 2))))
         self.examples = model.examples()
-        self.is_repeatable = not graph.ran_on_values
+        if graph.ran_on_values:
+            self.doubt = "the calls that it makes depend on the data, and this run made others"
+        elif graph.has_loose_parameters:
+            self.doubt = "it uses parameters that it does not register"
 
     def at(self, graph: Graph) -> "OwnSubject":
         assert isinstance(graph, RecordedGraph)

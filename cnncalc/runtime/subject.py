@@ -22,7 +22,7 @@ Leave = Callable[[Node, Sequence[Tensor]], None]
 class Subject:
     """The module is a private one: checks and timings are free to move, train and rescale it."""
 
-    is_repeatable = True  # false where the calls that a pass makes depend on its data
+    doubt: str | None = None  # why a run may differ from the graph although both are right
 
     def __init__(self, graph: Graph, module: nn.Module | None = None) -> None:
         self.graph = graph

@@ -59,7 +59,7 @@ class Named(Op):
         return self.function
 
 
-class Pointwise(Named, Elementwise):
+class Pointwise(Named, Elementwise):  # type: ignore[misc]
     """Any function of the values at one position of its inputs, which broadcast as in NumPy: exp, divide, where."""
 
     arity = (1, None)
@@ -144,6 +144,9 @@ class PadAxes(Op):
             if before or after:
                 field = field.slide((Sampling.shift(-before),), axis)
         return field
+
+    def picks_channels(self, inputs: Types) -> bool:
+        return min(self.margins[inputs[0].channel_axis]) < 0
 
 
 class Reduce(Named, Reduction):

@@ -129,7 +129,8 @@ def choose_inputs(
             for target in needed if key is None else (_parameter(name, key, signature, needed),):
                 if isinstance(value, Example):
                     examples[target] = example = value.tensor
-                    shape = tuple(example.shape) if batch == 1 or not example.dim() else (batch, *value)
+                    is_batched = example.dim() and example.shape[:1] == next(iter(examples.values())).shape[:1]
+                    shape = (batch, *value) if is_batched and batch > 1 else tuple(example.shape)
                     types[target] = _map_type(shape)._replace(dtype=dtype_name(example.dtype))
                 else:
                     examples.pop(target, None)

@@ -31,6 +31,7 @@ from cnncalc.spec.values import Value
 _RAN_ON_VALUES = (
     "its pass cannot be followed from shapes alone, so it ran on real tensors; counts may vary with the data"
 )
+_LOOSE = "it uses parameters that it does not register, so PyTorch neither counts nor trains them; use nn.ModuleList"
 
 
 class TorchModel:
@@ -60,6 +61,7 @@ class TorchModel:
         key = repr((arguments, request.types))
         if not training:
             graph = self._eval_graphs[key] = self._read(arguments, request, False)
+            graph.differs_in_training = True  # or may do: that is looked into only when asked
             return graph
         known = self._eval_graphs.get(key)
         if known and not (known.may_train_otherwise or asks_for_its_mode(walk(self._weightless(arguments)))):
@@ -139,6 +141,8 @@ class TorchModel:
         types = as_they_are_read(graph)
         if types != {tensor.name: tensor.type for tensor in graph.inputs}:
             graph = self._record(arguments, request._replace(types=types), training)
+        if graph.has_loose_parameters:
+            graph.warnings.append(_LOOSE)
         if graph.ran_on_values:
             graph.warnings.append(_RAN_ON_VALUES)
         return graph

@@ -43,6 +43,7 @@ class RecordedGraph(Graph):
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
         self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
         self.ran_on_values = False
+        self.has_loose_parameters = False  # as in layers that are kept in a plain list
         self.may_train_otherwise = False  # a dropout that is off here may or may not be on in training
 
 
@@ -135,6 +136,7 @@ class Tape:
 
     def _source(self, held: torch.Tensor) -> Tensor:
         if id(held) not in self.stored:
+            self.graph.has_loose_parameters |= isinstance(held, nn.Parameter) and held.requires_grad
             return self.emit(Constant(type_of(held)))
         if parts := self.parts.get(id(held)):
             pieces = [self._parameter(held, part, False) for part in parts]

@@ -38,7 +38,8 @@ WITHOUT_MACS = _words("""
     max_pool1d_with_indices max_pool3d_with_indices adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices
     adaptive_max_pool3d_with_indices upsample_nearest2d upsample_bilinear2d upsample_bicubic2d reflection_pad2d
     nms roi_align roi_pool ps_roi_align ps_roi_pool _pack_padded_sequence _pad_packed_sequence _weight_norm renorm
-    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance lift_fresh linalg_vecdot reversed
+    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance linalg_vecdot
+    lift_fresh reversed affine_grid_generator
     normal uniform bernoulli exponential random poisson native_dropout cross_entropy_loss nll_loss_nd mse_loss l1_loss
     smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
