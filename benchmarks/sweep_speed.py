@@ -37,6 +37,8 @@ def main() -> None:
         path = Path(folder, "designs.csv")
         fifth = run_process(sweep("24..123:5", "--jobs", "1", "-o", str(path)))
         whole = run_process(sweep("24..123", "-o", str(path)))
+        tiny = [*CNNCALC, "sweep", "lenet5", "--jobs", "1", "--format", "csv", "--sort", "macs", "--vary"]
+        few, many = (run_process([*tiny, f"classes=1..{count}"]) for count in (10_000, 50_000))
         with path.open() as file:
             rows = list(csv.DictReader(file))
     assert len(rows) == DESIGNS
@@ -53,8 +55,9 @@ def main() -> None:
     detail = f"{whole.seconds:.1f} s on {cores()} cores, against {on_meta:.0f} s on one"
     targets.at_least("times faster than the meta device", on_meta / whole.seconds, 25, detail)
     targets.at_least("the same, on one core, from 2,000 designs", on_meta / 5 / fifth.seconds, 25)
-    detail = f"{whole.megabytes:.0f} MB against {fifth.megabytes:.0f} MB"
-    targets.at_most("largest process, 10,000 designs over 2,000", whole.megabytes / fifth.megabytes, 1.15, detail)
+    for what, large, small in ("10,000 ResNets over 2,000", whole, fifth), ("50,000 LeNets over 10,000", many, few):
+        detail = f"{large.megabytes:.0f} MB against {small.megabytes:.0f} MB"
+        targets.at_most(f"memory of the largest process, {what}", large.megabytes / small.megabytes, 1.15, detail)
     targets.exit()
 
 

@@ -76,6 +76,7 @@ def test_ranges_are_inclusive_and_exact(values, expected):
 def test_batch_whole_shapes_and_lists_can_be_varied():
     assert column("macs", {"batch": "1,4,0"}) == [216 * 64, 216 * 256, None]
     assert column("params", {"input": "1x8x8,3x8x8"}) == [72, 216]
+    assert column("input", {"input": "1x8x8,3x8x8"}) == ["1x8x8", "3x8x8"]
     assert column("params", {"kernel": "[1,3],[3,3]"}) == [72, 216]
     depths = cnncalc.sweep("resnet18", {"depths": "[2,2,2,2],[3,4,6,3]"})
     assert [row["params"] for row in depths.rows] == [11_689_512, 21_797_672]  # torchvision's 18 and 34

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cnncalc.analysis.budgets import BUDGETS, Limits
 from cnncalc.errors import Error, MachineError
+from cnncalc.graph.tensor import format_sizes
 from cnncalc.options import read_batch
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, _set_argument, resolve
 from cnncalc.spec.values import Value, show
@@ -78,7 +79,7 @@ class Evaluator:
             raise
         except Error as error:
             reason = error.message + (f" ({error.layer})" if error.layer else "")
-        row: Row = dict(zip(self._varied_columns, map(_plain, values)))
+        row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
         row |= {name: "global" if value == inf else value for name, value in figures.items()}
         keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
         return Outcome(row | {"fits": not reason, "reason": reason or None}, [*keys, *figures.values()], warnings)
@@ -93,9 +94,11 @@ class Evaluator:
         return ", ".join(missed)
 
 
-def _plain(value: Value) -> object:
+def _plain(name: str, value: Value) -> object:
     """A number where JSON can hold it exactly, and else the text that `--set` takes."""
     if isinstance(value, int):
         return value
+    if name == "input" and isinstance(value, tuple) and all(isinstance(size, int) for size in value):
+        return format_sizes(value)
     text = show(value)
     return float(text) if isinstance(value, Fraction) and "/" not in text else text

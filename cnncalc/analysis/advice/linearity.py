@@ -51,7 +51,7 @@ def useless_biases(wiring: Wiring) -> Iterator[Finding]:
         if all(isinstance(n.op, Convolution | Linear) and n.named_weights().get("bias") is bias for n in holders):
             norms = [_norm_that_cancels(wiring, node, bias.is_trainable, settled) for node in holders]
             if norms[0] and all(norms):
-                reason = f"its bias has no effect, since {norms[0].name} subtracts each channel's mean"
+                reason = f"its bias has no effect, since {norms[0].name} subtracts it again with the mean"
                 yield Finding(holders[0].name, reason, "turn the bias off (in a spec, bias: false)")
 
 

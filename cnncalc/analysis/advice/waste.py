@@ -28,10 +28,12 @@ def unused_layers(wiring: Wiring) -> Iterator[Finding]:
     unused = _unused(wiring.graph)
     if not any(map(_costs_something, unused)):
         return
+    model, graph = wiring.report.model, wiring.graph
     try:
-        in_training = {node.name for node in _unused(wiring.report.training_graph)}
+        training = model.graph(graph.batch, training=True) if model else graph
     except Error:
         return  # an auxiliary head cannot be told from a mistake without the training pass
+    in_training = {node.name for node in _unused(training)}
     # Each dead end takes the layers that feed it, walking back.
     ends: dict[Node | None, str] = {}
     branches: dict[str, list[Node]] = {}
