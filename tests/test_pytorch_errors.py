@@ -41,6 +41,13 @@ def number():
 
 
 built = Net(5)
+
+
+def probing():
+    import torch
+
+    body = nn.Sequential(nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.Flatten())
+    return nn.Sequential(body, nn.Linear(body(torch.zeros(2, 3, 8, 8)).shape[1], 10**9, bias=False))
 """
 
 
@@ -64,6 +71,7 @@ def models(folder, monkeypatch):
         ("models.py:Net(2, sizes=[1])", (), 2 * 4),
         ("models.py:Net", ("--set", "width=3"), 3 * 28),
         ("models.py:make(width=6)", (), 6 * 28),
+        ("models.py:probing", (), 64 * 30 + 64 * 36 * 10**9),  # far more than memory holds
         ("models.py:built", (), 5 * 28),
         ("a_users_package.nets:make(7)", (), 7 * 28),
     ],

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from cnncalc.readers.pytorch.shadows import replace_tensors, tensors_in, without_values
 from cnncalc.runtime.state import seeded
 
 # The most values that a factory may really make. Small tensors stay real, since constructors often read them.
@@ -33,10 +34,13 @@ class _Weightless(TorchFunctionMode):
             sizes = kwargs.get("size") or (args if args and isinstance(args[0], int) else args and args[0])
             if kwargs.get("device") is None and prod(sizes) > most:
                 kwargs = kwargs | {"device": "meta"}
-        elif getattr(func, "__name__", "") in _FILLS:
+        elif (name := getattr(func, "__name__", "")) in _FILLS:
             target = args[0] if args else kwargs.get("tensor")
             if isinstance(target, Tensor) and target.is_meta:
                 return target
+        elif not name.endswith("_") and len({held.is_meta for held in tensors_in((args, kwargs))}) > 1:
+            # A constructor may run its first layers on a dummy input, to find the size of the next.
+            args, kwargs = replace_tensors((args, kwargs), without_values)
         return func(*args, **kwargs)
 
 

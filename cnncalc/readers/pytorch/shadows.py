@@ -29,18 +29,18 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
                 yield from tensors_in(part)
 
 
-def _replace(value: Any, change: Callable[[Tensor], Any]) -> Any:
+def replace_tensors(value: Any, change: Callable[[Tensor], Any]) -> Any:
     if isinstance(value, Tensor):
         return change(value)
     if isinstance(value, dict):
-        return {key: _replace(part, change) for key, part in value.items()}
+        return {key: replace_tensors(part, change) for key, part in value.items()}
     if isinstance(value, list | tuple) and not isinstance(value, torch.Size):
-        parts = [_replace(part, change) for part in value]
+        parts = [replace_tensors(part, change) for part in value]
         return type(value)(parts) if not hasattr(value, "_fields") else type(value)(*parts)
     return value
 
 
-def _blank(tensor: Tensor) -> Tensor:
+def without_values(tensor: Tensor) -> Tensor:
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=META)
 
 
@@ -75,20 +75,20 @@ class Shadows:
         if tensor.is_meta and not tensor.requires_grad:
             return tensor
         most = _MOST_PARAMETER_VALUES if isinstance(tensor, nn.Parameter) else _MOST_VALUES
-        shadow = tensor.detach().clone() if tensor.numel() <= most and not tensor.is_meta else _blank(tensor)
+        shadow = tensor.detach().clone() if tensor.numel() <= most and not tensor.is_meta else without_values(tensor)
         self.pairs[id(tensor)] = tensor, shadow
         self.pairs[id(shadow)] = shadow, shadow
         return shadow
 
     def forget_values(self, tensor: Tensor) -> None:
         if not tensor.is_meta:
-            self.pairs[id(tensor)] = tensor, _blank(tensor)
+            self.pairs[id(tensor)] = tensor, without_values(tensor)
 
     def run(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], is_pure: bool, target: Any = None) -> Any:
         """Computes values only if every operand has them. `is_pure` calls make new tensors and change none."""
         operands = [self.of(tensor) for tensor in tensors_in((args, kwargs))]
         if not any(operand.is_meta for operand in operands):
-            result = func(*_replace(args, self.of), **_replace(kwargs, self.of))
+            result = func(*replace_tensors(args, self.of), **replace_tensors(kwargs, self.of))
             for tensor in tensors_in(result):
                 self.pairs.setdefault(id(tensor), (tensor, tensor))
             return result
@@ -96,15 +96,17 @@ class Shadows:
             self.forget_values(target)
         key = (func, _summary(args), _summary(tuple(kwargs.items()))) if is_pure else None
         if key in _remembered:
-            return _replace(_remembered[key], _blank)
-        result = func(*_replace(args, self._without_values), **_replace(kwargs, self._without_values))
+            return replace_tensors(_remembered[key], without_values)
+        result = func(*replace_tensors(args, self._on_meta), **replace_tensors(kwargs, self._on_meta))
         returned = list(tensors_in(result))
         if key and returned and not any(torch._C._is_alias_of(new, old) for new in returned for old in operands):  # type: ignore[attr-defined]
             if len(_remembered) > _MOST_REMEMBERED:
                 _remembered.clear()
-            _remembered[key] = _replace(result, _blank)  # most meta kernels are written in Python, and slow
+            _remembered[key] = replace_tensors(
+                result, without_values
+            )  # most meta kernels are written in Python, and slow
         return result
 
-    def _without_values(self, tensor: Tensor) -> Tensor:
+    def _on_meta(self, tensor: Tensor) -> Tensor:
         shadow = self.of(tensor)
-        return shadow if shadow.is_meta else _blank(shadow)
+        return shadow if shadow.is_meta else without_values(shadow)
