@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cnncalc.writers.outline import Names, Step, is_chain, is_numbered, wiring
+from cnncalc.writers.outline import Names, Step, is_chain, is_numbered, is_stage, wiring
 
 _MOST_OPTIONAL = 4  # a block that lacks more of another's steps is clearer by itself
 _CHANNELS = re.compile(r"(channels|features|out|groups|width|shape)$")
@@ -19,6 +19,7 @@ class Dialect(NamedTuple):
     mark: str  # what stands before the name of an argument
     flags: tuple[str, str]  # false and true
     reserved: tuple[str, ...]  # cannot be an argument's name
+    own_width: str | None = None  # a default that stands for the channels of the block's input
     # Gives an argument of a step in terms of the block's input, if it can for all these uses and values.
     derive: Callable[[str, list[Step], Column], str | None] = lambda key, uses, column: None
 
@@ -29,7 +30,7 @@ class Block(NamedTuple):
     parameters: dict[str, str | None]  # with their defaults
 
 
-@dataclass
+@dataclass(eq=False)
 class _Parameter:
     key: str
     column: Column
@@ -76,7 +77,7 @@ def _families(groups: list[Step]) -> list[list[Step]]:
     exact: dict[Hashable, list[Step]] = {}
     for step in groups:
         key = step.label, wiring(step.body), *((part.name, _form(part)) for part in step.body)
-        exact.setdefault(key, []).append(step)
+        exact.setdefault(step if is_stage(step) else key, []).append(step)
     families: list[list[Step]] = []
     for uses in sorted(exact.values(), key=lambda uses: -len(uses[0].body)):
         if family := next((found for found in families if _covers(found[0], uses[0])), None):
@@ -92,7 +93,7 @@ def _covers(whole: Step, part: Step) -> bool:
     own = {step.name: step for step in part.body}
     lacking = len(whole.body) - len(own)
     is_unit = is_chain(whole.body) and (is_numbered(whole.body) or not any(step.body for step in whole.body))
-    if whole.label != part.label or len(whole.inputs) != len(part.inputs) or is_unit:
+    if whole.label != part.label or len(whole.inputs) != len(part.inputs) or is_unit or is_stage(whole):
         return False
     if not 0 < lacking <= min(_MOST_OPTIONAL, len(own)) or any(step.share for step in whole.body):
         return False
@@ -112,34 +113,26 @@ def _covers(whole: Step, part: Step) -> bool:
 
 def _define(uses: list[Step], dialect: Dialect) -> Block:
     model = uses[0]
-    bodies = [{step.name: step for step in use.body} for use in uses]
-    parameters: list[_Parameter] = []
-    flags: dict[tuple[bool, ...], list[Step]] = {}
-    for step in model.body:
-        calls = [list(_calls([body[step.name]])) if step.name in body else None for body in bodies]
-        if None in calls:
-            flags.setdefault(tuple(found is not None for found in calls), []).append(step)
-        for index, call in enumerate(calls[0] or ()):
-            for key in call.args:
-                column = [found[index].args[key] if found else None for found in calls]
-                if derived := dialect.derive(key, uses, column):
-                    call.args[key] = derived
-                elif len(set(column) - {None}) > 1:
-                    if key == "inplace":  # an economy, and not worth an argument
-                        call.args[key] = call.defaults[key]
-                    else:
-                        _join(parameters, _Parameter(key, column, call.defaults.get(key), [(call, key)], step.name))
-
+    parameters, flags, halves = _differences(uses, dialect)
     names = Names(dialect.reserved)
-    columns, defaults = {}, {}
-    for parameter, wanted in zip(parameters, _wanted_names(parameters)):
+    columns: dict[str, Column] = {}
+    defaults: dict[str, str | None] = {}
+    for parameter, wanted in zip(parameters, _wanted_names(parameters, uses)):
         name = names.claim(wanted)
         columns[name], defaults[name] = parameter.column, _default(parameter)
+        if parameter.default is None and _quantity(parameter.key) == "channels" and None in parameter.column:
+            # A step that is left out leaves the width as it was.
+            defaults[name] = dialect.own_width
+            widths = (dialect.own_width or str(use.inputs[0].type.channels) for use in uses)
+            columns[name] = [value or width for value, width in zip(parameter.column, widths)]
         for call, key in parameter.places:
             call.args[key] = dialect.mark + name
+    for call, kernel in halves:
+        call.args["padding"] = f"{call.args[kernel]} // 2"
     for present, steps in flags.items():
         name = names.claim(f"with_{steps[-1].name if steps[-1].name == 'add' else steps[0].name}")
-        columns[name], defaults[name] = [dialect.flags[flag] for flag in present], dialect.flags[0]
+        columns[name] = [dialect.flags[flag] for flag in present]
+        defaults[name] = dialect.flags[2 * sum(present) > len(present)]
         for step in steps:
             step.condition = dialect.mark + name
     defaults = dict(sorted(defaults.items(), key=lambda item: item[1] is not None))
@@ -151,11 +144,46 @@ def _define(uses: list[Step], dialect: Dialect) -> Block:
     return block
 
 
+def _differences(
+    uses: list[Step], dialect: Dialect
+) -> tuple[list[_Parameter], dict[tuple[bool, ...], list[Step]], list[tuple[Step, str]]]:
+    """The arguments that vary, the steps that only some uses have, and the calls that pad by half their kernel."""
+    bodies = [{step.name: step for step in use.body} for use in uses]
+    parameters: list[_Parameter] = []
+    flags: dict[tuple[bool, ...], list[Step]] = {}
+    halves = []
+    for step in uses[0].body:
+        calls = [list(_calls([body[step.name]])) if step.name in body else None for body in bodies]
+        if None in calls:
+            flags.setdefault(tuple(found is not None for found in calls), []).append(step)
+        for index, call in enumerate(calls[0] or ()):
+            columns = {key: [found[index].args[key] if found else None for found in calls] for key in call.args}
+            kernel = next((key for key in columns if key in ("kernel", "kernel_size")), None)
+            for key, column in columns.items():
+                varies = len(set(column) - {None}) > 1
+                new = _Parameter(key, column, call.defaults.get(key), [(call, key)], step.name)
+                if derived := dialect.derive(key, uses, column):
+                    call.args[key] = derived
+                elif key == "inplace":  # an economy, and not worth an argument
+                    call.args[key] = call.defaults[key] if varies else call.args[key]
+                elif varies and key == "padding" and kernel and column == list(map(_half, columns[kernel])):
+                    halves.append((call, kernel))
+                elif varies and not _join(parameters, new):
+                    parameters.append(new)
+                elif not varies and key == "stride" and None in column and call.args[key] != new.default:
+                    _join(parameters, new)  # as that of a shortcut, which follows the block's
+    return parameters, flags, halves
+
+
+def _half(kernel: str | None) -> str | None:
+    return str(int(kernel) // 2) if kernel and kernel.isdecimal() else kernel and ""
+
+
 def _quantity(key: str) -> str:
     return "channels" if _CHANNELS.search(key) else key.rpartition("_")[2]
 
 
-def _join(parameters: list[_Parameter], new: _Parameter) -> None:
+def _join(parameters: list[_Parameter], new: _Parameter) -> bool:
     """Arguments that measure the same thing, and agree in every use, are one."""
     for old in parameters:
         pairs = list(zip(old.column, new.column))
@@ -163,25 +191,30 @@ def _join(parameters: list[_Parameter], new: _Parameter) -> None:
         if is_within and _quantity(old.key) == _quantity(new.key):
             old.column = [a or b for a, b in pairs]
             old.places += new.places
-            return
-    parameters.append(new)
+            return True
+    return False
 
 
-def _wanted_names(parameters: list[_Parameter]) -> list[str]:
-    """Of several with one key, the plain name goes to the block's own output width, or else to the first."""
+def _wanted_names(parameters: list[_Parameter], uses: list[Step]) -> list[str]:
+    """`out` is kept for the block's own output. Of several with another key, the first has the plain name."""
+    widths = [str(use.output.type.channels) for use in uses]
+    inner = [found for found in parameters if found.key.startswith("out") and found.column != widths]
+    inner += [found for found in parameters if found.key == "width"]
     names = []
     for parameter in parameters:
-        rivals = [other for other in parameters if other.key == parameter.key]
-        is_plain = parameter is rivals[-1 if parameter.key.startswith("out") else 0]
-        is_inner_width = len(rivals) == 2 and parameter.key.startswith("out")
-        other = "width" if is_inner_width else f"{parameter.owner}_{parameter.key.removeprefix('out_')}"
-        names.append(parameter.key if is_plain else other)
+        if parameter in inner:
+            name = "width" if len(inner) == 1 else f"{parameter.owner}_width"
+        elif parameter is next(found for found in parameters if found.key == parameter.key and found not in inner):
+            name = parameter.key
+        else:
+            name = f"{parameter.owner}_{parameter.key}"
+        names.append(name)
     return names
 
 
 def _default(parameter: _Parameter) -> str | None:
-    if parameter.default is not None and parameter.default in parameter.column:
+    if parameter.default is not None and (parameter.default in parameter.column or None in parameter.column):
         return parameter.default
     if parameter.default is None and None not in parameter.column:
         return None
-    return Counter(filter(None, parameter.column)).most_common(1)[0][0]
+    return "0" if parameter.key == "p" else Counter(filter(None, parameter.column)).most_common(1)[0][0]

@@ -1,8 +1,10 @@
 """Rewrites an imported graph in the ops of the spec language, wherever they compute the same thing."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from math import inf, isclose
 from typing import Any, NamedTuple
 
@@ -13,6 +15,9 @@ from cnncalc.graph.ops import activation, foreign, layout, merge, norm, pool, re
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
 from cnncalc.readers.keras import ops as keras
+
+# These find the channels by the roles of the axes, and not by their place.
+_BY_CHANNEL = (norm.Norm, activation.PReLU, activation.Scale, layout.ChannelShuffle, merge.Elementwise, pool.Reduction)
 
 
 class Rewrite(NamedTuple):
@@ -62,7 +67,7 @@ class _Lowering:
             self.tensors[node.output] = rewrite.inputs[0]
             return
         is_same = rewrite.op is node.op
-        if is_same and node.op.kind != "view" and any(map(_channels_moved, node.inputs, inputs)):
+        if is_same and isinstance(node.op, _BY_CHANNEL) and any(map(_channels_moved, node.inputs, inputs)):
             raise refusal(node, "the spec language", "on axes that a reshape has rearranged")
         name = self._dense_name(node, rewrite.inputs) or node.name
         if rewrite.op.name != node.op.name and name.rpartition(".")[2].rstrip("_0123456789") == node.op.name:
@@ -89,11 +94,7 @@ class _Lowering:
         prefix = above.name[: above.name.rfind(".") + 1]
         if inputs[1] is not above.output or node.name.startswith(prefix):
             return None
-        first = above
-        for first_candidate in reversed(self.graph.nodes):
-            if not first_candidate.name.startswith(prefix):
-                break
-            first = first_candidate
+        *_, first = takewhile(lambda earlier: earlier.name.startswith(prefix), reversed(self.graph.nodes))
         return prefix + "concat" if list(first.inputs) == [inputs[0]] else None
 
     def finish(self) -> Graph:
@@ -104,7 +105,9 @@ class _Lowering:
         graph = Graph(source.name, source.batch)
         graph.groups, graph.in_place = source.groups, None if source.in_place is None else set()
         tensors = {tensor: graph.add_input(tensor.name, tensor.type) for tensor in self.graph.inputs}
-        for node in self.graph.upstream([*outputs.values(), *ends]):
+        nodes = self.graph.upstream([*outputs.values(), *ends])
+        is_flat = source.in_place is None and all(node.name.count(".") < 2 for node in nodes)
+        for node in _branch_by_branch(nodes) if is_flat else nodes:
             added = graph.add(node.name, node.op, [tensors[tensor] for tensor in node.inputs], node.weights)
             tensors.update(zip(node.outputs, added.outputs))
             if graph.in_place is not None and self.origins[node] in (source.in_place or ()):
@@ -119,6 +122,19 @@ class _Lowering:
                 + "; apply it to the data"
             )
         return graph
+
+
+def _branch_by_branch(nodes: list[Node]) -> Iterator[Node]:
+    """Keras interleaves the layers of parallel branches. Here a layer's only reader comes straight after it."""
+    readers = Counter(tensor for node in nodes for tensor in node.inputs)
+    successors = {node.inputs[0]: node for node in nodes if len(node.inputs) == 1 and readers[node.inputs[0]] == 1}
+    done = set()
+    for start in nodes:
+        node: Node | None = start
+        while node and node not in done:
+            done.add(node)
+            yield node
+            node = successors.get(node.output)
 
 
 def _channels_moved(old: Tensor, new: Tensor) -> bool:
@@ -149,6 +165,8 @@ def _view(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     while earlier := lowering.made_by(source, layout.Reshaping):
         source = earlier.inputs[0]
     yield Rewrite(None, [source])
+    if pooling := lowering.made_by(source, pool.GlobalPool):
+        yield Rewrite(replace(pooling.op, keepdims=True), pooling.inputs)
     if swap := lowering.made_by(source, layout.Transposing):
         order = tuple(swap.op.full_order(swap.inputs[0].type))  # type: ignore[attr-defined]
         split, grouped = lowering.made_by(swap.inputs[0], layout.Reshaping), swap.inputs[0].type.shape
@@ -209,9 +227,12 @@ def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     if by == 1:
         yield Rewrite(None, inputs)
     clip = lowering.made_by(inputs[0], activation.ReLU6)
-    shift = clip and lowering.made_by(clip.inputs[0], foreign.Pointwise)
-    if by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.name == "add" and len(shift.inputs) == 1:
-        yield Rewrite(activation.Hardsigmoid(), shift.inputs)
+    shift = clip and lowering.made_by(clip.inputs[0], merge.Elementwise)
+    if not (by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.name == "add"):
+        return
+    varying = [t for t in shift.inputs if t.type.elements > 1 or not lowering.made_by(t, foreign.Constant)]
+    if len(varying) == 1:
+        yield Rewrite(activation.Hardsigmoid(), varying)
 
 
 def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -220,7 +241,7 @@ def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrit
     for name in "channels", "tokens", "width", "height", axis - 1 if axis else -len(source.shape):
         with suppress(Error):
             if source.axis(name) == axis:
-                yield Rewrite(replace(node.op, axis=name), inputs)  # type: ignore[call-arg]
+                yield Rewrite(replace(node.op, axis=name), inputs)
 
 
 def _concat(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -278,6 +299,7 @@ def _matmul(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
 _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | None] = {
     foreign.Copy: _passed_on,
     foreign.View: _view,
+    layout.Reshape: _view,
     foreign.Transpose: _transpose,
     foreign.PadAxes: _pad,
     foreign.MatrixProduct: _matmul,

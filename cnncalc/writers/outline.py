@@ -4,8 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, pairwise
 
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 
@@ -41,7 +40,7 @@ def group(name: str, body: list[Step], label: str = "") -> Step:
 
 
 def is_chain(body: Sequence[Step]) -> bool:
-    return len(body[0].inputs) == 1 and all(step.inputs == [above.output] for above, step in zip(body, body[1:]))
+    return len(body[0].inputs) == 1 and all(step.inputs == [above.output] for above, step in pairwise(body))
 
 
 def is_numbered(body: Sequence[Step]) -> bool:
@@ -53,6 +52,28 @@ def is_series(body: Sequence[Step]) -> bool:
     are_alike = len(body) > 1 and all(step.body and step.label == body[0].label for step in body)
     are_counted = are_alike and len({step.name.rstrip("0123456789") for step in body}) == 1
     return is_chain(body) and (is_numbered(body) or are_counted) and not any(step.share for step in body)
+
+
+def is_stage(step: Step) -> bool:
+    """Whether it strings several blocks together, and so says most with their own arguments in plain sight."""
+
+    def blocks(part: Step) -> int:
+        return 0 if not part.body else sum(map(blocks, part.body)) if is_chain(part.body) else 1
+
+    return bool(step.body) and is_chain(step.body) and blocks(step) > 1
+
+
+def unwrap(body: list[Step]) -> None:
+    """A group that holds nothing but a list becomes that list."""
+    for step in body:
+        unwrap(step.body)
+        if len(step.body) == 1 and step.body[0].body and is_series(step.body[0].body):
+            step.label, step.body = step.body[0].label, step.body[0].body
+
+
+def common_start(names: Sequence[str]) -> str:
+    first, last = min(names), max(names)
+    return first[: next((index for index, (a, b) in enumerate(zip(first, last)) if a != b), len(first))]
 
 
 def wiring(body: Sequence[Step]) -> tuple[tuple[int, ...], ...]:
@@ -139,7 +160,7 @@ def find_blocks(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
     groups = {}
     for alike in by_form.values():
         if len(alike) > 1:
-            stems = [commonprefix([step.name for step in stretch]).rpartition("_")[0] for stretch in alike]
+            stems = [common_start([step.name for step in stretch]).rpartition("_")[0] for stretch in alike]
             inner = {tuple(step.name[len(stem) + 1 :] for step in stretch) for stem, stretch in zip(stems, alike)}
             are_named = all(stems) and len(inner) == 1
             for stem, stretch in zip(stems, alike):

@@ -4,7 +4,6 @@ import ast
 import keyword
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 
 from cnncalc.graph.network import Graph, Tensor, Weight
 from cnncalc.graph.storage import in_place_nodes
@@ -14,6 +13,7 @@ from cnncalc.writers.outline import Names, Step, identifier
 from cnncalc.writers.python_layers import (
     BUFFER,
     PARAMETER,
+    attribute_of,
     helper_sources,
     helpers,
     is_expression,
@@ -25,7 +25,6 @@ from cnncalc.writers.sizing import Sizing
 
 _MARK = "$"  # before the name of a block's argument, until it is known to stand in __init__ or in forward
 _MOST_NESTED = 56  # characters of one expression in forward
-_OBVIOUS = ("in_channels", "width", "out_channels", "kernel_size")  # the arguments of a block that need no keyword
 _GLOBALS = ("self", "torch", "nn", "F", "Tensor", "range", "super", "float", "center_crop", "without", "l", "O", "I")
 _MODULE_ATTRIBUTES = """
     add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
@@ -42,10 +41,12 @@ def write_python(graph: Graph, is_flat: bool) -> str:
     outputs = list(graph.outputs.values())
     sizing, in_place = Sizing(graph), _safely_in_place(graph)
     body = outline.nest([step for node in graph.nodes for step in layer_steps(node, sizing, node in in_place)], graph)
+    if graph.in_place is None:  # a module's own structure is kept whole, so that its weights load
+        outline.unwrap(body)
     if is_flat:
         body = outline.find_blocks(body, outputs)
     _name_steps(body)
-    adjustments = list(_adjustments(body))
+    adjustments = list(dict.fromkeys(_adjustments(body)))
     class_names = Names((*_GLOBALS, *keyword.kwlist, *helpers()), joint="")
     name = class_names.claim(_class_name(graph.name))
     dialect = Dialect(lambda step: class_names.claim(_block_name(step)), _MARK, ("False", "True"), _GLOBALS + _RESERVED)
@@ -103,6 +104,8 @@ def _block_name(step: Step) -> str:
     if is_unit and (not step.label or outline.is_numbered(step.body)):
         words = (re.sub(r"^nn\.|\dd$", "", part.kind) for part in layers)
         return "".join("Norm" if word == "BatchNorm" else word for word in words) + "Block" * (len(layers) == 1)
+    if outline.is_stage(step) and not step.name.isdecimal():
+        return _class_name(step.name)
     label = re.sub(r" x\d+$", "", step.label)
     return _class_name(label if label not in ("", "Sequential") else step.name.rstrip("_0123456789") or "block")
 
@@ -121,13 +124,13 @@ def _adjustments(body: list[Step]) -> Iterator[str]:
             if step.body:
                 yield from visit(step.body, path, is_frozen or freezes)
             for name, weight in step.nodes[0].named_weights().items() if step.nodes and not step.body else ():
-                place = path if step.kind in (PARAMETER, BUFFER) else f"{path}.{name}"
+                place = path if step.kind in (PARAMETER, BUFFER) else f"{path}.{attribute_of(step.nodes[0], name)}"
                 if homes.setdefault(weight, place) != place:
-                    yield from statement(f"{place} = ", homes[weight], 2)
+                    yield "\n".join(statement(f"{place} = ", homes[weight], 2))
                 elif weight.frozen and not (weight.is_buffer or is_frozen or freezes):
-                    yield from wrap(f"{place}.requires_grad_(False)", 2)
+                    yield f"{INDENT * 2}{place}.requires_grad_(False)"
             if freezes:
-                yield from wrap(f"{path}.requires_grad_(False)", 2)
+                yield f"{INDENT * 2}{path}.requires_grad_(False)"
 
     return visit(body, "self", False)
 
@@ -166,7 +169,7 @@ def _construction(step: Step) -> str:
         return f"{step.kind}({values}({step.args['shape']}))"
     args = dict(step.args)
     omitted = None if step.body else args.pop("omitted", None)
-    leading = [name for name in args if name in _OBVIOUS] if step.body else positional_names(step.kind)
+    leading = [name for name in args if name not in step.defaults] if step.body else positional_names(step.kind)
     texts: list[str] = []
     for index, (name, value) in enumerate(args.items()):
         if value != step.defaults.get(name):
@@ -179,11 +182,31 @@ def _construction(step: Step) -> str:
 
 
 def _items(body: list[Step]) -> str:
-    items = []
-    for text, run in groupby(map(_construction, body)):
-        count = len(list(run))
-        items.append(text if count == 1 else f"*[{text} for _ in range({count})]")
+    """Copies, and calls in which one number grows evenly, are written as comprehensions."""
+    texts, items, start = list(map(_construction, body)), [], 0
+    while start < len(texts):
+        count = next((n for n in range(1, len(texts) - start) if texts[start + n] != texts[start]), len(texts) - start)
+        item = texts[start] if count == 1 else f"*[{texts[start]} for _ in range({count})]"
+        if count == 1 and (progression := _progression(texts, start)):
+            item, count = progression
+        items.append(item)
+        start += count
     return ", ".join(items)
+
+
+def _progression(texts: list[str], start: int) -> tuple[str, int] | None:
+    first, *rest = (re.split(r"(?<=[(= ])(\d+)(?=[,)])", text) for text in texts[start : start + 2])
+    changed = [n for second in rest if len(second) == len(first) for n, part in enumerate(first) if part != second[n]]
+    if len(changed) != 1 or changed[0] % 2 == 0:
+        return None
+    place = changed[0]
+    before, value, after = "".join(first[:place]), int(first[place]), "".join(first[place + 1 :])
+    step, count = int(rest[0][place]) - value, 2
+    while start + count < len(texts) and texts[start + count] == f"{before}{value + count * step}{after}":
+        count += 1
+    return (
+        (f"*[{before}n{after} for n in range({value}, {value + count * step}, {step})]", count) if count > 3 else None
+    )
 
 
 class _Class:

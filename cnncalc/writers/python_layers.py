@@ -12,20 +12,28 @@ from typing import Any, NamedTuple
 
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.ops import SPEC_OPS, foreign, layout, merge, pool, products, resize
+from cnncalc.graph.ops.dense import Attention
 from cnncalc.graph.tensor import BATCH
 from cnncalc.readers.keras import ops as keras
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.modules import Module, module_for
 from cnncalc.writers.outline import Step, number_text
+from cnncalc.writers.python_layout import INDENT, WIDTH, statement
 from cnncalc.writers.sizing import Sizing
 
 PARAMETER, BUFFER = "nn.Parameter", "nn.Buffer"
 
 _DEFAULTS = {
-    **{"stride": "1", "padding": "0", "output_padding": "0", "dilation": "1", "groups": "1", "bias": "True"},
-    **{"padding_mode": '"zeros"', "ceil_mode": "False", "mode": '"nearest"', "align_corners": "False"},
-    **{"eps": "1e-05", "momentum": "0.1", "affine": "True", "elementwise_affine": "True", "inplace": "False"},
-    **{"negative_slope": "0.01", "num_parameters": "1", "approximate": '"none"'},
+    **dict.fromkeys(("stride", "dilation", "groups", "num_parameters"), "1"),
+    **dict.fromkeys(("padding", "output_padding"), "0"),
+    **dict.fromkeys(("bias", "affine", "elementwise_affine"), "True"),
+    **dict.fromkeys(("ceil_mode", "align_corners", "inplace"), "False"),
+    "padding_mode": '"zeros"',
+    "mode": '"nearest"',
+    "approximate": '"none"',
+    "eps": "1e-05",
+    "momentum": "0.1",
+    "negative_slope": "0.01",
 }
 # The names of the arguments that `modules` gives by position, by the start of the constructor's name.
 _POSITIONAL = {
@@ -69,7 +77,18 @@ _FUNCTIONS = {
     **dict.fromkeys(("maximum", "minimum", "pow"), 2),
     **dict.fromkeys(("addcmul", "where"), 3),
 }
+# Attention takes the place of the built module's, since PyTorch's own is read back as one layer.
 _OWN_HELPERS = '''
+class Attention(nn.MultiheadAttention):
+    def __init__(self, width: int, context_width: int, heads: int, bias: bool) -> None:
+        widths = {"kdim": context_width, "vdim": context_width}
+        super().__init__(width, heads, bias=bias, batch_first=True, **widths)
+
+    def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
+        context = x if context is None else context
+        return super().forward(x, context, context, need_weights=False)[0]
+
+
 def center_crop(x: Tensor, like: Tensor) -> Tensor:
     for axis in range(2, x.dim()):
         x = x.narrow(axis, (x.shape[axis] - like.shape[axis]) // 2, like.shape[axis])
@@ -98,11 +117,22 @@ def helpers() -> dict[str, Helper]:
         if isinstance(node, ast.ClassDef | ast.FunctionDef):
             start = next((part for part in node.body if getattr(part, "name", "") == "__init__"), None)
             found[node.name] = Helper(
-                "\n".join(lines[node.lineno - 1 : node.end_lineno]),
+                _tidy(lines[node.lineno - 1 : node.end_lineno]),
                 next((base.id for base in getattr(node, "bases", ()) if isinstance(base, ast.Name)), None),
                 tuple(argument.arg for argument in start.args.args[1:]) if isinstance(start, ast.FunctionDef) else None,
             )
     return found
+
+
+def _tidy(lines: list[str]) -> str:
+    """Wrapped like the rest of the file."""
+    wrapped = []
+    for line in lines:
+        parts = re.fullmatch(r"( *)(return |\w+ = |)(.*)", line)
+        assert parts
+        is_long = len(line) > WIDTH
+        wrapped += statement(parts[2], parts[3], len(parts[1]) // len(INDENT)) if is_long else [line]
+    return "\n".join(wrapped)
 
 
 def helper_sources(names: Iterable[str]) -> list[str]:
@@ -120,6 +150,17 @@ def positional_names(constructor: str) -> tuple[str, ...]:
         return next(names for start, names in _POSITIONAL.items() if constructor.startswith(start))
     helper = helpers()[constructor.removeprefix("layers.")]
     return positional_names(helper.base) if helper.parameters is None and helper.base else helper.parameters or ()
+
+
+def attribute_of(node: Node, weight: str) -> str:
+    """Where a weight lies in its module. PyTorch packs attention's projections together where it can."""
+    if not isinstance(node.op, Attention):
+        return weight
+    projection, _, part = weight.partition(".")
+    if projection == "out":
+        return f"out_proj.{part}"
+    is_packed = part == "bias" or node.inputs[0].type.channels == node.inputs[-1].type.channels
+    return f"in_proj_{part}" if is_packed else f"{projection[0]}_proj_weight"
 
 
 def is_expression(step: Step) -> bool:

@@ -1,5 +1,6 @@
 """Breaks long lines of generated Python where the usual formatters would."""
 
+import re
 from collections.abc import Iterator
 
 WIDTH = 88
@@ -32,9 +33,15 @@ def _operands(text: str) -> list[str]:
 def statement(start: str, expression: str, level: int) -> list[str]:
     """`start` is what stands before the expression, as `x = ` does."""
     indent = INDENT * level
-    if len(indent + start + expression) <= WIDTH or len(_operands(expression)) == 1:
+    if len(indent + start + expression) <= WIDTH or not start:
         return wrap(start + expression, level)
-    return [f"{indent}{start}(", *_item(expression, level + 1), f"{indent})"]
+    links = re.sub(r"^(\w+)\n", r"\1", "\n".join(_split(expression, "."))).split("\n")
+    broken = wrap(start + expression, level)
+    if len(_operands(expression)) > 1 or (len(broken[0]) > WIDTH >= len(indent + INDENT + expression)):
+        broken = [f"{indent}{start}(", *_item(expression, level + 1), f"{indent})"]
+    elif len(links) > 2 and all(link.endswith(")") for link in links):  # a chain of calls
+        broken = [f"{indent}{start}(", *(indent + INDENT + link for link in links), f"{indent})"]
+    return broken
 
 
 def _item(text: str, level: int, end: str = "") -> list[str]:

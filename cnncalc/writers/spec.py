@@ -2,10 +2,10 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, fields, replace
 from fractions import Fraction
-from os.path import commonprefix
 from typing import Any
 
 from cnncalc.graph.network import Graph, Node, Tensor
@@ -34,8 +34,10 @@ _INPUT_NAMES = ("x", "skip")
 def write_spec(graph: Graph) -> str:
     sizing, outputs = Sizing(graph), list(graph.outputs.values())
     _check_expressible(graph)
-    body = _simplify(outline.nest([_layer(node, sizing) for node in graph.nodes], graph), outputs)
-    body = outline.find_blocks(body, outputs)
+    body = outline.nest([_layer(node, sizing) for node in graph.nodes], graph)
+    outline.unwrap(body)
+    body = outline.find_blocks(_simplify(body, outputs), outputs)
+    arguments = _hoist_norms(body)
     names = Names(["prev"])
     inputs = {t: names.claim(identifier(t.name, "input") if len(graph.inputs) > 1 else "input") for t in graph.inputs}
     _name_steps(body, list(inputs.values()))
@@ -44,7 +46,8 @@ def write_spec(graph: Graph) -> str:
         lambda step: block_names.claim(_block_name(step)),
         "$",
         ("false", "true"),
-        (*COMMON_KEYS, "channels", "i", "input"),
+        (*COMMON_KEYS, "channels", "i", "input", *arguments),
+        "$channels",
         _derive,
     )
     blocks = define_blocks(body, dialect)
@@ -53,6 +56,7 @@ def write_spec(graph: Graph) -> str:
     lines = [f"name: {graph.name if plain_name else json.dumps(graph.name.encode(errors='replace').decode())}"]
     shapes = {name: _input_text(tensor) for tensor, name in inputs.items()}
     lines += _mapping("inputs: ", shapes) if len(shapes) > 1 else [f"input: {shapes['input']}"]
+    lines += _mapping("args: ", arguments) if arguments else []
     scope = _Scope(body, inputs, outputs)
     if outputs != [body[-1].output]:
         lines.append(f"outputs: [{', '.join(scope.names[tensor] for tensor in outputs)}]")
@@ -121,7 +125,7 @@ def _layer(node: Node, sizing: Sizing) -> Step:
         op = DepthwiseConv(multiplier=op.out // op.groups, **kept)
     like = sizing.like(node)
     if not like and (scale := sizing.scale(node)):
-        op = replace(op, scale=scale, size=None)  # type: ignore[call-arg]
+        op = replace(op, scale=scale, size=None)
     step = Step(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
     for found in op.spec_fields():
         step.args[found.name] = _text(getattr(op, found.name), found.name)
@@ -152,7 +156,7 @@ def _simplify(body: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
             step.body = _simplify(step.body, [step.output])
         parts = step.body
         is_plain = bool(parts) and step.label in ("", "Sequential") and outline.is_chain(parts)
-        is_list = bool(parts) and (is_plain or outline.is_series(parts) or _are_copies(step))
+        is_list = bool(parts) and (is_plain or outline.is_series(parts) or outline.is_stage(step) or _are_copies(step))
         if step in tied or not (len(parts) == 1 or is_list):
             flat.append(step)
             continue
@@ -194,6 +198,22 @@ def _append(host: Step, step: Step, is_tied: bool) -> bool:
     host.output = step.output
     host.nodes = host.nodes + step.nodes
     return True
+
+
+def _hoist_norms(body: list[Step]) -> dict[str, str]:
+    """A norm with settings of its own that many layers have becomes an argument of the model."""
+
+    def layers(steps: list[Step]) -> Iterator[Step]:
+        for step in steps:
+            yield from layers(step.body) if step.body else [step]
+
+    hosts = [step for step in layers(body) if step.args.get("norm", "").startswith("{")]
+    counts, names = Counter(step.args["norm"] for step in hosts), Names(joint="")
+    common = {text: names.claim("norm") for text, count in counts.most_common() if count > 2}
+    for step in hosts:
+        if name := common.get(step.args["norm"]):
+            step.args["norm"] = f"${name}"
+    return {name: text for text, name in common.items()}
 
 
 def _name_steps(body: list[Step], inputs: Sequence[str]) -> None:
@@ -300,11 +320,14 @@ class _Scope:
 
     def lines(self, indent: str) -> Iterator[str]:
         prev = self.first
+        counts: Counter[str] = Counter()
         for run in self.runs:
             step, name = run[-1], self.names[run[-1].output]
             word = step.share.kind if step.share and step.is_twin else step.kind
             entries = self._entries(run, prev)
-            is_automatic = re.fullmatch(rf"({word}|layer)[_\d]*", name) and (not step.body or name.startswith(word))
+            counts[word] += 1
+            is_numbered = re.fullmatch(rf"({word}|layer)[_\d]*", name) and not step.body
+            is_automatic = is_numbered or name == f"{word}{counts[word]}"
             if step.output in self.named or not is_automatic:
                 entries["name"] = name
             line = f"{indent}- {_line(word, entries, step)}"
@@ -337,5 +360,5 @@ def _run_name(run: list[Step], body: list[Step]) -> str:
     series = run[0].series
     if series and sum(step.series == series for step in body) == len(run):
         return identifier(series)
-    stem = commonprefix([step.name for step in run]).rstrip("_0123456789")
+    stem = outline.common_start([step.name for step in run]).rstrip("_0123456789")
     return run[0].name if series or "_" not in stem else stem
