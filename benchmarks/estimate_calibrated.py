@@ -41,7 +41,7 @@ HELD_OUT = {
         *((name, 8, False) for name in ("resnet34", "mobilenet_v3_small", "efficientnet_b0")),
     ),
 }
-HELD_OUT_SECONDS = {"cuda": 30, "cpu": 120}  # no model is started after this
+HELD_OUT_SECONDS = {"cuda": 27, "cpu": 120}  # no model is started after this
 SAMPLING_SECONDS = {"cuda": 0.2, "cpu": 0.6}
 
 

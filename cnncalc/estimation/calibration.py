@@ -92,14 +92,15 @@ def _fit_card(run: Run) -> Card:
     title = run.environment["device"].removeprefix("CPU: ")
     if threads := run.environment.get("threads"):
         title += f", {threads} thread{'s' * (threads != 1)}"
-    sheet = find_card(title) if run.kind == "cuda" else None
+    # A card of the same name gives the ratios between precisions.
+    sheet = next(filter(None, map(find_card, re.findall(r"\w+", title))), None) if run.kind == "cuda" else None
     return Card(
         "cpu" if run.kind == "cpu" else re.sub(r"\W+", "-", title.lower().removeprefix("nvidia ")),
         title,
         run.kind,
         run.memory_bytes,
         run.cache_bytes,
-        sheet.bytes_per_s if sheet else None,
+        None,
         sheet.flops_per_s if sheet else {},
         f"cnncalc calibrate, with torch {run.environment.get('torch')}",
         tuple(fits),

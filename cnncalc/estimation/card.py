@@ -29,6 +29,9 @@ class Accuracy(NamedTuple):
     low: float  # nine measurements in ten lay between `low` and `high` times their prediction
     high: float
 
+    def to_dict(self) -> dict[str, float]:
+        return {name: round(value, 4) for name, value in self._asdict().items()}
+
 
 class Fit(NamedTuple):
     task: Task
@@ -39,6 +42,8 @@ class Fit(NamedTuple):
     batches: tuple[int, int]
     least_kernel_ms: float  # the smallest mean time per kernel among the timings
     accuracy: Accuracy
+    attention_accuracy: Accuracy  # for networks with attention or matmuls
+    half_norms: bool = False  # the timed networks ran layer and group norms in FP16, where autocast uses FP32
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {
@@ -46,7 +51,8 @@ class Fit(NamedTuple):
             "assumed": sorted(self.assumed),
             "batches": list(self.batches),
             "least_kernel_ms": float(f"{self.least_kernel_ms:.3g}"),
-            "accuracy": {name: round(value, 4) for name, value in self.accuracy._asdict().items()},
+            "accuracy": self.accuracy.to_dict(),
+            "attention_accuracy": self.attention_accuracy.to_dict(),
         }
 
 
@@ -144,7 +150,6 @@ def read_card(data: Any, where: str) -> Card:
 
 
 def _read_fit(data: Any) -> Fit:
-    accuracy = data["accuracy"]
     return Fit(
         one_of(Task, data, "task"),
         one_of(Precision, data, "precision"),
@@ -153,8 +158,14 @@ def _read_fit(data: Any) -> Fit:
         frozenset(data["assumed"]),
         (int(positive(data["batches"], 0)), int(positive(data["batches"], 1))),
         positive(data, "least_kernel_ms"),
-        Accuracy(*(positive(accuracy, name, or_zero=True) for name in Accuracy._fields)),
+        _read_accuracy(data["accuracy"]),
+        _read_accuracy(data["attention_accuracy"]),
+        bool(data["half_norms"]),
     )
+
+
+def _read_accuracy(data: Any) -> Accuracy:
+    return Accuracy(*(positive(data, name, or_zero=True) for name in Accuracy._fields))
 
 
 def positive(data: Any, key: str | int, or_zero: bool = False) -> float:

@@ -4,7 +4,7 @@ The unknowns are logarithms, so every rate is positive: one shared rate per unit
 that. Departures are penalised, so a term that the timings hardly show stays near its prior.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, get_args
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cnncalc.analysis.footprint import DeviceKind
 from cnncalc.estimation.card import Accuracy, Fit, Task
 from cnncalc.estimation.terms import OVERLAP, STREAMING, TERMS, Unit
-from cnncalc.estimation.work import Setting
+from cnncalc.estimation.work import Setting, has_attention
 
 Array = NDArray[np.float64]
 
@@ -30,6 +30,8 @@ _SHARED: dict[DeviceKind, dict[Unit, tuple[float, float]]] = {
 _DEPARTURE = {"cuda": 0.3, "cpu": 0.8, "streaming": 0.1}
 _NOISE = 0.04  # errors within this count by their square, and larger ones by their size, so that outliers do not rule
 _SEEN_SHARE = 0.02  # of the time of some timing, for a term to count as fitted
+_RARE_SHARE = 0.02  # of the timings: a few at small batches do not make those batches fitted ones
+_FEWEST_FOR_A_BAND = 30
 _STEPS = 60
 
 
@@ -76,10 +78,8 @@ class _Problem:
         return log_rates
 
 
-def fit_rates(
-    observations: Sequence[Observation], task: Task, setting: Setting, scored: Iterable[bool] | None = None
-) -> tuple[Fit, list[float]]:
-    """Also each measurement over its prediction by a fit without its family. `scored` picks those in the accuracy."""
+def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting) -> tuple[Fit, list[float]]:
+    """Also each measurement over its prediction by a fit without its family."""
     conditions = setting.conditions
     problem = _Problem(observations, conditions.device)
     families = np.array([seen.family for seen in observations])
@@ -89,16 +89,19 @@ def fit_rates(
         left_out = families == family
         ratios[left_out] = np.exp(-problem.errors(problem.solve(~left_out, log_rates))[0][left_out])
     largest_shares = problem.errors(log_rates)[1].max(0)
-    batches = [seen.batch for seen in observations]
+    batches = sorted(seen.batch for seen in observations)
+    attends = np.array([has_attention(seen.amounts) for seen in observations])
+    is_split = min(attends.sum(), (~attends).sum()) >= _FEWEST_FOR_A_BAND
     fit = Fit(
         task,
         conditions.precision,
         setting.layout,
         dict(zip(TERMS, np.exp(log_rates).tolist())),
         frozenset(name for name, share in zip(TERMS, largest_shares) if share < _SEEN_SHARE),
-        (min(batches), max(batches)),
+        (batches[int(_RARE_SHARE * len(batches))], batches[-1]),
         min(seen.ms / max(seen.amounts.get("kernels", 0), 1) for seen in observations),
-        accuracy_of(ratios if scored is None else ratios[list(scored)]),
+        accuracy_of(ratios[~attends] if is_split else ratios),
+        accuracy_of(ratios[attends] if is_split else ratios),
     )
     return fit, ratios.tolist()
 

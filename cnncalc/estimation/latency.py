@@ -10,7 +10,7 @@ from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
 from cnncalc.errors import Error, either
 from cnncalc.estimation.card import Card, Fit, Task, load_card
 from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
-from cnncalc.estimation.work import Amounts, Setting, total, work_of
+from cnncalc.estimation.work import Amounts, Setting, has_attention, total, work_of
 from cnncalc.options import read_option
 
 __all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card", "predict", "read_setting"]
@@ -20,13 +20,14 @@ Basis = Literal["calibrated", "extrapolated", "bound"]
 LAYOUT_NAMES = {"contiguous": "NCHW", "channels_last": "channels last"}
 _TYPICAL_PEAKS = {"fp32": 1.0, "tf32": 2.0, "fp16": 4.0, "bf16": 4.0}  # relative, for a GPU without a datasheet
 _ASSUMED_SHARE = 0.1  # of the time, beyond which rates that were never fitted make it an extrapolation
+_WORTH_SAYING = 0.02
 _CALLS = frozenset(name for name, term in TERMS.items() if term.unit == "call")
 
 
 class Estimate(NamedTuple):
     ms: float
     basis: Basis  # a bound is a lower one
-    reasons: tuple[str, ...] = ()  # why it is not calibrated
+    reasons: tuple[str, ...] = ()  # why it is not calibrated, and what it assumes
     band_ms: tuple[float, float] | None = None  # held nine in ten unseen networks; an extrapolation may stray further
     launch_bound: bool = False  # the host takes longer to issue the work than the GPU to do it
     layers_ms: tuple[float, ...] = ()  # beside the graph's nodes, if asked for
@@ -85,6 +86,9 @@ def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: 
     graph = report.graph if task == "inference" else report.training_graph
     works = work_of(graph, task, setting)
     amounts = total(works)
+    widening = 0.0
+    if fit.half_norms and fit.task == task and "widened_bytes" in amounts:
+        widening, rates = amounts["widened_bytes"] * rates["widened_bytes"], {**rates, "widened_bytes": 0.0}
     host, device = _host_and_device(amounts, rates)
     power = OVERLAP if card.kind == "cuda" else 1
     ms = (host**power + device**power) ** (1 / power)
@@ -102,12 +106,18 @@ def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: 
         reasons.append("its layers are smaller than any that were timed")
     if not reasons and sum(assumed.values()) > _ASSUMED_SHARE:
         reasons.append(f"the timings say little of its {max(assumed, key=assumed.__getitem__)} cost")
+    basis: Basis = "extrapolated" if reasons else "calibrated"
+    if widening * device_part > _WORTH_SAYING * ms:
+        reasons.append(
+            f"the timings ran norms in FP16; autocast's own FP32 adds about {widening * device_part / ms:.0%}"
+        )
+    accuracy = fit.attention_accuracy if has_attention(amounts) else fit.accuracy
     sides = [_host_and_device(work, rates) for work in works] if by_layer else []
     return Estimate(
         ms,
-        "extrapolated" if reasons else "calibrated",
+        basis,
         tuple(reasons),
-        (ms * fit.accuracy.low, ms * fit.accuracy.high),
+        (ms * accuracy.low, (ms + widening * device_part) * accuracy.high),
         card.kind == "cuda" and host > device,
         tuple([issuing * host_part + running * device_part for issuing, running in sides]),
     )

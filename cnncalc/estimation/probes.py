@@ -23,7 +23,7 @@ _WIDTHS = {
     8: (256, 384, 512),
 }
 # Seven, which shares no factor with the number of families. None is a batch large enough to keep any GPU busy.
-_BATCHES = {"cuda": (None, None, 1, None, None, None, 16), "cpu": (1, 2, 1, 8, 1, 4, 1)}
+_BATCHES = {"cuda": (None, None, 1, None, None, None, 16), "cpu": (1, 2, 1, 16, 1, 8, 1)}
 _BUSY_VALUES = (2**25, 2**26)  # in a block's input
 _LARGEST_BATCH = 1024
 
@@ -88,9 +88,7 @@ def _shuffled(width: int, random: Random) -> list[Layer]:
 
 
 def _wide_kernels(width: int, random: Random) -> list[Layer]:
-    if random.random() < 0.5:
-        return [_conv(width, [1, 7]), _conv(width, [7, 1])]
-    return [{"pad": 2}, _conv(width, 5, padding=0)]
+    return [{"pad": 2}, _conv(width // 4, 5, padding=0), _conv(width, random.choice(([1, 7], [7, 1])))]
 
 
 def _scores(width: int, random: Random) -> list[Layer]:

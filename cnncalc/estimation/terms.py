@@ -52,18 +52,18 @@ TERMS = {
     "smooth_activation_bytes": Term("byte", "activation", 1, 2),
     "softmax_bytes": Term("byte", "softmax", 1, 2),
     "elementwise_bytes": Term("byte", "add and multiply", backward=0.7),
-    "broadcast_bytes": Term("byte", "add and multiply", backward=2),
+    "broadcast_bytes": Term("byte", "add and multiply", 1.2, backward=2),
     "strided_bytes": Term("byte", "copy", 1.5, 2, backward=1),
     "concat_bytes": Term("byte", "concat", backward=1),
     "copy_bytes": Term("byte", "copy", backward=1),
-    "pad_bytes": Term("byte", "copy", 1.5, 1.5, backward=1),
+    "pad_bytes": Term("byte", "copy", 1.7, 1.5, backward=1),
     "cast_bytes": Term("byte", "cast", backward=1),
     "upsample_bytes": Term("byte", "upsample", 2.5, 3),
     "max_pool_taps": Term("byte", "pooling", 1, 20, backward=3),
     "avg_pool_taps": Term("byte", "pooling", 1, 10, backward=2),
     "pool_bytes": Term("byte", "pooling", backward=2),
     "reduction_bytes": Term("byte", "pooling", backward=2),
-    "reduction_rows": Term("byte", "pooling", 15, 100, backward=0),
+    "reduction_rows": Term("byte", "pooling", 40, 100, backward=0),
     "new_page_bytes": Term("byte", "overhead", 1, 5),
     "optimizer_bytes": Term("byte", "optimiser"),
     "kernels": Term("kernel", "overhead"),
@@ -77,5 +77,5 @@ TERMS = {
 # On a GPU, these are simple kernels that all run at the speed of its memory.
 STREAMING = frozenset(("activation_bytes", "smooth_activation_bytes", "elementwise_bytes", "cast_bytes"))
 
-# A pass takes the longer of the host's time and the GPU's, and a little more where they are close: this norm of the two.
+# A pass takes the longer of the host's time and the GPU's, and a little more where they are close: this p-norm.
 OVERLAP = 4

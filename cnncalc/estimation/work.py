@@ -1,6 +1,7 @@
 """How much of each term a node has: which kernels PyTorch runs for it, and what they read and write."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -22,8 +23,8 @@ _SMOOTH = frozenset(("gelu", "silu", "mish", "elu", "sigmoid", "tanh"))
 _CALLS = {"conv": "conv_calls", "linear": "linear_calls", "matmul": "linear_calls", "norm": "norm_calls"}
 _OPTIMIZER_PASSES = {"sgd": 7, "adamw": 9, "none": 0}  # over the weights, with unscaling the gradients
 _CACHED_COST = 0.6  # of a byte in the cache, over one in memory
+_SHORTEST_ROW = 16  # a shorter reduction is done by each thread alone
 _MAPPED_BYTES = 32 * 2**20  # from this size on, malloc asks the system for new pages each time
-_RIDGE = 0
 
 
 class Setting(NamedTuple):
@@ -73,6 +74,10 @@ def total(works: list[Amounts]) -> Amounts:
         for name, amount in work.items():
             amounts[name] += amount
     return amounts
+
+
+def has_attention(amounts: Mapping[str, float]) -> bool:
+    return "attention_macs" in amounts or "matmul_macs" in amounts
 
 
 def _walk(graph: Graph, prints: list[Footprint], setting: Setting) -> list[Amounts]:
@@ -173,13 +178,6 @@ class _Tally:
         self.amounts[term] += size * (_CACHED_COST + (1 - _CACHED_COST) * missed)
         self.amounts["kernels"] += kernels
 
-    def _exposed(self) -> float:
-        """The share of a product's traffic that its arithmetic does not hide."""
-        if not (_RIDGE and self.on_gpu):
-            return 1.0
-        arithmetic = self.facts.macs / (_RIDGE * max(self.moved, 1))
-        return float((1 + arithmetic**2) ** 0.5 - arithmetic)
-
     def _leading_inner(self) -> int:
         """Most kernels give their output the layout of their first full-sized input."""
         output = self.facts.outputs[0]
@@ -195,7 +193,7 @@ class _Tally:
             self.move("copy_bytes" if self.forms[0].inner == inner else "strided_bytes", 2 * self.read[0])
 
     def _conv(self) -> None:
-        op, (source, *_), (output, *_) = self.facts[:3]
+        op, source = self.facts.op, self.facts.inputs[0]
         if not isinstance(op, Convolution):
             self.amounts["conv_macs"] += self.facts.macs
             self.move("strided_bytes", 2 * self.read[0] * prod(self.facts.weights[0].shape[2:]))
@@ -228,7 +226,7 @@ class _Tally:
             tiles = (8, 8) if op.groups > 1 else (4 if fan_in < 8 else 16, 32)
             padded = _round_up(fan_in, tiles[0]) * _round_up(fan_out, tiles[1]) / (fan_in * fan_out)
             self.amounts[f"{term}_macs"] += self.facts.macs * (padded if self.on_gpu else padded**0.5)
-            self.move(f"{term if term in ('pointwise', 'grouped') else 'conv'}_bytes", self.moved * self._exposed())
+            self.move(f"{term if term in ('pointwise', 'grouped') else 'conv'}_bytes", self.moved)
             is_gemm = taps == 1 and stride == 1 and op.groups == 1
             if not is_last and not is_gemm and (not self.on_gpu or self.setting.conditions.precision != "fp32"):
                 self.move("transform_bytes", 2 * self.read[0])
@@ -255,7 +253,7 @@ class _Tally:
         self._gather(len(self.facts.inputs[0].shape) - 1)
         term = "pointwise" if self.last > 2 and self.on_gpu else "linear"  # on each pixel, it is a 1x1 conv
         self.amounts[f"{term}_macs"] += self.facts.macs
-        self.move(f"{term}_bytes", self.moved * self._exposed())
+        self.move(f"{term}_bytes", self.moved)
         self.inner = self.last
 
     def _matmul(self) -> None:
@@ -311,7 +309,7 @@ class _Tally:
             self.move("pool_bytes", self.moved)
         else:
             self.move("reduction_bytes", self.moved)
-            self.amounts["reduction_rows"] += output.elements
+            self.amounts["reduction_rows"] += output.elements * (source.elements >= _SHORTEST_ROW * output.elements)
 
     def _merge(self) -> None:
         inputs, output = self.facts.inputs, self.facts.outputs[0]

@@ -24,6 +24,7 @@ from cnncalc.runtime.state import flag, fp32_precision, seeded
 from cnncalc.runtime.subject import Subject
 
 _SAMPLING_SECONDS = {"cuda": 0.1, "cpu": 0.15}  # for each pass: many networks tell more than many samples of one
+_MOST_MACS = {"cuda": 2e12, "cpu": 4e9}
 _MOST_PROBES = 360
 _MEMORY_SHARE = 0.4  # of the device's memory, since tuning needs room of its own
 _CPU_CACHE_BYTES = 8 * 2**20
@@ -47,7 +48,7 @@ def time_probes(
             if spent + spent / max(done, 1) > max_seconds:
                 break
             model, batch = resolve(probe.network), probe.batch
-            while batch > 1 and (Report(model.graph(batch), conditions).memory.training_peak or 0) > room:
+            while batch > 1 and _is_too_large(Report(model.graph(batch), conditions), room):
                 batch //= 2
             progress(f"{probe.family} at batch {batch}", int(spent), max(round(max_seconds), 1))
             try:
@@ -91,6 +92,10 @@ def time_model(
                 (timings[task],) = sample(device, work, seconds).values()
                 workload.clear()
     return timings
+
+
+def _is_too_large(report: Report, room: float) -> bool:
+    return (report.memory.training_peak or 0) > room or report.totals.macs > _MOST_MACS[report.conditions.device]
 
 
 def _capacities(device: Device) -> tuple[int | None, int]:

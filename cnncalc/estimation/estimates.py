@@ -1,0 +1,155 @@
+"""Time and memory of models on cards, without running anything."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from cnncalc.analysis.cost import tensors_needing_gradients
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.api import report_of, several
+from cnncalc.errors import Error
+from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
+from cnncalc.estimation.card import Card, Task, load_card
+from cnncalc.estimation.latency import Estimate, predict, read_setting
+from cnncalc.estimation.terms import Layout
+from cnncalc.options import read_batch
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve_all
+from cnncalc.results import SCHEMA, Result
+from cnncalc.units import format_bytes
+
+if TYPE_CHECKING:
+    from cnncalc.estimation.calibration import Calibration
+
+CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
+
+DEFAULT_GPU = "rtx4090"
+TASKS: tuple[Task, ...] = ("inference", "training")
+_DEFAULT_BATCH = {"cuda": 64, "cpu": 1}  # as in a profile
+
+
+class Prediction:
+    """One model on one card."""
+
+    def __init__(self, model: Model, card: Card, batch: int, conditions: Conditions, layout: Layout) -> None:
+        self.card, self.batch, self.conditions, self.layout = card, batch, conditions, layout
+        self.report = report = report_of(model, batch, conditions)
+        training = report.training_graph
+        trains = not tensors_needing_gradients(training).isdisjoint(training.outputs.values())
+        self.times: dict[Task, Estimate] = {
+            task: predict(report, card, task, conditions, layout, by_layer=True) for task in TASKS[: 1 + trains]
+        }
+        self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}
+        self.reserve = self.room = None
+        self.largest = LargestBatches()
+        if card.memory_bytes:
+            self.reserve = reserve_bytes(card.memory_bytes)
+            self.room = max(card.memory_bytes - self.reserve, 0)
+            self.largest = largest_batches(model, report, self.room)
+
+    def fits(self, task: Task) -> bool | None:
+        peak = self.peaks[task]
+        return None if peak is None or self.room is None else peak <= self.room
+
+    def images_per_s(self, task: Task) -> float | None:
+        return 1e3 * self.batch / ms if (ms := self.times[task].ms) else None
+
+    @cached_property
+    def layers_ms(self) -> dict[Task, list[float | None]]:
+        """Beside the nodes of the inference graph. None for a layer of unknown cost, or one that training lacks."""
+        found = {}
+        for (task, time), graph in zip(self.times.items(), (self.report.graph, self.report.training_graph)):
+            by_name = {node.name: ms for node, ms in zip(graph.nodes, time.layers_ms) if node.op.is_counted}
+            found[task] = [by_name.get(node.name) for node in self.report.graph.nodes]
+        return found
+
+    def summary(self) -> dict[str, Any]:
+        summary = {
+            "model": self.report.name,
+            "gpu": self.card.name,
+            "batch": self.batch,
+            "mode": "eager",
+            "precision": self.conditions.precision,
+            "layout": self.layout,
+            "optimizer": self.conditions.optimizer,
+            "complete": self.report.complete,
+        }
+        for task in TASKS:
+            time = self.times.get(task)
+            figures = {
+                "ms": time and time.ms,
+                "basis": time and time.basis,
+                "band_ms": time and time.band_ms and list(time.band_ms),
+                "notes": time and list(time.reasons),
+                "launch_bound": time and time.launch_bound,
+                "images_per_s": time and self.images_per_s(task),
+                "peak_bytes": time and self.peaks[task],
+                "fits": time and self.fits(task),
+                "largest_batch": time and getattr(self.largest, task),
+            }
+            summary |= {f"{task}_{name}": value for name, value in figures.items()}
+        return summary | {"gpu_memory_bytes": self.card.memory_bytes, "reserve_bytes": self.reserve}
+
+    def to_dict(self) -> dict[str, Any]:
+        layers = [
+            {"name": node.name, "op": node.op.name}
+            | {f"{task}_ms": self.layers_ms[task][index] if task in self.times else None for task in TASKS}
+            for index, node in enumerate(self.report.graph.nodes)
+        ]
+        return self.summary() | {"memory": self.report.memory._asdict(), "layers": layers}
+
+
+class Estimates(Result):
+    view = "estimate"
+
+    def __init__(self, rows: list[Prediction]) -> None:
+        self.rows = rows
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for row in self.rows for warning in row.report.warnings]
+        for row in self.rows:
+            found += [
+                f"{row.report.name}: {task} at batch {row.batch:,} needs {format_bytes(row.peaks[task] or 0)}, "
+                f"and {row.card.name} has room for {format_bytes(row.room or 0)}"
+                for task in row.times
+                if row.fits(task) is False
+            ]
+        return list(dict.fromkeys(found))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"schema": SCHEMA, "results": [row.to_dict() for row in self.rows]}
+
+
+def estimate(
+    model: "ModelLike | Sequence[ModelLike]",
+    gpu: "CardLike | Sequence[CardLike] | None" = None,
+    batch: int | None = None,
+    *,
+    input: InputLike = None,
+    args: ArgsLike = None,
+    precision: str | None = None,
+    layout: str | None = None,
+    optimizer: str = "sgd",
+) -> Estimates:
+    """Predicts the time and memory of one model or several, in eager mode, on one card or several.
+
+    `gpu` is a card's name, the file that `calibrate` saved, or its result. On a GPU the defaults are batch 64, FP16
+    autocast and NCHW; on a CPU, batch 1 and FP32.
+    """
+    if not several(model):
+        raise Error("estimate needs a model", "for example, cnncalc estimate resnet50 --gpu rtx4090 --batch 256")
+    cards = [_card_of(given) for given in (gpu if type(gpu) in (list, tuple) else [gpu]) or [None]]  # type: ignore[union-attr]
+    settings = [read_setting(card.kind, precision, layout, optimizer) for card in cards]
+    return Estimates(
+        [
+            Prediction(resolved, card, _DEFAULT_BATCH[card.kind] if batch is None else read_batch(batch), *setting)
+            for resolved in resolve_all(several(model), input, args)
+            for card, setting in zip(cards, settings)
+        ]
+    )
+
+
+def _card_of(given: Any) -> Card:
+    card = getattr(given, "card", given)
+    return card if isinstance(card, Card) else load_card(DEFAULT_GPU if given is None else given)
