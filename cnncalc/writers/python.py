@@ -11,6 +11,7 @@ from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.outline import Names, Step, identifier
 from cnncalc.writers.python_layers import (
+    ATTENTION,
     BUFFER,
     PARAMETER,
     attribute_of,
@@ -76,7 +77,9 @@ def _safely_in_place(graph: Graph) -> set[object]:
 
 
 def _is_sequence(body: Sequence[Step]) -> bool:
-    return outline.is_chain(body) and not any(is_expression(step) or step.is_twin for step in body)
+    return outline.is_chain(body) and not any(
+        is_expression(step) or step.is_twin or step.kind == ATTENTION for step in body
+    )
 
 
 def _name_steps(body: list[Step], is_indexed: bool = False) -> None:
@@ -214,7 +217,9 @@ class _Class:
         self.body, self.parameters = body, parameters
         names = Names((*_RESERVED, *(step.name for step in body)))
         values = (text for step in body if is_expression(step) for text in (*step.args.values(), step.condition or ""))
-        self.kept = {text: names.claim(text[1:]) for text in dict.fromkeys(values) if text.startswith(_MARK)}
+        flags = (step.condition or "" for step in body if step.kind == ATTENTION)
+        wanted = dict.fromkeys([*values, *flags])  # by forward
+        self.kept = {text: names.claim(text[1:]) for text in wanted if text.startswith(_MARK)}
 
     def constructor(self) -> list[str]:
         parameters = [name if default is None else f"{name}={default}" for name, default in self.parameters.items()]
@@ -233,16 +238,18 @@ class _Class:
         return f"self.{self.kept[text]}" if text in self.kept else text
 
     def _call(self, step: Step, operands: list[str]) -> str:
-        if is_expression(step):
+        module = f"self.{step.share.name if step.share and step.is_twin else step.name}"
+        if step.kind == ATTENTION:
+            text = f"{module}({operands[0]}, {operands[-1]}, {operands[-1]}, need_weights=False)[0]"
+        elif is_expression(step):
             template = step.kind
-            values = {name: self._value(text) for name, text in step.args.items()}
-            if any(text in self.kept for text in step.args.values()):
+            if any(value in self.kept for value in step.args.values()):  # as the formatters space a slice
                 template = template.replace("{sizes}", "({sizes})").replace("{start}:{stop}", "{start} : {stop}")
                 template = template.replace("{start}:]", "{start} :]").replace(":{stop}", ": {stop}")
-            text = template.format(*operands, **values)
-            return f"{text} if {self._value(step.condition)} else {operands[0]}" if step.condition else text
-        module = f"self.{step.share.name if step.share and step.is_twin else step.name}"
-        return f"{module}({', '.join(operands)})" if step.inputs else module
+            text = template.format(*operands, **{name: self._value(value) for name, value in step.args.items()})
+        else:
+            return f"{module}({', '.join(operands)})" if step.inputs else module
+        return f"{text} if {self._value(step.condition)} else {operands[0]}" if step.condition else text
 
     def forward(self, inputs: dict[Tensor, str], outputs: list[Tensor]) -> list[str]:
         result = "Tensor" if len(outputs) == 1 else "tuple[Tensor, ...]"
@@ -283,7 +290,7 @@ class _Class:
             return len(outputs) == 1
         if len(text) + len(after.name) > _MOST_NESTED or (is_expression(after) and after.condition):
             return False
-        is_compound = is_expression(step) and (bool(step.condition) or bool(re.search(r"[}\]] [-+*/@] ", step.kind)))
+        is_compound = " if " in text or bool(re.search(r"[}\]] [-+*/@] ", step.kind))
         if is_expression(after):
             return not is_compound and len(after.inputs) <= 2 and (not step.body or len(after.inputs) == 1)
         return not after.body and not step.condition and all(n.op.kind in ("norm", "activation") for n in after.nodes)

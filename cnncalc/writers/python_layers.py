@@ -21,7 +21,7 @@ from cnncalc.writers.outline import Step, number_text
 from cnncalc.writers.python_layout import INDENT, WIDTH, statement
 from cnncalc.writers.sizing import Sizing
 
-PARAMETER, BUFFER = "nn.Parameter", "nn.Buffer"
+PARAMETER, BUFFER, ATTENTION = "nn.Parameter", "nn.Buffer", "nn.MultiheadAttention"
 
 _DEFAULTS = {
     **dict.fromkeys(("stride", "dilation", "groups", "num_parameters"), "1"),
@@ -53,6 +53,7 @@ _POSITIONAL = {
     "nn.MaxPool": ("kernel_size",),
     "nn.AvgPool": ("kernel_size",),
     "nn.Embedding": ("num_embeddings", "embedding_dim"),
+    ATTENTION: ("channels", "num_heads"),
     "nn.Pixel": ("factor",),
     "nn.Softmax": ("dim",),
     "nn.LogSoftmax": ("dim",),
@@ -77,18 +78,7 @@ _FUNCTIONS = {
     **dict.fromkeys(("maximum", "minimum", "pow"), 2),
     **dict.fromkeys(("addcmul", "where"), 3),
 }
-# Attention takes the place of the built module's, since PyTorch's own is read back as one layer.
 _OWN_HELPERS = '''
-class Attention(nn.MultiheadAttention):
-    def __init__(self, width: int, context_width: int, heads: int, bias: bool) -> None:
-        widths = {"kdim": context_width, "vdim": context_width}
-        super().__init__(width, heads, bias=bias, batch_first=True, **widths)
-
-    def forward(self, x: Tensor, context: Tensor | None = None) -> Tensor:
-        context = x if context is None else context
-        return super().forward(x, context, context, need_weights=False)[0]
-
-
 def center_crop(x: Tensor, like: Tensor) -> Tensor:
     for axis in range(2, x.dim()):
         x = x.narrow(axis, (x.shape[axis] - like.shape[axis]) // 2, like.shape[axis])
@@ -212,6 +202,10 @@ def _module(node: Node, in_place: bool) -> Module:
     op = node.op
     if isinstance(op, products.Embedding):
         return Module("nn.Embedding", (op.count, op.width), {})
+    if type(op) is Attention:  # PyTorch's own, which is also read back as one layer
+        width, context = node.inputs[0].type.channels, node.inputs[-1].type.channels
+        widths = {} if context == width else {"kdim": context, "vdim": context}
+        return Module(ATTENTION, (width, op.heads), {**widths, "batch_first": True, "bias": op.bias})
     is_exact = SPEC_OPS.get(op.name) is type(op) or isinstance(op, layout.Transposing | foreign.MatrixProduct)
     is_half_affine = isinstance(op, keras.HalfAffine) and not isinstance(op, keras.RMSNorm)
     if is_exact or is_half_affine or (isinstance(op, foreign.Standardize) and op.name == "log_softmax"):
