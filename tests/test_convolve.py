@@ -92,6 +92,13 @@ def test_decimals_are_exact(cli):
     assert cnncalc.convolve({"image": [1e-9], "kernel": [[3], [-2]]}).to_dict()["output"] == [[3e-9], [-2e-9]]
 
 
+def test_an_option_overrides_the_file():
+    numbers = {"image": [1, 2, 4], "kernel": [1, 1, 1], "padding": "zero"}
+    assert cnncalc.convolve(numbers).to_dict()["output"] == [3, 7, 6]
+    assert cnncalc.convolve(numbers, padding_mode="reflect").to_dict()["output"] == [5, 7, 8]
+    assert cnncalc.convolve(numbers, padding=2, stride=2).to_dict()["output"] == [1, 7, 4]
+
+
 def test_pooling_alone(cli):
     path = EXAMPLES / "pooling.yaml"
     data = cnncalc.convolve(path, backward=True).to_dict()
@@ -127,6 +134,7 @@ def test_a_wide_grid_is_split_and_not_cut(cli):
         ("[1, 2]", [], "must be a mapping"),
         (SQUARE, [], "has no kernel"),
         (SQUARE + DIAGONAL + "strid: 2", [], "did you mean stride"),
+        (SQUARE + DIAGONAL + "activation: relu", [], "unknown key"),
         (SQUARE + DIAGONAL + "stride: 0", [], "numbers.yaml:3"),
         (SQUARE + DIAGONAL + "bias: [1, 2]", [], "2 values for 1 filter"),
         (SQUARE + DIAGONAL + "gradient: [[1, 2]]", [], "the result is 3x3"),

@@ -151,7 +151,7 @@ def test_unknown_is_not_zero():
         (STEM, "params", "F²·K·L / G + L", "7²·3·64 / 1 + 64"),
         ("conv(8, kernel=3, dilation=2, input=4x9)", "receptive_field", "R + D·(F − 1)·J", "1 + 2·(3 − 1)·1"),
         ("max_pool(3, stride=2, ceil_mode=true, input=1x8)", "shape", None, "ceil((8 + 2·0 − 3) / 2) + 1"),
-        ("conv_transpose(2, kernel=4, stride=2, padding=1, input=1x8)", "shape", None, "2·(8 − 1) + 4 − 2·1"),
+        ("conv_transpose(2, kernel=4, stride=2, padding=1, input=1x8)", "shape", None, "(8 − 1)·2 + 4 − 2·1"),
     ],
 )
 def test_it_reads_like_the_textbook(model, figure, formula, working):
@@ -226,7 +226,12 @@ def test_pixels_seen_match_the_gradient(seed):
 
 def test_at_on_the_command_line(cli):
     out = cli("explain", STEM, "--at", "0,5").out
-    assert "0 to 3; the border cuts off 3 before" in out and "2·5 − 3 = 7" in out and "7 to 13\n" in out
+    assert (
+        "0 to 3; the border cuts off 3 before" in out
+        and "2·5 − 3 = 7" in out
+        and "2·0 + 3 = 3" in out
+        and "7 to 13\n" in out
+    )
     patches = cnncalc.explain(
         {"input": "3x32x32", "layers": [{"conv": {"out": 8, "kernel": 8, "stride": 8}}, "tokens", "class_token"]},
         at=(1, 3),

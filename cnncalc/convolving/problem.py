@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from cnncalc.convolving.arrays import Array, read_array
 from cnncalc.convolving.grids import Grid, Number, Windows
-from cnncalc.errors import Error, LimitError, shorten, suggest
+from cnncalc.errors import Error, LimitError, suggest, unknown
 from cnncalc.graph.op import Padding, PaddingMode, Sizes, apply
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.pool import MaxPool
@@ -39,7 +39,9 @@ _SPELLINGS = {
     "gradient": "grad output_gradient grad_output",
 }
 _KEYS = {fold(word): key for key, others in _SPELLINGS.items() for word in (key, *others.split())}
-_NOTES = ("about", "name", "title", "description", "comment", "note", "notes", "source", "output", "expected")
+_NOTES = ("about", "name", "title", "description", "comment", "note", "notes", "source")
+_RESULTS = ("output", "expected", "padded", "pooled")
+_NOT_OFFERED = ("act", "activation", "relu", "norm", "groups", "ceilmode", "flip", "transposed")
 _MODES = ("zero", "zeros", "reflect", "replicate", "circular")
 _POOLS = {"average": "avg", "mean": "avg"}
 _OPTIONS = Source("")
@@ -76,17 +78,19 @@ class _Settings:
                 raise item.error(f"{key} is given twice", "remove one of them")
             if key:
                 self.items[key] = item
-            elif fold(word) not in _NOTES:
+            elif fold(word) not in (*_NOTES, *_RESULTS):
                 self._ignore(word, item)
         given = {key: from_python(value, _OPTIONS) for key, value in options.items() if value is not None}
         if "padding" in given and str(given["padding"].content).lower() in _MODES:
             self.items.pop("padding_mode", None)
+        if "padding_mode" in given and self.word("padding") in _MODES:
+            del self.items["padding"]
         self.items |= given
 
     def _ignore(self, word: str, item: Item) -> None:
         """Other keys may hold notes or expected results, but a misspelt setting would change the answer."""
-        if (close := suggest(word, _SPELLINGS, otherwise="")) and len(word) < 16:
-            raise item.error(f"unknown key '{shorten(word)}'", close)
+        if fold(word) in _NOT_OFFERED or (len(word) < 16 and suggest(word, _SPELLINGS, otherwise="")):
+            raise item.place(unknown("key", word, _SPELLINGS))
         self.ignored.append(word)
 
     def word(self, key: str) -> str:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from cnncalc.analysis.report import Report
 from cnncalc.api import analyze
 from cnncalc.errors import unknown
-from cnncalc.explaining.layers import LayerWorkings
 from cnncalc.explaining.steps import Section
 from cnncalc.explaining.totals import MOST_PARTS, group_section, model_section
 from cnncalc.graph.network import Graph
@@ -29,6 +28,8 @@ class Explanation(Result):
         indices = list(range(len(nodes))) if layer is None else _find(report.graph, layer)
         self.sections: list[Section] = []
         if len(indices) <= MOST_PARTS:
+            from cnncalc.explaining.layers import LayerWorkings
+
             self.sections += map(LayerWorkings(report, indices).section, indices)
         if len(indices) > 1:
             self.sections.append(model_section(report) if layer is None else group_section(report, layer, indices))

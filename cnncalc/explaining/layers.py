@@ -11,10 +11,11 @@ from cnncalc.errors import either
 from cnncalc.explaining.fields import field_steps
 from cnncalc.explaining.naming import Lettered, with_letters
 from cnncalc.explaining.sizes import size_steps
-from cnncalc.explaining.steps import Section, Step, checked
+from cnncalc.explaining.steps import Section, Step, checked, may_hide_weights
 from cnncalc.explaining.term import Term, named
 from cnncalc.graph.network import Node, Tensor, Weight
 from cnncalc.graph.op import Product
+from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import Usage
 from cnncalc.graph.tensor import UNKNOWN
@@ -127,7 +128,7 @@ class LayerWorkings:
 
     def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
         if not footprint.has_gradient:
-            return Term(0), "no gradient passes through it"
+            return Term(0), "no gradient passes through it, as nothing so far is trained"
         total, kept = Term(0), []
         for tensor, n in {node.inputs[n]: n for n in footprint.saved_inputs}.items():
             total += _bytes_each(self._width(tensor), footprint.width) * lettered.inputs[n].elements
@@ -137,7 +138,7 @@ class LayerWorkings:
             kept.append("its output")
         if extra := self._extra_saved(node, lettered, footprint):
             total += extra
-            kept.append("its own statistics" if node.op.kind == "norm" else "values of its own")
+            kept.append(_what_extra(node, footprint))
         if copies := footprint.saved_own_bytes - int(extra):
             total += named(copies, "C", "bytes of the copies that mixed precision makes")
             kept.append("copies in another precision")
@@ -162,5 +163,12 @@ def _bytes_each(width: int, of_output: int | None = None) -> Term:
     return named(width, "b_in", "bytes per input value")
 
 
-def may_hide_weights(node: Node) -> bool:
-    return not (node.op.is_counted or node.weights)
+def _what_extra(node: Node, footprint: Footprint) -> str:
+    op = node.op
+    if isinstance(op, MaxPool | AdaptiveMaxPool | GlobalMaxPool):
+        return "the index of each maximum" if footprint.saved_inputs else "a padded copy of its input, and indices"
+    if isinstance(op, Sliding):
+        return "a padded copy of its input"
+    if footprint.in_place and op.kind == "activation":
+        return "a copy of what it overwrites"
+    return "its mask" if op.is_random() else "its statistics" if op.kind == "norm" else "intermediate results"

@@ -47,7 +47,7 @@ def with_letters(node: Node) -> Lettered:
 def _name_numbers(node: Node) -> Lettered:
     op, inputs, outputs = node.facts[:3]
     output = outputs[0]
-    several = len(inputs) > 1
+    several = len({source.shape for source in inputs}) > 1
     own = _symbols(output)
     sources = []
     for index, source in enumerate(inputs):

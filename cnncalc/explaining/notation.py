@@ -24,11 +24,14 @@ class Notation:
 
     def _sum(self, term: Term, in_letters: bool) -> str:
         addends = [
-            (count < 0, self._product(abs(count), part.parts if part.form == "product" else ((part, 1),), in_letters))
+            (
+                count < 0,
+                self._product(max(count, -count), part.parts if part.form == "product" else ((part, 1),), in_letters),
+            )
             for part, count in term.parts
         ]
         if term.constant:
-            addends.append((term.constant < 0, self.number(abs(term.constant))))
+            addends.append((term.constant < 0, self.number(max(term.constant, -term.constant))))
         (is_negative, first), *rest = addends
         return self.minus * is_negative + first + "".join(f" {self.minus if n else '+'} {text}" for n, text in rest)
 
@@ -54,7 +57,7 @@ class Notation:
         return self.times.join(texts)
 
     def number(self, value: Number) -> str:
-        size = abs(value)
+        size = max(value, -value)
         if size.denominator == 1:
             text = self.digits(f"{size.numerator:,}")
         elif Fraction(f"{float(size):.6f}") == size:

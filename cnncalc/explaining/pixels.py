@@ -64,10 +64,12 @@ def sight_of(report: Report, tensor: Tensor, unit: tuple[int, ...]) -> Sight:
             f"to {','.join(str(size - 1) for size in grid.values())}",
         )
     indices = dict(zip(grid, unit))
+    found = {track: _pixels(report, tensor, track, indices[_place(track)]) for track in field.tracks}
+    unseen = {track.input for track, pixels in found.items() if not pixels}  # with no row, it sees no column either
     axes, steps = [], []
     for track in field.tracks:
         source, index = report.graph.inputs[track.input], indices[_place(track)]
-        pixels = _pixels(report, tensor, track, index)
+        pixels = set() if track.input in unseen else found[track]
         ends = (min(pixels), max(pixels)) if pixels else None
         axes.append(Seen(source.name, track.input_axis, track.reach.at(index), ends, len(pixels)))
         steps += _steps(axes[-1], source, track.reach, index, len(report.graph.inputs) > 1)
@@ -135,7 +137,7 @@ def _steps(seen: Seen, source: Tensor, reach: Reach, index: int, names_input: bo
     for end, pixel, start in zip(("first", "last"), seen.unbounded or (), reach.at(0) or (0, 0)):
         term = Term(pixel)
         if reach.period == 1:
-            moved = named(reach.step, "J", "output stride") * named(index, "i", "index of the unit")
+            moved = named(reach.step, "", "output stride") * named(index, "", "index of the unit")
             term = moved + (named(abs(start), "", "") * (1 if start > 0 else -1) if start else 0)
         steps.append(Step(end, f"{end.title()} {word}{ending}", term, axes=axes))
     return [*steps, Step("pixels", f"{word.title()}s seen{ending}", None, _verdict(seen), axes)]

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cnncalc.errors import either
 from cnncalc.explaining.notation import UNICODE
 from cnncalc.explaining.term import Number, Term, as_term
+from cnncalc.graph.network import Node
 
 
 class Step(NamedTuple):
@@ -94,3 +95,7 @@ def by_axis(steps: list[Step], words: Sequence[str]) -> list[Step]:
     if len({(step.term is not None and step.term.key, step.note) for step in steps}) == 1:
         return [steps[0]._replace(axes=tuple(axis for step in steps for axis in step.axes))]
     return [step._replace(title=f"{step.title}, {word}") for step, word in zip(steps, words)]
+
+
+def may_hide_weights(node: Node) -> bool:
+    return not (node.op.is_counted or node.weights)

@@ -144,7 +144,7 @@ def largest(terms: list[Term]) -> Term:
 
 def listed_sum(values: Iterable[Number]) -> Term:
     """A sum that shows each of its values but the zeros, even where two are equal."""
-    parts = [(named(abs(value), "", ""), 1 if value > 0 else -1) for value in values if value]
+    parts = [(named(max(value, -value), "", ""), 1 if value > 0 else -1) for value in values if value]
     total = sum(part.value * sign for part, sign in parts)
     return Term(total, "sum", parts) if len(parts) > 1 else Term(total)
 

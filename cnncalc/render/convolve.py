@@ -66,7 +66,9 @@ def _by_filter(filters: list[list[Grid]]) -> Document:
 
 def _sum(values: Sequence[Number]) -> str:
     first, *rest = values
-    return format_number(first) + "".join(f" {'-' if value < 0 else '+'} {format_number(abs(value))}" for value in rest)
+    return format_number(first) + "".join(
+        f" {'-' if value < 0 else '+'} {format_number(max(value, -value))}" for value in rest
+    )
 
 
 def _working(worked: Worked, word: str, titles: tuple[str, str]) -> Document:

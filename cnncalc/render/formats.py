@@ -89,7 +89,7 @@ def _latex(text: str) -> str:
 
 
 def _latex_cell(cell: Cell) -> str:
-    return rf"$\displaystyle {cell.math}$" if cell.math else _latex(cell.text)
+    return rf"\raggedright $\displaystyle {cell.math}$" if cell.math else _latex(cell.text)
 
 
 def to_latex(document: Document) -> str:
@@ -107,7 +107,7 @@ def to_latex(document: Document) -> str:
         alignment = "".join("r" if column.is_figure else "l" for column in part.columns)
         ending = r" \\"
         if any(as_cell(row[-1]).math for row in part.rows):  # a long formula must wrap, and a fraction needs room
-            alignment, ending = alignment[:-1] + r"p{0.68\linewidth}", r" \\ \noalign{\smallskip}"
+            alignment, ending = alignment[:-1] + r"p{0.68\linewidth}", r" \tabularnewline \noalign{\smallskip}"
         lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
         if any(column.title for column in part.columns):
             lines += [" & ".join(_latex(column.title) for column in part.columns) + r" \\", r"\hline"]
