@@ -18,6 +18,7 @@ from statistics import median
 
 import torch
 import torchvision
+from estimate_calibrated import calibrated
 from harness import CNNCALC, ROOT, Targets
 from torch.utils.benchmark import Timer
 
@@ -232,7 +233,12 @@ def memory(folder):
     return found
 
 
-SECTIONS = {section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes)}
+def calibration(folder):
+    """Its result is a file that `--gpu` reads."""
+    return calibrated("cuda", targets)
+
+
+SECTIONS = {section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes, calibration)}
 
 
 def main():

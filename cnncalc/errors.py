@@ -30,9 +30,8 @@ class Error(Exception):
             lines.append(f"  --> {file}:{line}" + (f" ({self.layer})" if self.layer else ""))
             lines.append(f"{line} | {shorten(text, 200)}")
             if self.caller and self.caller != self.location:
-                lines.append(
-                    f"note: reached from {self.caller.file}:{self.caller.line}: {shorten(self.caller.text.strip(), 200)}"
-                )
+                file, line, text = self.caller
+                lines.append(f"note: reached from {file}:{line}: {shorten(text.strip(), 200)}")
         elif self.layer:
             lines.append(f"  --> {self.layer}")
         if self.help:

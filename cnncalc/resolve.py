@@ -56,14 +56,14 @@ def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: Args
     opened = [_open(model) for model in models]
     resolved = [model.with_input(request) if request else model for model, _ in opened]
     for name, given in (args or {}).items():
-        resolved = _set_argument(resolved, str(name), read_value(given))
+        resolved = set_argument(resolved, str(name), read_value(given))
     for index, (_, stated) in enumerate(opened):
         for name, value in stated.items():
-            (resolved[index],) = _set_argument([resolved[index]], name, value)
+            (resolved[index],) = set_argument([resolved[index]], name, value)
     return resolved
 
 
-def _set_argument(models: list[Model], name: str, value: Value) -> list[Model]:
+def set_argument(models: list[Model], name: str, value: Value) -> list[Model]:
     changed, refusals = [], []
     for model in models:
         try:

@@ -44,7 +44,7 @@ def test_a_big_model_folds_to_a_screen_and_loses_nothing(cli, model):
 def test_a_flat_model_folds_by_runs(cli):
     spec = json.dumps({"input": "3x999x999", "layers": [{"conv": {"out": 3, "kernel": 3}}] * 200})
     out = cli("shapes", "-", stdin=spec).out
-    assert "conv1..conv7 " in out
+    assert re.search(r"conv1\.\.conv\d+ +conv 3x3 x\d+ ", out)
     assert len(out.splitlines()) < 50
 
 

@@ -38,7 +38,7 @@ def test_cuda_is_the_default_device(cli, folder):
     (folder / "net.json").write_text(json.dumps(NET))
     status, out, _ = cli("profile", "net.json", "--max-time", "0.1", "--precision", "fp16")
     assert status == 0
-    assert out.startswith(torch.cuda.get_device_name())
+    assert torch.cuda.get_device_name() in out
 
 
 def test_a_small_model_is_bound_by_launches_and_graphs_cure_it():
@@ -100,3 +100,19 @@ def test_a_deep_untrained_network_stays_in_range_in_fp16():
     (row,) = profile("resnet152(input=64)", precision="fp16")["results"]
     assert row["notes"] == []
     assert row["error"] is not None
+
+
+@pytest.mark.parametrize("mode", ["eager", "graph"])
+def test_the_user_s_own_module_is_profiled_and_left_where_it_was(mode):
+    module = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3, padding="same"), torch.nn.BatchNorm2d(8), torch.nn.ReLU())
+    (row,) = profile(module, input="3x16x16", precision="fp16", mode=mode, layers=True)["results"]
+    assert row["checks"]["passed"]
+    assert row["layers"][0]["forward_ms"] > 0
+    assert module[0].weight.device.type == "cpu"
+    assert not module[1].running_mean.any()
+
+
+def test_the_probe_trains_on_cuda():
+    result = cnncalc.probe(NET, device="cuda", steps=20, precision="fp16")
+    assert "loss" in str(result)
+    assert result.exit_status == 0

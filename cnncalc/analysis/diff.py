@@ -98,6 +98,8 @@ _BY_NAME: tuple[Likeness, ...] = (lambda layer: (layer.name, layer.op), *_BY_NAT
 
 def align(old: Layers, new: Layers) -> list[Pair]:
     """Names mislead after an insertion, and sizes after a change of width; the shorter account of the two is true."""
+    if [layer[:2] for layer in old] == [layer[:2] for layer in new]:
+        return list(map(Pair, old, new))
     accounts = [list(_align(old, new, likenesses)) for likenesses in (_BY_NATURE, _BY_NAME)]
     return min(accounts, key=lambda pairs: sum(pair.change != "same" for pair in pairs))
 

@@ -8,6 +8,8 @@ from cnncalc.graph.network import Graph
 
 SCREEN = 28
 ALL = 10**9  # a depth that folds nothing
+_WORDY = 28  # characters of name and label, past which a row crowds 80 columns
+_FEWEST_ROWS = 6
 _PARTS = ("conv", "linear", "norm", "act")
 
 
@@ -37,7 +39,8 @@ def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> l
         folds = _by_depth(graph, paths, level)
         if len(folds) > most and len(best or ()) < most // 3:
             folds = _join_runs(folds, lambda fold: (fold.name.rpartition(".")[0], fold.label, output(fold)))
-        if len(folds) > most:
+        is_wordy = 4 * sum(len(fold.name) + len(fold.label) > _WORDY for fold in folds) > len(folds)
+        if len(folds) > most or (is_wordy and len(best or ()) >= _FEWEST_ROWS):
             break
         best = folds
     if best is None:

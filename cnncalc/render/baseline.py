@@ -22,7 +22,7 @@ def baseline_section(profile: Profile) -> Document:
     if counts["inconclusive"]:
         parts.append(
             Text(
-                "Inconclusive: noise, or too few samples, could hide or explain the change. That does not fail the run.",
+                "Inconclusive: noise or too few samples could hide or explain the change. It fails no run.",
                 "yellow",
             )
         )

@@ -39,7 +39,7 @@ def parse_call(text: str) -> tuple[str, Item | None, dict[str, Item]]:
             raise Error(f"a '(' is never closed in {shorten(text)}", 'quote the whole model: "conv(out=64, kernel=3)"')
         return text, None, {}
     positional, keywords = None, {}
-    for index, part in enumerate(_split_at_commas(call[2])):
+    for index, part in enumerate(split_at_commas(call[2])):
         if keyword := _KEYWORD.fullmatch(part):
             if keyword[1] in keywords:
                 raise Error(f"{keyword[1]} is given twice in {shorten(text)}")
@@ -51,7 +51,7 @@ def parse_call(text: str) -> tuple[str, Item | None, dict[str, Item]]:
     return call[1], positional, keywords
 
 
-def _split_at_commas(text: str) -> list[str]:
+def split_at_commas(text: str) -> list[str]:
     parts, depth, start = [], 0, 0
     for position, character in enumerate(text):
         depth += (character in "([{") - (character in ")]}")

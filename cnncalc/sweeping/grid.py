@@ -8,7 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from cnncalc.errors import Error, LimitError, shorten
-from cnncalc.spec.typed import _split_at_commas, read_value
+from cnncalc.spec.typed import read_value, split_at_commas
 from cnncalc.spec.values import Number, Value
 
 MAX_DESIGNS = 1_000_000
@@ -53,7 +53,7 @@ def read_varied(name: str, given: object) -> Varied:
     if isinstance(given, range):
         parts = [Steps(given.start, given.step, max(-((given.start - given.stop) // given.step), 0))]
     elif isinstance(given, str):
-        parts = [_read_part(name, text.strip()) for text in _split_at_commas(given)]
+        parts = [_read_part(name, text.strip()) for text in split_at_commas(given)]
     else:
         given = given.tolist() if hasattr(given, "tolist") else given  # a NumPy array
         values = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]

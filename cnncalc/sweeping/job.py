@@ -9,7 +9,7 @@ from cnncalc.analysis.budgets import BUDGETS, Limits
 from cnncalc.errors import Error, MachineError
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.options import read_batch
-from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, _set_argument, resolve
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve, set_argument
 from cnncalc.spec.values import Value, show
 from cnncalc.sweeping.columns import BUDGETED, FIGURES, Design, Setting, column_of
 from cnncalc.sweeping.grid import Grid
@@ -55,7 +55,7 @@ class Evaluator:
             if axis.name == "batch":
                 batch = value
             else:
-                (model,) = _set_argument([model], axis.name, value)
+                (model,) = set_argument([model], axis.name, value)
         return model, batch
 
     def evaluate(self, number: int) -> Outcome:
