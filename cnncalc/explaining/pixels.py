@@ -11,6 +11,7 @@ from cnncalc.explaining.steps import Section, Step
 from cnncalc.explaining.term import Term, named
 from cnncalc.graph.field import Field, Track
 from cnncalc.graph.network import Node, Tensor
+from cnncalc.graph.op import Op
 from cnncalc.graph.ops.conv import ConvTranspose
 from cnncalc.graph.ops.resize import Pad
 from cnncalc.graph.ops.sliding import Sliding
@@ -98,9 +99,12 @@ def _pixels(report: Report, tensor: Tensor, track: Track, index: int) -> set[int
         raise LimitError(f"the field of {tensor.name} spans more than {MAX_SPAN:,} pixels, which is the limit for --at")
     units, wraps = {tensor: {index}}, False
     for node in reversed(report.graph.nodes):
-        wanted = {unit for output in node.outputs for unit in units.pop(output, ())}
+        wanted = set[int]().union(*[units.pop(output, ()) for output in node.outputs])
         for n, source in enumerate(node.inputs if wanted else ()):
             if own := _twin(report.fields[source], track):
+                if n == 0 and type(node.op).field is Op.field:  # it works on each position by itself, as most layers do
+                    units.setdefault(source, set()).update(wanted)
+                    continue
                 mode = node.op.mode if isinstance(node.op, Pad) else node.op.settings.get("padding_mode", "zeros")
                 wraps |= mode != "zeros"
                 size = _size(source, own)
