@@ -97,7 +97,9 @@ def _translate(source: Graph, format: str, is_spec: bool) -> Export:
         if value is not None and found[name] != value:
             raise Error(
                 f"cannot export {source.name} exactly: its {name} would be {found[name]} instead of {value}",
-                "a spec freezes and shares whole layers only; try .py" if format == "yaml" else None,
+                "PyTorch source (.py) can say more than a spec, such as that only a layer's bias is frozen"
+                if format == "yaml"
+                else None,
             )
     return Export(text, [*source.warnings, *notes])
 

@@ -47,12 +47,11 @@ class Diagram:
         for name, tensor in graph.outputs.items():
             links[homes[tensor], len(self.boxes), tensor] = str(tensor.type)
             self.boxes.append(Box(("output", name) if len(graph.outputs) > 1 else ("output",), "end"))
-        # An edge skips if another path joins its ends. Each box has a bit for every box that leads to it.
-        above, indirect = [0] * len(self.boxes), [0] * len(self.boxes)
-        for source_box, target, _ in links:
-            indirect[target] |= above[source_box]
-            above[target] |= above[source_box] | 1 << source_box
-        self.edges = [Edge(a, b, label, bool(indirect[b] >> a & 1)) for (a, b, _), label in links.items()]
+        sources: list[list[int]] = [[] for _ in self.boxes]
+        for start, end, _ in links:
+            sources[end].append(start)
+        bypassing = [_also_indirect(sources, box) for box in range(len(self.boxes))]
+        self.edges = [Edge(a, b, label, a in bypassing[b]) for (a, b, _), label in links.items()]
 
     def dot(self) -> str:
         lines = [
@@ -80,6 +79,16 @@ class Diagram:
         for source, target, label, is_skip in self.edges:
             lines.append(f'  n{source} {"-.->" if is_skip else "-->"}|"{_mermaid_text(label)}"| n{target}')
         return "\n".join([*lines, f"  classDef heavy fill:{_FILLS['heavy']},color:#000", ""])
+
+
+def _also_indirect(sources: list[list[int]], box: int) -> set[int]:
+    """The sources of a box that reach it by a longer path as well."""
+    first, waiting, seen = min(sources[box], default=0), list(sources[box]), set()
+    while waiting:
+        found = {source for source in sources[waiting.pop()] if source >= first and source not in seen}
+        seen |= found
+        waiting += found
+    return seen.intersection(sources[box])
 
 
 def _residual(graph: Graph, fold: Fold) -> tuple[Tensor, bool] | None:

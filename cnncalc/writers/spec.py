@@ -288,11 +288,12 @@ class _Scope:
         self.first = next(iter(inputs))
         self.readers = outline.reader_counts(body, outputs)
         self.shared = {step.share for step in body if step.share}
+        self.lengths = Counter(step.series for step in body)
         self.runs = list(self._runs(body))
         self.names = dict(inputs)
         taken = Names(["prev", "input", *inputs.values(), *(run[0].name for run in self.runs if len(run) == 1)])
         for run in self.runs:
-            self.names[run[-1].output] = run[0].name if len(run) == 1 else taken.claim(_run_name(run, body))
+            self.names[run[-1].output] = run[0].name if len(run) == 1 else taken.claim(_run_name(run, self.lengths))
         above = [self.first, *(run[-1].output for run in self.runs)]
         self.named = {t for run, prev in zip(self.runs, above) for t in run[0].inputs if t is not prev}
         self.named |= {step.output for step in self.shared} | set(outputs if list(outputs) != above[-1:] else ())
@@ -306,7 +307,7 @@ class _Scope:
                     break
                 stop += 1
             # Two that differ are clearer apart, unless they are a whole stage.
-            is_stage = bool(first.series) and sum(step.series == first.series for step in body[start - 1 :][:4]) <= 2
+            is_stage = bool(first.series) and self.lengths[first.series] == 2
             if stop - start == 2 and first.args != body[start + 1].args and not is_stage:
                 stop -= 1
             yield body[start:stop]
@@ -356,9 +357,9 @@ class _Scope:
         return entries
 
 
-def _run_name(run: list[Step], body: list[Step]) -> str:
+def _run_name(run: list[Step], lengths: Counter[str]) -> str:
     series = run[0].series
-    if series and sum(step.series == series for step in body) == len(run):
+    if series and lengths[series] == len(run):
         return identifier(series)
     stem = outline.common_start([step.name for step in run]).rstrip("_0123456789")
     return run[0].name if series or "_" not in stem else stem
