@@ -1,0 +1,216 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+import cnncalc
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.estimation.card import card_names
+from cnncalc.estimation.latency import inference_ms, load_card
+from cnncalc.estimation.terms import TERMS
+from cnncalc.estimation.work import Setting, total, work_of
+
+GIB = 2**30
+
+
+def first(*arguments, **options):
+    return cnncalc.estimate(*arguments, **options).to_dict()["results"][0]
+
+
+def amounts(layers, input="64x56x56", task="inference", layout="contiguous", precision="fp16"):
+    """At batch 2, on a GPU with no cache to speak of."""
+    graph = cnncalc.analyze({"input": input, "layers": layers}, batch=2).graph
+    return total(work_of(graph, task, Setting(Conditions("cuda", precision), layout, 1)))
+
+
+def test_amounts_of_a_conv_block():
+    values = 2 * 64 * 56 * 56
+    found = amounts([{"conv": {"out": 64, "kernel": 3, "padding": 1, "bias": True, "norm": "batch", "act": "relu"}}])
+    assert found["conv3_macs"] == values * 64 * 9
+    assert found["cast_bytes"] == pytest.approx(values * (4 + 2))
+    for term in "conv_bytes", "bias_bytes", "batch_norm_bytes", "activation_bytes":
+        assert found[term] == pytest.approx(values * (2 + 2))
+    assert found["transform_bytes"] == pytest.approx(2 * values * (2 + 2))
+
+
+def test_only_nchw_convs_on_tensor_cores_are_transposed():
+    conv = [{"conv": {"out": 64, "kernel": 3}}]
+    assert "transform_bytes" not in amounts(conv, layout="channels_last")
+    assert "transform_bytes" not in amounts(conv, precision="fp32")
+    assert "transform_bytes" not in amounts([{"conv": {"out": 64, "kernel": 1}}])
+
+
+def test_a_layer_norm_leaves_the_map_channels_last():
+    depthwise = {"depthwise_conv": {"kernel": 7, "padding": 3}}
+    found = amounts([depthwise, "layer_norm", depthwise])
+    assert found["plain_depthwise_taps"] == found["nhwc_depthwise_taps"] == 2 * 64 * 56 * 56 * 49
+
+
+def test_training_counts_only_the_gradients_that_are_needed():
+    conv = {"out": 64, "kernel": 1}
+    macs = 2 * 64 * 64 * 56 * 56
+    assert amounts([{"conv": conv}] * 2, task="training")["pointwise_macs"] == (2 + 3) * macs
+    assert amounts([{"conv": {**conv, "frozen": True}}, {"conv": conv}], task="training")["pointwise_macs"] == 3 * macs
+
+
+@pytest.mark.parametrize("model", ["lenet5", "alexnet", "unet", "cbam_resnet50", "shufflenet_v2_x1_0", "vit_b_16"])
+def test_layers_add_up_to_the_pass(model):
+    row = first(model, batch=32)
+    for key in "inference_ms", "training_ms":
+        assert sum(layer[key] for layer in row["layers"]) == pytest.approx(row[key])
+    assert row["training_ms"] > 2 * row["inference_ms"] > 0
+    assert row["inference_images_per_s"] == pytest.approx(32_000 / row["inference_ms"])
+
+
+def test_resnet50_agrees_with_timms_timing():
+    row = first("resnet50", "rtx4090", 1024)
+    assert (row["model"], row["gpu"], row["batch"], row["inference_basis"]) == (
+        "resnet50",
+        "rtx4090",
+        1024,
+        "calibrated",
+    )
+    low, high = row["inference_band_ms"]
+    assert low < 1024 / 4.303 < high < 1.4 * low  # 4,303 images/s
+    assert row["inference_images_per_s"] == pytest.approx(4303, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("options", "task", "reason"),
+    [
+        ({"batch": 1}, "inference", "batches from"),
+        ({"batch": 100_000}, "inference", "batches from"),
+        ({"precision": "fp32"}, "inference", "in fp16, not fp32"),
+        ({"precision": "bf16"}, "inference", "in fp16, not bf16"),
+        ({"gpu": "rtx5090", "layout": "nhwc"}, "inference", "not channels last"),
+        ({"model": "lenet5"}, "inference", "smaller than any"),
+        ({"model": "conv_transpose(out=512, kernel=4, stride=2, input=512x32x32)"}, "inference", "transposed conv"),
+        ({}, "training", "only inference was timed"),
+    ],
+)
+def test_what_was_not_fitted_is_an_extrapolation(options, task, reason):
+    row = first(**{"model": "resnet50", "gpu": "rtx4090", "batch": 256, **options})
+    assert row[f"{task}_basis"] == "extrapolated"
+    assert reason in " ".join(row[f"{task}_notes"])
+
+
+def test_training_is_calibrated_where_it_was_timed():
+    assert first("resnet50", "rtx3090", 256)["training_basis"] == "calibrated"
+
+
+def test_a_small_batch_waits_for_the_host():
+    one, two, many = (first("resnet50", batch=batch) for batch in (1, 2, 256))
+    assert one["inference_launch_bound"] and not many["inference_launch_bound"]
+    assert two["inference_ms"] < 1.1 * one["inference_ms"]
+
+
+def test_fp16_norms_in_the_timings_are_said():
+    assert "norms in FP16" in first("convnext_tiny", "rtx4090", 256)["inference_notes"][0]
+    assert first("convnext_tiny", "rtx5090", 256)["inference_notes"] == []
+
+
+def test_a_datasheet_gives_a_bound():
+    row = first({"input": 8192, "layers": [{"linear": 8192}]}, "a100", 8192)
+    assert (row["inference_basis"], row["inference_band_ms"]) == ("bound", None)
+    assert row["inference_ms"] == pytest.approx(1e3 * 2 * 8192**3 / 312e12)
+    assert row["training_ms"] == pytest.approx(2 * row["inference_ms"])  # the input needs no gradient
+
+
+@pytest.mark.parametrize("name", card_names())
+def test_every_card_loads_and_none_beats_its_datasheet(name):
+    card, report = load_card(name), cnncalc.analyze("vgg16", batch=256)
+    assert card.name == name and all(fit.rates.keys() == TERMS.keys() for fit in card.fits)
+    assert inference_ms(report, card).ms > 1e3 * report.totals.flops / card.flops_per_s["fp16"]
+
+
+def test_cards_go_by_the_names_that_they_are_sold_under():
+    assert {load_card(name).name for name in ("4090", "RTX 4090", "NVIDIA GeForce RTX-4090")} == {"rtx4090"}
+
+
+@pytest.mark.parametrize(("model", "gpu", "batch"), [("vgg16", "t4", 1), ("unet", "v100", 5000), ("lenet5", "l4", 7)])
+def test_the_largest_batch_fits_and_the_next_does_not(model, gpu, batch):
+    row = first(model, gpu, batch, optimizer="adamw")
+    room = row["gpu_memory_bytes"] - row["reserve_bytes"]
+    assert row["reserve_bytes"] > GIB
+    for task in "inference", "training":
+        largest = row[f"{task}_largest_batch"]
+        memories = [
+            cnncalc.analyze(model, batch=largest + n, precision="fp16", optimizer="adamw").memory for n in (0, 1)
+        ]
+        below, above = (getattr(memory, f"{task}_peak") for memory in memories)
+        assert below <= room < above
+
+
+def test_a_model_too_large_for_the_card(cli):
+    status, out, err = cli("estimate", "linear(out=40000, input=40000)", "--gpu", "t4", "--format", "json")
+    (row,) = json.loads(out)["results"]
+    assert (status, row["inference_fits"], row["training_fits"], row["training_largest_batch"]) == (0, True, False, 0)
+    assert "training at batch 64 needs" in err
+
+
+def test_a_frozen_model_has_no_training_time(cli):
+    assert first({"input": "3x8x8", "layers": ["relu"]})["training_ms"] is None
+    assert "no output depends on a trainable weight" in cli("estimate", "identity(input=3x8x8)").out
+
+
+def test_an_imported_model_costs_what_its_spec_does():
+    ours, theirs = cnncalc.estimate(["resnet18", "torchvision:resnet18"], batch=256).to_dict()["results"]
+    for key in "inference_ms", "training_ms":
+        assert theirs[key] == pytest.approx(ours[key], rel=0.02)
+
+
+def test_an_uncounted_op_makes_it_a_bound():
+    import torch
+
+    class Net(torch.nn.Conv2d):
+        def forward(self, x):
+            return torch.linalg.inv(super().forward(x))
+
+    result = cnncalc.estimate(Net(3, 8, 1), batch=256, input="3x64x64")
+    (row,) = result.to_dict()["results"]
+    assert (row["complete"], row["inference_basis"], row["inference_band_ms"]) == (False, "bound", None)
+    assert row["inference_largest_batch"] is row["inference_peak_bytes"] is row["layers"][-1]["inference_ms"] is None
+    assert ">=" in str(result)
+
+
+def test_the_table_states_its_conditions(cli):
+    status, out, _ = cli("estimate", "resnet50", "--gpu", "rtx4090", "--batch", 256)
+    assert status == 0 and max(map(len, out.splitlines())) <= 80
+    for text in "eager, FP16 autocast, NCHW", "calibrated", "extrapolated", "max batch", "stage1", "timm":
+        assert text in out
+
+
+def test_formats(cli):
+    arguments = "estimate", "resnet18", "vgg11", "--gpu", "4090", "--gpu", "t4", "--format"
+    rows = list(csv.DictReader(cli(*arguments, "csv").out.splitlines()))
+    assert [(row["model"], row["gpu"]) for row in rows] == [
+        (model, gpu) for model in ("resnet18", "vgg11") for gpu in ("rtx4090", "t4")
+    ]
+    assert float(rows[0]["inference_low_ms"]) < float(rows[0]["inference_ms"]) and not rows[1]["inference_low_ms"]
+    assert all("vgg11" in cli(*arguments, format).out for format in ("table", "markdown", "latex"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((), "needs a model"),
+        (("lenet5", "--gpu", "rtx4091"), "unknown GPU 'rtx4091'"),
+        (("lenet5", "--gpu", "cpu"), "cnncalc calibrate"),
+        (("lenet5", "--gpu", "missing.json"), "cannot read missing.json"),
+        (("lenet5", "--gpu", "."), "cannot read ."),
+        (("lenet5", "--gpu", "t4", "--precision", "bf16"), "t4 has no bf16"),
+        (("lenet5", "--batch", "0"), "batch"),
+        (("lenet5", "--layout", "diagonal"), "layout"),
+    ],
+)
+def test_bad_input(cli, arguments, message):
+    status, out, err = cli("estimate", *arguments)
+    assert (status, out) == (2, "") and message in err
+
+
+def test_it_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "cnncalc", "estimate", "resnet50"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert not {line.split()[-1] for line in done.stderr.splitlines()} & {"torch", "numpy", "scipy"}
