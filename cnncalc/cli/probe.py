@@ -10,7 +10,8 @@ def _option(metavar: str, help: str, *names: str, panel: str | None = "Fitting o
     return Option(*names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
 
-Text, Number = str | None, float | None
+Text = str | None
+Number = float | None
 
 
 def probe(

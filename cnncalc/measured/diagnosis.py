@@ -26,20 +26,21 @@ class Cut(NamedTuple):
     node: Node
     variance: float | None
     gradient_norm: float | None
+    averaging: float  # see `_averaging`
 
 
 def diagnose(graph: Graph, signals: Signals) -> tuple[list[Flag], list[str]]:
     """The flags, and notes on what could not be judged."""
     cuts, notes = list(_cuts(graph, signals)), []
     waking = next((node for node, signal in signals.items() if signal.starts_at_zero), None)
-    if waking and any(0 in cut[1:] for cut in cuts):
+    if waking and any(0 in (cut.variance, cut.gradient_norm) for cut in cuts):
         notes.append(f"{waking.name} starts at zero, so no signal crosses it before the first step")
-        cuts = [Cut(cut.node, cut.variance or None, cut.gradient_norm or None) for cut in cuts]
+        cuts = [cut._replace(variance=cut.variance or None, gradient_norm=cut.gradient_norm or None) for cut in cuts]
     if not cuts:
         notes.append("no layer has MACs, so vanishing and exploding signals were not looked for")
     elif all(cut.gradient_norm is None for cut in cuts):
         notes.append("no gradient reaches the main path, so gradients were not judged")
-    flags = [*_activations(cuts), *_gradients(graph, cuts), *dead_relus(signals), *_overflow(graph, signals)]
+    flags = [*_activations(cuts), *_gradients(cuts), *dead_relus(signals), *_overflow(graph, signals)]
     return flags, notes
 
 
@@ -47,6 +48,7 @@ def _cuts(graph: Graph, signals: Signals) -> Iterator[Cut]:
     nodes = graph.upstream(graph.outputs.values())
     last_reader = {tensor: node for node in nodes for tensor in node.reads}
     outputs, from_input = set(graph.outputs.values()), set(graph.inputs)
+    averaging = _averaging(graph)
     in_use: dict[Tensor, Signal] = {}
     for node in nodes:
         if from_input.isdisjoint(node.reads):
@@ -58,8 +60,9 @@ def _cuts(graph: Graph, signals: Signals) -> Iterator[Cut]:
             if last_reader[tensor] is node and tensor not in outputs:
                 in_use.pop(tensor, None)
         if node.facts.macs:
-            variances = [signal.variance for signal in in_use.values()]
-            yield Cut(node, _strongest(variances), _strongest([signal.gradient_norm for signal in in_use.values()]))
+            variance = _strongest([signal.variance for signal in in_use.values()])
+            norm = _strongest([signal.gradient_norm for signal in in_use.values()])
+            yield Cut(node, variance, norm, averaging[node])
 
 
 def _strongest(values: Sequence[float | None]) -> float | None:
@@ -72,23 +75,23 @@ def _size(value: float) -> str:
 
 def _activations(cuts: list[Cut]) -> Iterator[Flag]:
     """Inputs have a variance of 1, unless the model rescales them, which its first layer shows."""
-    found = [(cut.node.name, cut.variance) for cut in cuts if cut.variance is not None]
+    found = [(cut, cut.variance) for cut in cuts if cut.variance is not None]
     if not found:
         return
-    start, values = found[0][1], [variance for _, variance in found]
-    if low := [name for name, variance in found if variance <= VANISHED_VARIANCE * min(start, 1)]:
+    (first, start), values = found[0], [variance for _, variance in found]
+    floor = VANISHED_VARIANCE * min(start, 1)
+    if low := [cut.node.name for cut, v in found if v * max(first.averaging / cut.averaging, 1) ** 2 <= floor]:
         yield Flag("vanishing_activations", low[0], f"variance falls from {_size(start)} to {_size(min(values))}")
-    if high := [name for name, variance in found if variance >= EXPLODED_VARIANCE * max(start, 1)]:
+    if high := [cut.node.name for cut, variance in found if variance >= EXPLODED_VARIANCE * max(start, 1)]:
         yield Flag("exploding_activations", high[0], f"variance grows from {_size(start)} to {_size(max(values))}")
 
 
-def _gradients(graph: Graph, cuts: list[Cut]) -> Iterator[Flag]:
+def _gradients(cuts: list[Cut]) -> Iterator[Flag]:
     found = [(cut, cut.gradient_norm) for cut in reversed(cuts) if cut.gradient_norm is not None]
     if not found:
         return
     last, end = found[0]
-    spread = _averaging(graph)
-    low = [(cut, n) for cut, n in found if n * spread[cut.node] / spread[last.node] <= VANISHED_GRADIENT * end < inf]
+    low = [(cut, n) for cut, n in found if n * cut.averaging / last.averaging <= VANISHED_GRADIENT * end < inf]
     # A norm layer that enlarges a faint signal enlarges its gradient alike, and does no harm by it.
     high = [(cut, n) for cut, n in found if n * min(sqrt(cut.variance or 1), 1) >= EXPLODED_GRADIENT * end > 0]
     start = f"from {_size(end)} at the last layer"
@@ -100,10 +103,10 @@ def _gradients(graph: Graph, cuts: list[Cut]) -> Iterator[Flag]:
 
 
 def _averaging(graph: Graph) -> dict[Node, float]:
-    """How far the means after each node shrink its gradient's norm.
+    """For each node, the square root of the count of values that the means after it reduce to one.
 
-    A mean over n values gives each 1/n of the gradient, and so 1/sqrt(n) of the norm. The weights lose nothing by it,
-    since theirs is a sum over those values.
+    A mean over n values leaves 1/n of the variance of noise, and hands back 1/sqrt(n) of a gradient's norm. Neither
+    harms training: real images are not noise, and a weight's gradient is a sum over those values.
     """
     factors = dict.fromkeys(graph.outputs.values(), 1.0)
     found = {}

@@ -1,9 +1,10 @@
 """The view of `cnncalc probe`."""
 
-from math import hypot, isfinite
+from math import ceil, hypot, isfinite
 from typing import Any
 
 from cnncalc.analysis.folding import Fold, fold_layers
+from cnncalc.graph.network import Graph
 from cnncalc.measured.signals import Probe, Trial
 from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, words
 from cnncalc.render.figures import inputs_text
@@ -12,7 +13,7 @@ from cnncalc.units import format_ratio, significant
 _COLUMNS = (words("layer"), *map(Column, ("variance", "largest", "gradient norm", "weight gradient", "dead ReLUs")))
 _INITS = {"he": "He initialisation", "glorot": "Glorot initialisation", "own": "its own initialisation"}
 _FLAG_TITLES = {"dead_relus": "dead ReLUs", "fp16_overflow": "FP16 overflow"}
-_LOSS_ROWS = 10
+_LAYER_ROWS, _LOSS_ROWS = 20, 10
 
 
 def document(probe: Probe, depth: int | None = None) -> Document:
@@ -21,7 +22,7 @@ def document(probe: Probe, depth: int | None = None) -> Document:
     parts.append(Text(f"In fp32 on {probe.environment['device']}, with random inputs and targets.", "dim"))
     for trial in probe.trials:
         parts.append(heading(f"{trial.name}: input {inputs_text(trial.report)}, {_INITS[trial.init]}"))
-        folds = fold_layers(trial.report.graph, depth, most=20)
+        folds = _folds(trial.report.graph, depth)
         parts.append(Table(_COLUMNS, [_row(trial, fold) for fold in folds]))
     if fitted := [trial for trial in probe.trials if trial.losses]:
         parts += [heading("Loss on one fixed batch"), Text(_recipe(probe), "dim"), _losses(fitted)]
@@ -31,6 +32,19 @@ def document(probe: Probe, depth: int | None = None) -> Document:
     for trial in probe.trials:
         parts += _findings(trial)
     return parts
+
+
+def _folds(graph: Graph, depth: int | None) -> list[Fold]:
+    """Layers that look alike still differ in their signals, so a long run of them is cut evenly, and not joined."""
+    folds, nodes = fold_layers(graph, depth, _LAYER_ROWS), graph.nodes
+    if depth or max(fold.stop - fold.start for fold in folds) <= max(len(nodes) / 4, 4):
+        return folds
+    starts = [index for index, node in enumerate(nodes) if node.facts.macs] or list(range(len(nodes)))
+    starts = [0, *starts[:: ceil(len(starts) / _LAYER_ROWS)][1:]]
+    return [
+        Fold("up to " * (stop - start > 1) + nodes[stop - 1].name, "", start, stop)
+        for start, stop in zip(starts, [*starts[1:], len(nodes)])
+    ]
 
 
 def _figure(value: float | None) -> Cell:

@@ -78,10 +78,11 @@ def _scheduler(schedule: Schedule, optimizer: Optimizer, steps: int) -> Callable
     """Each is scaled to the length of the run. It is told the loss after each step."""
     if schedule == "plateau":
         return lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.1, patience=max(steps // 10, 2)).step
-    scheduler = {
+    schedulers: dict[str, Callable[[], lr_scheduler.LRScheduler]] = {
         "constant": lambda: lr_scheduler.ConstantLR(optimizer, factor=1),
         "step": lambda: lr_scheduler.StepLR(optimizer, ceil(steps / 3), gamma=0.1),
         "exponential": lambda: lr_scheduler.ExponentialLR(optimizer, 0.01 ** (1 / steps)),
         "cosine": lambda: lr_scheduler.CosineAnnealingLR(optimizer, steps),
-    }[schedule]()
+    }
+    scheduler = schedulers[schedule]()
     return lambda loss: scheduler.step()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from math import ceil, isfinite, prod
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.backends import cudnn
 
 from cnncalc.analysis.cost import tensors_needing_gradients
@@ -19,7 +19,7 @@ from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, is_out_of_memory, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
 from cnncalc.runtime.state import flag, fp32_precision, seeded
-from cnncalc.runtime.subject import subject_of
+from cnncalc.runtime.subject import Subject, subject_of
 from cnncalc.runtime.survey import survey
 
 _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return only -1 and 1, and no gradient
@@ -78,7 +78,7 @@ class Prober:
         if settings.init and settings.init != init:
             _reinitialise(subject.module, settings.init)
         with seeded(where, settings.seed + 1):  # the same for every model, and unrelated to the weights
-            inputs = subject.inputs(where)
+            inputs = _inputs(subject, where)
         with fp32_precision(where, tf32=False):
             signals = survey(lesson("fp32"))
         trial = Trial(report, settings.init or init, signals, *diagnose(graph, signals))
@@ -99,6 +99,17 @@ def _default_batch(models: Sequence[Model]) -> int:
     reports = [Report(model.graph()) for model in models]
     fewest = min(values_per_channel(report.graph) or _ENOUGH_VALUES for report in reports)
     return min(max(min(map(affordable_batch, reports)), ceil(_ENOUGH_VALUES / fewest)), LARGEST_BATCH)
+
+
+def _inputs(subject: Subject, where: torch.device) -> tuple[Tensor, ...]:
+    """A user's module comes with inputs that no seed changes. They stay if it was given them, or depends on them."""
+    if isinstance(subject.module, Network) or subject.doubt:
+        return subject.inputs(where)
+    examples = getattr(subject, "examples", {})
+    return tuple(
+        torch.randn(x.shape, device=where) if x.is_floating_point() and tensor.name not in examples else x
+        for tensor, x in zip(subject.graph.inputs, subject.inputs(where))
+    )
 
 
 def _reinitialise(module: nn.Module, init: Init) -> None:

@@ -39,6 +39,7 @@ _STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.axisbelow": True,
     "axes.linewidth": 0.6,
+    "figure.constrained_layout.w_pad": 0.08,
     "grid.color": GRID,
     "grid.linewidth": 0.5,
     "legend.frameon": False,
@@ -81,7 +82,7 @@ class Plot(NamedTuple):
 def style(format: str | None) -> Iterator[None]:
     """The same look whatever the user's matplotlibrc says. An SVG keeps its text as text, for its viewer to draw."""
     defaults: dict[Any, Any] = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    fonts = {"font.family": [FONT, "sans-serif"], "svg.fonttype": "none" if format == "svg" else "path"}
+    fonts: dict[Any, Any] = {"font.family": [FONT, "sans-serif"], "svg.fonttype": "none" if format == "svg" else "path"}
     with matplotlib.rc_context(defaults | _STYLE | fonts), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not support")
         yield

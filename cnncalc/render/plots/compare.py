@@ -11,14 +11,14 @@ from cnncalc.analysis.report import Report
 from cnncalc.render.document import count_cell
 from cnncalc.render.figures import bytes_cell, conditions_text, total_cell
 from cnncalc.render.plots.canvas import COLOURS, GREY, Panel, Place, Plot
-from cnncalc.render.plots.marks import LEGEND_LINE, legend, name_rows, named_bars
+from cnncalc.render.plots.marks import LEGEND_LINE, NAMED_ROW, legend, name_rows, named_bars
 
 _HATCHES = ("", "////", "....", "xxxx")
 
 
 def plot(comparison: Comparison) -> Plot:
     reports = comparison.reports
-    height = 0.75 + 0.22 * len(reports)
+    height = 0.75 + NAMED_ROW * len(reports)
 
     def breakdown(label: str, keys: list[str], shares: list[dict[str, Share]]) -> Panel:
         keys = [key for key in keys if any(found.get(key, Share()).macs for found in shares)]
@@ -68,7 +68,8 @@ def _shares(reports: list[Report], label: str, keys: list[str], shares: list[dic
         turn, colour = divmod(index, len(COLOURS))
         fill, hatch = COLOURS[colour], _HATCHES[turn % len(_HATCHES)]
         axes.barh(rows, widths, 0.65, left=lefts, color=fill, hatch=hatch, edgecolor="white", linewidth=0.4)
-        entries.append((Patch(facecolor=fill, hatch=hatch, edgecolor="white", linewidth=0), key))
+        if any(widths):
+            entries.append((Patch(facecolor=fill, hatch=hatch, edgecolor="white", linewidth=0), key))
         lefts = [left + width for left, width in zip(lefts, widths)]
     for row, (report, whole) in enumerate(zip(reports, wholes)):
         if not whole:

@@ -19,7 +19,7 @@ _MARGINS = 0.8  # inches of a panel's width that its y axis takes
 _MOST_SECTIONS = 24
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"
-LEGEND_LINE = 0.17  # inches
+LEGEND_LINE, NAMED_ROW = 0.17, 0.3  # inches
 UNDER_LABELS = 33  # points from an x axis to below its label
 
 
@@ -92,11 +92,11 @@ def legend(
 
 def name_rows(place: Place, names: Sequence[str]) -> float:
     """A row for each name, from the top down. Returns the inches left for the bars."""
-    labels = [fitted(name, 0.42 * place.width) for name in names]
+    labels = [fitted(name, 0.42 * place.width, lines=2) for name in names]
     place.axes.set_yticks(range(len(names)), labels)
     place.axes.set_ylim(len(names) - 0.4, -0.6)
     place.axes.tick_params(axis="y", length=0)
-    return place.width - max(map(width_of, labels)) - 0.25
+    return place.width - max(width_of(line) for label in labels for line in label.split("\n")) - 0.25
 
 
 def named_bars(
@@ -109,7 +109,7 @@ def named_bars(
     longest = max(value or 0 for value in values) or 1
     axes.set_xlim(0, longest * room / max(room - max(map(width_of, texts)) - 0.1, 0.3))
     axes.set_xlabel(unit)
-    linear_scale(axes.xaxis, ticks=max(int(room / 0.6), 2))
+    linear_scale(axes.xaxis, ticks=max(int(room / 0.45), 3))
 
 
 def layer_bars(

@@ -9,6 +9,7 @@ from cnncalc.analysis.roofline import Work
 from cnncalc.measured.rows import Profile, Row
 from cnncalc.render.plots.canvas import BLUE, INK, ORANGE, Panel, Place, Plot
 from cnncalc.render.plots.marks import (
+    NAMED_ROW,
     along_layers,
     layer_bars,
     legend,
@@ -24,7 +25,7 @@ from cnncalc.units import format_rate, significant
 
 def plot(profile: Profile) -> Plot:
     bars = [bar for row in profile.rows for bar in _bars(row)]
-    rows = [[Panel(partial(_passes, bars), 0.8 + 0.18 * max(len(bars), 1))]]
+    rows = [[Panel(partial(_passes, bars), 0.8 + NAMED_ROW * max(len(bars), 1))]]
     for row in profile.rows:
         panels = [Panel(partial(_by_layer, row), 3.1)] if row.layer_times else []
         panels += [Panel(partial(_roofline, row), 3.1)] if row.timings and row.ceilings else []
