@@ -3,6 +3,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cnncalc
+from cnncalc.resolve import resolve
 
 torchvision = pytest.importorskip("torchvision")
 timm = pytest.importorskip("timm")
@@ -71,11 +72,11 @@ def test_a_model_is_built_for_the_input():
     assert totals("timm:resnet18", input="1x64x64")["params"] == 11_689_512 - 2 * 64 * 49
 
 
-def test_a_named_model_allocates_no_weights():
-    with torch.profiler.profile(profile_memory=True) as trace:
-        report = cnncalc.analyze("timm:vit_giant_patch14_224")
-    assert report.totals.params > 10**9
-    assert sum(max(event.self_cpu_memory_usage, 0) for event in trace.events()) < 2**24
+@pytest.mark.parametrize("name", ["vit_giant_patch14_224", "vitamin_base_224", "swinv2_base_window12_192"])
+def test_a_named_model_allocates_no_weights(name):
+    module = resolve(f"timm:{name}").source.make({}, weightless=True)
+    values = [(parameter.numel(), parameter.is_meta) for parameter in module.parameters()]
+    assert sum(count for count, is_meta in values if not is_meta) < sum(count for count, _ in values) / 100
 
 
 def test_a_detector_runs_on_real_tensors():

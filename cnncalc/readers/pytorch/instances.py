@@ -38,6 +38,9 @@ class _Weightless(TorchFunctionMode):
             target = args[0] if args else kwargs.get("tensor")
             if isinstance(target, Tensor) and target.is_meta:
                 return target
+            if name == "copy_" and type(target) is Tensor and target._base is None and getattr(args[-1], "is_meta", 0):
+                torch.utils.swap_tensors(target, without_values(target))  # type: ignore[no-untyped-call]
+                return target
         elif not name.endswith("_") and len({held.is_meta for held in tensors_in((args, kwargs))}) > 1:
             # A constructor may run its first layers on a dummy input, to find the size of the next.
             args, kwargs = replace_tensors((args, kwargs), without_values)
