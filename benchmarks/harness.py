@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).parent.parent
 CNNCALC = [sys.executable, "-m", "cnncalc"]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode, as the peers do
 
 
 class Cost(NamedTuple):
