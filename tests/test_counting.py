@@ -187,3 +187,9 @@ def test_reference_cases():
     for case in yaml.safe_load(REFERENCE.read_text()):
         found = figures(case["spec"])
         assert {key: found[key] for key in case["expect"]} == case["expect"], case["about"]
+
+
+def test_attention_written_by_hand_on_tokens_is_global():
+    scores = "linear: {out: 4, name: q}", "matmul: {from: [q, q], transpose: true}", "softmax"
+    found = net({"tokens": 6, "channels": 4}, *scores, "matmul: {from: [prev, q]}")
+    assert (found["macs"], found["global"], found["layers"][0]["global"]) == (96 + 2 * 144, True, False)

@@ -69,15 +69,28 @@ def tensors_needing_gradients(graph: Graph) -> set[Tensor]:
     """Those computed from a trainable weight: what PyTorch marks `requires_grad`."""
     needing: set[Tensor] = set()
     for node in graph.nodes:
+        if node.op.stops_gradient or node.outputs[0].type.dtype.startswith(("int", "uint", "bool")):
+            continue
         if not needing.isdisjoint(node.reads) or any(weight.is_trainable for weight in node.weights):
             needing.update(node.outputs)
     return needing
 
 
+def nodes_in_backward_pass(graph: Graph, needing: set[Tensor]) -> set[Node]:
+    """Those that a gradient reaches from the outputs."""
+    reached = needing.intersection(graph.outputs.values())
+    found = set()
+    for node in reversed(graph.nodes):
+        if not reached.isdisjoint(node.outputs):
+            found.add(node)
+            reached.update(needing.intersection(node.reads))
+    return found
+
+
 def backward_macs(graph: Graph) -> list[int]:
     """Each product runs again for each of its sides that needs a gradient, in the layers that feed an output."""
     needing = tensors_needing_gradients(graph)
-    live = set(graph.upstream(graph.outputs.values()))
+    live = nodes_in_backward_pass(graph, needing)
     return [_node_backward_macs(node, needing) if node.facts.macs and node in live else 0 for node in graph.nodes]
 
 

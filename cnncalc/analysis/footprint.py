@@ -93,7 +93,7 @@ def _footprint(
     moved = 0 if is_view else sum(input_bytes) + output_bytes + weight_count * FULL + 2 * cast_bytes
 
     in_place = in_place and widths[0] == width
-    has_gradient = (trains or any(needs)) and outputs[0].dtype not in _INTEGER_WIDTHS
+    has_gradient = (trains or any(needs)) and outputs[0].dtype not in _INTEGER_WIDTHS and not op.stops_gradient
     saved = op.saves(Usage(inputs, outputs[0], width, needs, trains, in_place, on_cuda)) if has_gradient else NOTHING
     own_bytes = saved.extra_bytes + weight_copy * saved.weights + sum([copies.get(n, 0) for n in saved.inputs])
     return Footprint(

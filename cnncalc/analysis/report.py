@@ -75,7 +75,10 @@ class Report(Result):
 
     def memory_under(self, conditions: Conditions) -> Memory:
         memory = measure_memory(self.graph, self.training_graph, self.totals.params + self.totals.buffers, conditions)
-        return memory if self.complete else Memory(memory.weights, None, None, None)
+        if not self.complete:
+            return Memory(memory.weights, None, None, None)
+        is_known = all(node.op.knows_what_it_saves for node in self.graph.nodes)
+        return memory if is_known else memory._replace(saved_for_backward=None, training_peak=None)
 
     @property
     def warnings(self) -> list[str]:

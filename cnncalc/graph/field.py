@@ -52,9 +52,11 @@ class Field(NamedTuple):
 
     def mix(self, axes: Collection[int], tensor: TensorType, keep_local: bool = False) -> "Field":
         """After each unit comes to depend on everything along `axes`; `keep_local` if it also keeps its own value."""
-        if not self.known:
+        if not self.tracks:
             rest = (axis for axis in range(1, len(tensor.shape)) if axis not in axes)
             positional = [axis for axis, role in enumerate(tensor.roles) if role in (SPATIAL, TOKEN)]
+            if self.known:  # as for tokens that are the network's input
+                return Field((), True) if positional and all(axis in axes for axis in positional) else self
             whole = all(axis in axes for axis in positional or rest)
             return Field((), True, known=not keep_local) if whole else self
         mixed = sum(track.axis in axes for track in self.tracks)

@@ -72,7 +72,9 @@ class Op:
     kind: ClassVar[Kind]
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     is_counted: ClassVar[bool] = True  # false where the MACs are unknown
+    knows_what_it_saves: ClassVar[bool] = True  # false where a library decides, as cuDNN does for an LSTM
     can_overwrite_input: ClassVar[bool] = False
+    stops_gradient: ClassVar[bool] = False
     passes_gradient_on: ClassVar[bool] = False  # its backward pass allocates nothing
     autocast: ClassVar[Autocast] = "widest"
     # In a spec, `norm` and `act` may append layers, and this op is then NAME.<part>.

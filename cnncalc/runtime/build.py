@@ -24,6 +24,10 @@ class Group(nn.Module):
     def __getitem__(self, key: int | str) -> nn.Module:
         return child(self, (str(key),))
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A layer may be named `training`, and nn.Module would then refuse to set its mode.
+        (object if name == "training" else nn.Module).__setattr__(self, name, value)
+
 
 def child(module: nn.Module, path: tuple[str, ...]) -> nn.Module:
     """Quicker than `get_submodule`, and right for a layer named `type` or `train` too."""
@@ -43,7 +47,7 @@ class _Step(NamedTuple):
 Holders = dict[Weight, list[tuple[nn.Module, str]]]
 
 
-class Network(nn.Module):
+class Network(Group):
     """Takes its inputs in order or by name, and returns a tensor, or a tuple if it has several outputs."""
 
     def __init__(
@@ -97,7 +101,7 @@ class Network(nn.Module):
 
     def forward(self, *inputs: Tensor, **named: Tensor) -> Tensor | tuple[Tensor, ...]:
         if len(inputs) + len(named) != len(self._input_names):
-            raise TypeError(f"expected the inputs {', '.join(self._input_names)}")
+            raise TypeError(f"expected a tensor for each of {self._input_names}, but got {len(inputs) + len(named)}")
         values: list[Any] = [*inputs, *[named[name] for name in self._input_names[len(inputs) :]]]
         for path, sources, releases, has_several, computed in self._steps:
             # Looked up each time, so that a layer that the user has replaced takes effect.

@@ -93,6 +93,8 @@ def interior_positions(graph: Graph, target: network.Tensor, track: Track) -> li
 
 def check_receptive_field(model: Model, report: Report) -> Finding:
     """The network's field is checked at the last layer where it can be: at this input size, or at a larger one."""
+    if report.field_lost_at:
+        return Finding("receptive_field", None, f"the field is unknown from {report.field_lost_at} on")
     with_field = [node.output for node in report.graph.upstream([report.field_tensor] if report.field_tensor else [])]
     with_field = [tensor for tensor in with_field if extent_of(tensor, report.fields[tensor])]
     if not with_field:

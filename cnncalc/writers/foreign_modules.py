@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops import foreign, pool, products
+from cnncalc.graph.ops import foreign, keras, pool, products
 from cnncalc.graph.tensor import Types
-from cnncalc.readers.keras import ops as keras
 from cnncalc.writers.modules import Module
 
 # By the readers' names for them, without underscores: the function in torch, and how many operands it takes.

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops import activation, foreign, layout, merge, norm, pool, resize, tokens
+from cnncalc.graph.ops import activation, foreign, keras, layout, merge, norm, pool, resize, tokens
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
-from cnncalc.readers.keras import ops as keras
 
 # These find the channels by the roles of the axes, and not by their place.
 _BY_CHANNEL = (norm.Norm, activation.PReLU, activation.Scale, layout.ChannelShuffle, merge.Elementwise, pool.Reduction)

@@ -110,7 +110,8 @@ def _channels_first(module: Module, source: TensorType) -> Module:
 
 
 def _batch_norm(op: norm.BatchNorm, x: Types) -> Module:
-    return _channels_first(_call(f"nn.BatchNorm{max(_rank(x[0]), 1)}d", x[0].channels, **op.settings), x[0])
+    settings = {"affine": op.affine, "eps": op.eps, "momentum": op.momentum}
+    return _channels_first(_call(f"nn.BatchNorm{max(_rank(x[0]), 1)}d", x[0].channels, **settings), x[0])
 
 
 def _layer_norm(op: norm.LayerNorm, x: Types) -> Module:

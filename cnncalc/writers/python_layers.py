@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops import SPEC_OPS, foreign, layout, merge, pool, products, resize
+from cnncalc.graph.ops import SPEC_OPS, foreign, keras, layout, merge, pool, products, resize
 from cnncalc.graph.ops.dense import Attention
 from cnncalc.graph.tensor import BATCH
-from cnncalc.readers.keras import ops as keras
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.modules import Module, module_for
 from cnncalc.writers.outline import Step, number_text

@@ -28,9 +28,8 @@ def unused_layers(wiring: Wiring) -> Iterator[Finding]:
     unused = _unused(wiring.graph)
     if not any(map(_costs_something, unused)):
         return
-    model, graph = wiring.report.model, wiring.graph
     try:
-        training = model.graph(graph.batch, training=True) if model else graph
+        training = wiring.report.training_graph
     except Error:
         return  # an auxiliary head cannot be told from a mistake without the training pass
     in_training = {node.name for node in _unused(training)}

@@ -11,8 +11,14 @@ from cnncalc.graph.ops.dense import MatMul
 from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.graph.ops.pool import Reduction
+from cnncalc.graph.saving import INPUT, OUTPUT, Autocast, Saved, Usage, other_factors
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType, Types
 from cnncalc.graph.window import Sampling
+
+# Of functions that readers name, as PyTorch runs them.
+_FULL_PRECISION = frozenset(("exp", "log", "pow", "square", "rsqrt", "reciprocal", "softplus", "sum", "norm"))
+_LINEAR = frozenset(("add", "subtract", "neg", "negative", "cast", "expand", "floor", "ceil", "round", "sign", "sum"))
+_GRADIENT_FROM_OUTPUT = frozenset(("exp", "expm1", "sqrt", "rsqrt", "reciprocal", "tan", "log_softmax"))
 
 
 class Source(Op):
@@ -58,6 +64,15 @@ class Named(Op):
     def name(self) -> str:  # type: ignore[override]
         return self.function
 
+    @property
+    def autocast(self) -> Autocast:  # type: ignore[override]
+        return "full" if self.function in _FULL_PRECISION else "widest"
+
+    def saves(self, usage: Usage) -> Saved:
+        if self.function in _LINEAR or self.kind == "copy":  # a gather keeps its indices
+            return Saved(tuple(n for n, source in enumerate(usage.inputs) if "float" not in source.dtype))
+        return OUTPUT if self.function in _GRADIENT_FROM_OUTPUT else Saved(tuple(range(len(usage.inputs))))
+
 
 class Pointwise(Named, Elementwise):  # type: ignore[misc]
     """Any function of the values at one position of its inputs, which broadcast as in NumPy: exp, divide, where."""
@@ -71,6 +86,12 @@ class Pointwise(Named, Elementwise):  # type: ignore[misc]
     def infer(self, inputs: Types) -> TensorType:
         output = super().infer(inputs)
         return output._replace(dtype=self.dtype or output.dtype)
+
+    def saves(self, usage: Usage) -> Saved:
+        """An operand that is a plain number is not among the inputs."""
+        if self.function == "multiply" or (self.function == "divide" and not any(usage.needs_gradient[1:])):
+            return other_factors(usage)
+        return INPUT if self.function == "where" else super().saves(usage)
 
 
 class View(Reshaping):

@@ -9,6 +9,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Op, Operand, Product, WeightShape
 from cnncalc.graph.ops.merge import broadcast_shapes
+from cnncalc.graph.saving import INPUT, STATISTIC_BYTES, Saved, Usage, other_factors
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, TensorType, Types
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
@@ -40,6 +41,7 @@ class Einsum(Op):
 
     name = "einsum"
     kind = "matmul"
+    autocast = "half"
     arity = (1, None)
 
     equation: str
@@ -89,6 +91,9 @@ class Einsum(Op):
     def describe(self, inputs: Types) -> str:
         return f"einsum {self.equation.replace(' ', '')}"
 
+    def saves(self, usage: Usage) -> Saved:
+        return other_factors(usage)
+
 
 class ScaledDotProduct(Op):
     """softmax(q k' * scale) v, without projections. The inputs are q, k and v, as (..., heads, tokens, channels).
@@ -99,6 +104,7 @@ class ScaledDotProduct(Op):
 
     name = "scaled_dot_product"
     kind = "attention"
+    autocast = "half"
     arity = (3, 4)
 
     scale: float | None = None
@@ -134,6 +140,11 @@ class ScaledDotProduct(Op):
     def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
         return {"softmax": self.scores(inputs, output)}
 
+    def saves(self, usage: Usage) -> Saved:
+        """The fused kernel keeps one statistic for each row of scores, and not the scores."""
+        rows = prod(usage.output.shape[:-1])
+        return Saved(tuple(range(len(usage.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
+
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         rank = len(output.shape)
         moved = []
@@ -155,6 +166,8 @@ class Recurrent(Op):
     """
 
     kind = "linear"
+    autocast = "half"
+    knows_what_it_saves = False
     arity = (1, None)
 
     cell: Literal["rnn", "lstm", "gru"]
@@ -265,6 +278,9 @@ class Embedding(Op):
     count: int
     width: int
     dtype: str = "float32"
+
+    def saves(self, usage: Usage) -> Saved:
+        return INPUT
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]

@@ -5,8 +5,8 @@ from typing import Any
 
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, norm
+from cnncalc.graph.ops import keras as ops
 from cnncalc.graph.ops.foreign import Pointwise
-from cnncalc.readers.keras import ops
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels

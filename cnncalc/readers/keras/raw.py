@@ -8,13 +8,13 @@ from typing import Any
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, merge, pool
 from cnncalc.graph.ops.foreign import Constant, Pointwise, Rearrange
+from cnncalc.graph.ops.keras import Min, Sum
 from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.readers.keras import core, layout, maps
 from cnncalc.readers.keras.activations import ACTIVATIONS, softmax
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, signed, whole
-from cnncalc.readers.keras.ops import Min, Sum
 
 _UNARY = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "negative", "neg", "reciprocal"),

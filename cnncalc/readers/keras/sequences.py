@@ -10,13 +10,13 @@ from cnncalc.graph.ops import merge
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.dense import Attention
 from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.graph.ops.keras import ConvLSTM
 from cnncalc.graph.ops.products import Recurrent, ScaledDotProduct
 from cnncalc.graph.tensor import TOKENS, VECTOR
 from cnncalc.readers.keras import core, layout
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, whole
 from cnncalc.readers.keras.maps import conv_settings
-from cnncalc.readers.keras.ops import ConvLSTM
 
 _CELLS: dict[str, Literal["rnn", "lstm", "gru"]] = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
 _BY_HEAD = (0, 2, 1, 3)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cnncalc.graph.network import Weight
+from cnncalc.graph.ops.keras import UnknownType, Unread, unknown_type
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import layout, raw
 from cnncalc.readers.keras.call import Call, Value
 from cnncalc.readers.keras.config import LIVE_OUTPUTS, LIVE_WEIGHTS, Layer, SavedShape, saved_shape, whole
-from cnncalc.readers.keras.ops import UnknownType, Unread, unknown_type
 
 SAME = "same"  # what the user states of a layer that keeps its input's shape
 

@@ -88,6 +88,7 @@ class ConvLSTM(Op):
     name = "conv_lstm"
     kind = "conv"
     arity = (1, 3)
+    knows_what_it_saves = False
 
     gates: Conv  # from one step of the input to the four gates
     last_only: bool
