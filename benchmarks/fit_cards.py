@@ -151,11 +151,12 @@ def fit_tables(options, targets):
             f"{table.card + ' ' + table.name[:14]:28}{len(cnns):5}{len({seen.family for seen, _ in cnns}):7}"
             + "".join(f"{100 * score.mean:9.1f}{100 * score.median:7.1f}" for score in scores)
         )
-    if "rtx3090" in fits:  # the one card on which the extrapolation to training can be checked
+    if "rtx3090" in fits:  # the one card timed on both, and so the source of the extrapolation to training
         rates = {name: rate * (TERMS[name].unit != "call") for name, rate in fits["rtx3090"][0].rates.items()}
         steps = [seen for seen, _ in found[TABLES[-1]] if not has_attention(seen.amounts)]
-        score = accuracy_of([seen.ms / sum(rates[name] * n for name, n in seen.amounts.items()) for seen in steps])
-        print(f"{'rtx3090 training, from inference rates':40}{100 * score.mean:9.1f}{100 * score.median:7.1f}")
+        ratios = [seen.ms / sum(rates[name] * n for name, n in seen.amounts.items()) for seen in steps]
+        low, middle, high = np.quantile(ratios, [0.05, 0.5, 0.95])
+        print(f"rtx3090: training takes {middle:.2f} times what inference rates give (90%: {low:.2f} to {high:.2f})")
     if "rtx4090" in fits:
         targets.at_most("RTX 4090: mean error, %", 100 * fits["rtx4090"][0].accuracy.mean, 5)
         targets.at_most("RTX 4090: median error, %", 100 * fits["rtx4090"][0].accuracy.median, 3)

@@ -87,6 +87,8 @@ def test_resnet50_agrees_with_timms_timing():
         ({"gpu": "rtx5090", "layout": "nhwc"}, "inference", "not channels last"),
         ({"model": "lenet5"}, "inference", "smaller than any"),
         ({"model": "conv_transpose(out=512, kernel=4, stride=2, input=512x32x32)"}, "inference", "transposed conv"),
+        ({"model": "conv(out=64, kernel=3, input=64x16x32x32)"}, "inference", "3D conv"),
+        ({"model": "resnet50(output_stride=8)"}, "inference", "dilated conv"),
         ({}, "training", "only inference was timed"),
     ],
 )
@@ -129,7 +131,10 @@ def test_cards_go_by_the_names_that_they_are_sold_under():
     assert {load_card(name).name for name in ("4090", "RTX 4090", "NVIDIA GeForce RTX-4090")} == {"rtx4090"}
 
 
-@pytest.mark.parametrize(("model", "gpu", "batch"), [("vgg16", "t4", 1), ("unet", "v100", 5000), ("lenet5", "l4", 7)])
+@pytest.mark.parametrize(
+    ("model", "gpu", "batch"),
+    [("vgg16", "t4", 1), ("unet", "v100", 5000), ("lenet5", "l4", 7), ("torchvision:alexnet", "t4", 1)],
+)
 def test_the_largest_batch_fits_and_the_next_does_not(model, gpu, batch):
     row = first(model, gpu, batch, optimizer="adamw")
     room = row["gpu_memory_bytes"] - row["reserve_bytes"]
@@ -147,7 +152,7 @@ def test_a_model_too_large_for_the_card(cli):
     status, out, err = cli("estimate", "linear(out=40000, input=40000)", "--gpu", "t4", "--format", "json")
     (row,) = json.loads(out)["results"]
     assert (status, row["inference_fits"], row["training_fits"], row["training_largest_batch"]) == (0, True, False, 0)
-    assert "training at batch 64 needs" in err
+    assert "training at batch 256 needs" in err
 
 
 def test_a_frozen_model_has_no_training_time(cli):

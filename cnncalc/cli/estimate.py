@@ -16,7 +16,7 @@ Text = str | None
 def estimate(
     models: Models = None,
     gpu: Annotated[list[str] | None, Option(metavar="NAME", help=_GPU_HELP, show_default=False)] = None,
-    batch: Annotated[int | None, Option(metavar="N", help="Batch size. Default: 64 on a GPU, 1 on a CPU.")] = None,
+    batch: Annotated[int | None, Option(metavar="N", help="Batch size. Default: 256 on a GPU, 1 on a CPU.")] = None,
     precision: Annotated[
         Text, Option(metavar="NAME", help="fp32, tf32, or mixed fp16 or bf16. Default: fp16 on a GPU, fp32 on a CPU.")
     ] = None,

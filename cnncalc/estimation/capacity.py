@@ -1,14 +1,18 @@
 """The largest batch that fits in a GPU's memory."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
-from cnncalc.analysis.memory import Memory, measure_memory
+from cnncalc.analysis.memory import measure_memory
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.resolve import Model
+from cnncalc.spec.model import SpecModel
 
 _CONTEXT_BYTES = 2**30
 _SPARE_SHARE = 0.1
+_VAST = 2**44  # a batch larger than any count of bytes that does not grow with the batch
 
 
 class LargestBatches(NamedTuple):
@@ -24,44 +28,49 @@ def reserve_bytes(memory_bytes: int) -> int:
 
 
 def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
-    return LargestBatches(*(_Search(model, report, peak).largest(room) for peak in ("inference_peak", "training_peak")))
+    """A peak is the highest of many sums, each a straight line in the batch, so it takes few readings of the model."""
+    weight_count = report.totals.params + report.totals.buffers
 
-
-class _Search:
-    def __init__(self, model: Model, report: Report, peak_name: str) -> None:
-        self.model, self.report, self.peak_name = model, report, peak_name
-
-    def largest(self, room: int) -> int | None:
-        """A peak is the highest of sums that each grow in step with the batch, so a few secants find the batch."""
-        memory, batch = self.report.memory, self.report.graph.batch
-        peak: int | None = getattr(memory, self.peak_name)
-        if peak is None or peak <= memory.weights:
-            return None
-        if room <= memory.weights:
-            return 0
-        guess = batch * (room - memory.weights) // (peak - memory.weights)
-        if getattr(self.report.graph, "ran_on_values", False):
-            # Reading it at a large batch would take that much real memory. Upward, the first guess is a safe one.
-            return guess if peak <= room else None
-        fits, overflows = (batch, None) if peak <= room else (0, batch)
-        while overflows is None or overflows > fits + 1:
-            tried = max(guess if overflows is None else min(guess, overflows - 1), fits + 1)
-            if (found := self._peak_at(tried)) is None or (found - peak) * (tried - batch) <= 0:
-                return None
-            fits, overflows = (tried, overflows) if found <= room else (fits, tried)
-            guess = tried + (room - found) * (tried - batch) // (found - peak)
-            if not min(batch, tried) < guess + 1 < max(batch, tried):  # beyond its ends, a secant lies below the peak
-                overflows = min(guess + 1, overflows or guess + 1)
-            batch, peak = tried, found
-        return fits
-
-    def _peak_at(self, batch: int) -> int | None:
-        totals = self.report.totals
-        differs = self.peak_name == "training_peak" and self.report.graph.differs_in_training
+    @cache
+    def peaks(batch: int, training: bool) -> tuple[int | None, int | None]:
         try:
-            graph = self.model.graph(batch, explain_sizes=False, training=differs)
+            graph = model.graph(batch, explain_sizes=False, training=training)
         except Error:  # the model is written for one batch size
+            return None, None
+        memory = measure_memory(graph, graph, weight_count, report.conditions)
+        return memory.inference_peak, memory.training_peak
+
+    memory, differs = report.memory, report.graph.differs_in_training
+    return LargestBatches(
+        _largest(report, memory.inference_peak, lambda batch: peaks(batch, False)[0], room),
+        _largest(report, memory.training_peak, lambda batch: peaks(batch, differs)[1], room),
+    )
+
+
+def _largest(report: Report, peak: int | None, peak_at: Callable[[int], int | None], room: int) -> int | None:
+    weights, batch = report.memory.weights, report.graph.batch
+    if peak is None or peak <= weights:
+        return None
+    if room <= weights:
+        return 0
+    guess = batch * (room - weights) // (peak - weights)
+    if getattr(report.graph, "ran_on_values", False):
+        # Reading it at a large batch would take that much real memory. Upward, the first guess is a safe one.
+        return guess if peak <= room else None
+    fits, overflows = (batch, None) if peak <= room else (0, batch)
+    if isinstance(report.model, SpecModel) and (vast := peak_at(_VAST)):
+        slope, intercept = divmod(vast, _VAST)  # of the steepest line
+        guess = (room - intercept) // slope
+        if guess >= batch and peak == intercept + slope * batch:
+            return guess
+        overflows = min(guess + 1, overflows or guess + 1)
+    while overflows is None or overflows > fits + 1:
+        tried = max(guess if overflows is None else min(guess, overflows - 1), fits + 1)
+        if (found := peak_at(tried)) is None or (found - peak) * (tried - batch) <= 0:
             return None
-        memory: Memory = measure_memory(graph, graph, totals.params + totals.buffers, self.report.conditions)
-        peak: int | None = getattr(memory, self.peak_name)
-        return peak
+        fits, overflows = (tried, overflows) if found <= room else (fits, tried)
+        guess = tried + (room - found) * (tried - batch) // (found - peak)
+        if not min(batch, tried) < guess + 1 < max(batch, tried):  # beyond its ends, a secant lies below the peak
+            overflows = min(guess + 1, overflows or guess + 1)
+        batch, peak = tried, found
+    return fits

@@ -25,7 +25,7 @@ CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
 
 DEFAULT_GPU = "rtx4090"
 TASKS: tuple[Task, ...] = ("inference", "training")
-_DEFAULT_BATCH = {"cuda": 64, "cpu": 1}  # as in a profile
+_DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
 class Prediction:
@@ -134,7 +134,7 @@ def estimate(
 ) -> Estimates:
     """Predicts the time and memory of one model or several, in eager mode, on one card or several.
 
-    `gpu` is a card's name, the file that `calibrate` saved, or its result. On a GPU the defaults are batch 64, FP16
+    `gpu` is a card's name, the file that `calibrate` saved, or its result. On a GPU the defaults are batch 256, FP16
     autocast and NCHW; on a CPU, batch 1 and FP32.
     """
     if not several(model):

@@ -1,5 +1,6 @@
 """The time of a pass on a card, and how far that figure can be trusted."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -10,7 +11,7 @@ from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
 from cnncalc.errors import Error, either
 from cnncalc.estimation.card import Card, Fit, Task, load_card
 from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
-from cnncalc.estimation.work import Amounts, Setting, has_attention, total, work_of
+from cnncalc.estimation.work import Amounts, Setting, has_attention, total, untimed_name, work_of
 from cnncalc.options import read_option
 
 __all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card", "predict", "read_setting"]
@@ -20,6 +21,8 @@ Basis = Literal["calibrated", "extrapolated", "bound"]
 LAYOUT_NAMES = {"contiguous": "NCHW", "channels_last": "channels last"}
 _TYPICAL_PEAKS = {"fp32": 1.0, "tf32": 2.0, "fp16": 4.0, "bf16": 4.0}  # relative, for a GPU without a datasheet
 _ASSUMED_SHARE = 0.1  # of the time, beyond which rates that were never fitted make it an extrapolation
+# On the RTX 3090, training takes this much longer than its work would at the rates of inference.
+_TRAINING_SLOWDOWN, _TRAINING_BAND = 1.28, (0.87, 1.3)
 _WORTH_SAYING = 0.02
 _CALLS = frozenset(name for name, term in TERMS.items() if term.unit == "call")
 
@@ -82,7 +85,7 @@ def _roofline(report: Report, card: Card, task: Task, conditions: Conditions) ->
 def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
     precision = setting.conditions.precision
     fit = max(card.fits, key=lambda fit: (fit.task == task, fit.precision == precision, fit.layout == setting.layout))
-    rates = _rates(card, fit, precision)
+    rates = _rates(card, fit, task, precision)
     graph = report.graph if task == "inference" else report.training_graph
     works = work_of(graph, task, setting)
     amounts = total(works)
@@ -91,35 +94,42 @@ def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: 
         widening, rates = amounts["widened_bytes"] * rates["widened_bytes"], {**rates, "widened_bytes": 0.0}
     host, device = _host_and_device(amounts, rates)
     power = OVERLAP if card.kind == "cuda" else 1
-    ms = (host**power + device**power) ** (1 / power)
+    ms: float = (host**power + device**power) ** (1 / power)
     if not ms:
         return Estimate(0.0, "bound", ("the model does no work",), layers_ms=(0.0,) * len(works))
 
     # Each side's part of the whole, over its own length.
-    host_part, device_part = (host / ms) ** (power - 1), (device / ms) ** (power - 1)
-    assumed: dict[str, float] = {}
+    host_part, device_part = pow(host / ms, power - 1), pow(device / ms, power - 1)
+
+    def spent(work: Amounts) -> float:
+        issuing, running = _host_and_device(work, rates)
+        return issuing * host_part + running * device_part
+
+    untimed: dict[str, float] = defaultdict(float)
     for name in fit.assumed.intersection(amounts):
-        spent = amounts[name] * rates[name] * (host_part if name in _CALLS else device_part)
-        assumed[TERMS[name].label] = assumed.get(TERMS[name].label, 0) + spent / ms
+        untimed[TERMS[name].label] += spent({name: amounts[name]})
+    for node, work in zip(graph.nodes, works):
+        if label := untimed_name(node.facts):
+            untimed[label] += spent(work)
     reasons = _departures(fit, task, setting, graph.batch)
     if not reasons and card.kind == "cuda" and ms < fit.least_kernel_ms * amounts["kernels"] / 2:
         reasons.append("its layers are smaller than any that were timed")
-    if not reasons and sum(assumed.values()) > _ASSUMED_SHARE:
-        reasons.append(f"the timings say little of its {max(assumed, key=assumed.__getitem__)} cost")
+    if not reasons and sum(untimed.values()) > _ASSUMED_SHARE * ms:
+        reasons.append(f"the timings say little of the cost of {max(untimed, key=untimed.__getitem__)}")
     basis: Basis = "extrapolated" if reasons else "calibrated"
     if widening * device_part > _WORTH_SAYING * ms:
         reasons.append(
             f"the timings ran norms in FP16; autocast's own FP32 adds about {widening * device_part / ms:.0%}"
         )
     accuracy = fit.attention_accuracy if has_attention(amounts) else fit.accuracy
-    sides = [_host_and_device(work, rates) for work in works] if by_layer else []
+    low, high = (accuracy.low, accuracy.high) if fit.task == task else _TRAINING_BAND
     return Estimate(
         ms,
         basis,
         tuple(reasons),
-        (ms * accuracy.low, (ms + widening * device_part) * accuracy.high),
+        (ms * low, (ms + widening * device_part) * high),
         card.kind == "cuda" and host > device,
-        tuple([issuing * host_part + running * device_part for issuing, running in sides]),
+        tuple(map(spent, works)) if by_layer else (),
     )
 
 
@@ -133,13 +143,14 @@ def _host_and_device(amounts: Amounts, rates: Mapping[str, float]) -> tuple[floa
     return host, device
 
 
-def _rates(card: Card, fit: Fit, precision: Precision) -> Mapping[str, float]:
+def _rates(card: Card, fit: Fit, task: Task, precision: Precision) -> Mapping[str, float]:
     """At another precision the bytes are counted anew, and a GPU's MACs scale with its peak rate."""
-    if precision == fit.precision or card.kind == "cpu":
+    if (task, precision) == (fit.task, fit.precision) or card.kind == "cpu":
         return fit.rates
     peaks = card.flops_per_s if fit.precision in card.flops_per_s else _TYPICAL_PEAKS
-    slowdown = peaks[fit.precision] / peaks[precision]
-    return {name: rate * slowdown if TERMS[name].unit == "mac" else rate for name, rate in fit.rates.items()}
+    slowdown = 1.0 if task == fit.task else _TRAINING_SLOWDOWN
+    factors = {"mac": slowdown * peaks[fit.precision] / peaks[precision], "byte": slowdown}
+    return {name: rate * factors.get(TERMS[name].unit, 1.0) for name, rate in fit.rates.items()}
 
 
 def _departures(fit: Fit, task: Task, setting: Setting, batch: int) -> list[str]:

@@ -3,26 +3,33 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
-from math import prod
+from math import hypot, prod
 from typing import NamedTuple
 
 from cnncalc.analysis.cost import backward_macs
 from cnncalc.analysis.footprint import FULL, HALF, Conditions, Footprint, footprints
 from cnncalc.estimation.card import Task
 from cnncalc.estimation.terms import TERMS, Layout
-from cnncalc.graph.network import Graph, Tensor
+from cnncalc.graph.network import Graph, Tensor, Weight
 from cnncalc.graph.op import Facts
 from cnncalc.graph.ops.conv import Convolution, ConvTranspose
+from cnncalc.graph.ops.foreign import Rearrange
 from cnncalc.graph.ops.layout import Transposing
 from cnncalc.graph.ops.pool import WindowPool
+from cnncalc.graph.ops.products import Embedding, Recurrent
+from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.tensor import TensorType
 
 Amounts = dict[str, float]
 
 _SMOOTH = frozenset(("gelu", "silu", "mish", "elu", "sigmoid", "tanh"))
+_FAST_NORMS = ("layer_norm", "group_norm", "rms_norm")  # those that some libraries keep in half precision
 _CALLS = {"conv": "conv_calls", "linear": "linear_calls", "matmul": "linear_calls", "norm": "norm_calls"}
 _OPTIMIZER_PASSES = {"sgd": 7, "adamw": 9, "none": 0}  # over the weights, with unscaling the gradients
 _CACHED_COST = 0.6  # of a byte in the cache, over one in memory
+_RIDGE = 90  # the MACs that a GPU does in about the time that it moves a byte
+_LARGEST_QUICK_DEPTHWISE = 49  # taps
+_RESPONSE_NORM_KERNELS = 7  # PyTorch composes it: square, pad, pool, scale, add, power, divide
 _SHORTEST_ROW = 16  # a shorter reduction is done by each thread alone
 _MAPPED_BYTES = 32 * 2**20  # from this size on, malloc asks the system for new pages each time
 
@@ -52,7 +59,8 @@ def _with_training(graph: Graph, prints: list[Footprint], forwards: list[Amounts
     """The forward pass, the backward pass and the optimiser's step."""
     live = set(graph.upstream(graph.outputs.values()))
     passes = _OPTIMIZER_PASSES[setting.conditions.optimizer]
-    works, seen = [], set()
+    seen: set[Weight] = set()
+    works = []
     for node, own, forward, macs in zip(graph.nodes, prints, forwards, backward_macs(graph)):
         work = dict(forward)
         if own.has_gradient and node in live:
@@ -80,6 +88,19 @@ def has_attention(amounts: Mapping[str, float]) -> bool:
     return "attention_macs" in amounts or "matmul_macs" in amounts
 
 
+@lru_cache(maxsize=4096)
+def untimed_name(facts: Facts) -> str | None:
+    """For an op that neither timm's models nor the calibration's have. It is costed as the nearest one is."""
+    op = facts.op
+    if isinstance(op, Sliding):
+        windows = op.windows(facts.inputs[0])
+        if len(windows) != 2:
+            return f"{len(windows)}D {op.name}"
+        return f"dilated {op.name}" if any(window.dilation > 1 for window in windows) else None
+    is_foreign = isinstance(op, Rearrange | Recurrent | Embedding) and op.is_counted
+    return op.name if is_foreign or op.name in ("instance_norm", "local_response_norm") else None
+
+
 def _walk(graph: Graph, prints: list[Footprint], setting: Setting) -> list[Amounts]:
     is_last = setting.layout == "channels_last"
     forms: dict[Tensor, Form] = {
@@ -91,7 +112,8 @@ def _walk(graph: Graph, prints: list[Footprint], setting: Setting) -> list[Amoun
         work, form = _node_work(node.facts, own, setting, *map(forms.get, node.inputs))
         works.append(work)
         for tensor in node.outputs:
-            forms[tensor] = form
+            rank = len(tensor.type.shape)
+            forms[tensor] = form if form.inner < rank else form._replace(inner=rank - 1)
     return works
 
 
@@ -140,12 +162,11 @@ class _Tally:
         self.last = len(output.shape) - 1
 
         # Bytes are counted as if norms kept half precision, and what FP32 adds to them is a term of its own.
-        is_mixed = setting.conditions.is_mixed
-        casts = is_mixed and (op.autocast == "half" or (op.autocast == "full" and self.on_gpu))
+        casts, follows_norm = own.cast_bytes > 0, any(form.is_widened for form in forms)
         sizes = [size // 2 if form.is_widened else size for size, form in zip(own.input_bytes, forms)]
         are_half = [size == HALF * source.elements for size, source in zip(sizes, facts.inputs)]
-        keeps_half = op.kind == "norm" or not (casts or facts.weights)
-        widened = is_mixed and own.width == FULL and keeps_half and bool(forms) and all(are_half)
+        keeps_half = op.name in _FAST_NORMS or (follows_norm and not (casts or facts.weights))
+        widened = own.width == FULL and keeps_half and all(are_half)
         width = HALF if widened else own.width
         self.written = own.output_bytes * width // own.width
         self.read = [width * source.elements for source in facts.inputs] if casts else sizes
@@ -155,7 +176,7 @@ class _Tally:
         weights = FULL * sum([prod(weight.shape) for weight in facts.weights])
         weight_casts = len(facts.weights) if casts and own.width == HALF else 0
         weight_traffic = weights * (2 if weight_casts else 1)
-        if widened or any(form.is_widened for form in forms):
+        if widened or follows_norm:
             excess = own.moved_bytes - weight_traffic - self.moved - sum(map(sum, copied))
             self.move("widened_bytes", max(excess, 0), kernels=0)
         if facts.macs:
@@ -208,11 +229,11 @@ class _Tally:
         fan_in, fan_out = source.shape[1] // op.groups, op.out // op.groups
         has_bias_kernel = op.bias and self.on_gpu
         if op.groups > 1 and fan_in == 1 and not isinstance(op, ConvTranspose):
-            is_plain = not is_last and self._is_plain_depthwise(op, source)
+            is_plain = taps > _LARGEST_QUICK_DEPTHWISE if is_last else self._is_plain_depthwise(op, source)
             has_bias_kernel &= not is_plain
             prefix = "plain_" if is_plain else ""
             self.move(f"{prefix}depthwise_bytes", self.moved)
-            self.amounts[f"{'nhwc_' if is_last else prefix}depthwise_taps"] += self.facts.macs
+            self.amounts[f"{prefix or 'nhwc_' * is_last}depthwise_taps"] += self.facts.macs
         else:
             if isinstance(op, ConvTranspose):
                 term = "transposed"
@@ -251,9 +272,10 @@ class _Tally:
 
     def _linear(self) -> None:
         self._gather(len(self.facts.inputs[0].shape) - 1)
-        term = "pointwise" if self.last > 2 and self.on_gpu else "linear"  # on each pixel, it is a 1x1 conv
-        self.amounts[f"{term}_macs"] += self.facts.macs
-        self.move(f"{term}_bytes", self.moved)
+        self.amounts["linear_macs"] += self.facts.macs
+        # cuBLAS hides traffic behind arithmetic, so that the two add about as the sides of a right triangle do.
+        arithmetic = self.facts.macs / (_RIDGE * max(self.moved, 1)) if self.on_gpu else 0
+        self.move("linear_bytes", self.moved * (hypot(1, arithmetic) - arithmetic), touched=self.moved)
         self.inner = self.last
 
     def _matmul(self) -> None:
@@ -279,7 +301,10 @@ class _Tally:
             if self.inner != 1:
                 self.amounts["batch_norm_planes"] += prod(source.shape[:2])
             return
-        if name in ("group_norm", "instance_norm", "local_response_norm"):
+        if name == "local_response_norm":
+            self.move("elementwise_bytes", _RESPONSE_NORM_KERNELS * self.moved, _RESPONSE_NORM_KERNELS, self.moved)
+            return
+        if name in ("group_norm", "instance_norm"):
             self.inner = self.last
             self._gather(self.inner)
             self.move("group_norm_bytes", self.moved, kernels=3)
