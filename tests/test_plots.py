@@ -1,3 +1,4 @@
+import json
 import re
 from itertools import combinations
 from math import isnan
@@ -87,6 +88,14 @@ def test_sweep_draws_the_front():
     assert front == {(16, 1), (32, 2), (36, 9), (72, 18)}
 
 
+@pytest.mark.parametrize("designs, format", [(3, "table"), (1001, "csv")])
+def test_sweep_draws_whether_or_not_its_rows_are_streamed(cli, folder, designs, format):
+    (folder / "net.json").write_text(json.dumps(FAMILY))
+    outcome = cli("sweep", "net.json", "--vary", f"out=1..{designs}", "--format", format, "--jobs=1", "--plot=a.svg")
+    assert outcome.status == 0
+    assert {"Pareto front", f"largest: out={designs}"} <= set(svg_texts(folder / "a.svg"))
+
+
 def test_a_profile_that_timed_nothing_still_draws(tmp_path):
     profile = timed()
     profile.rows.clear()
@@ -148,6 +157,10 @@ def test_the_extension_gives_the_kind(cli, folder, name, start):
 def test_a_bad_path_is_refused_before_the_model_is_read(cli, options, message):
     outcome = cli("profile", "no_such_model", *options)
     assert outcome.status == 2 and message in outcome.err
+
+
+def test_a_figure_shows_in_a_notebook():
+    assert cnncalc.analyze(SMALL).plot()._repr_png_().startswith(b"\x89PNG")
 
 
 def test_a_result_without_a_plot_says_so():

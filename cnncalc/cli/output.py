@@ -63,6 +63,10 @@ class Destination:
     def draws(self) -> bool:
         return bool(self.plot) or self.format == "html"
 
+    def draw(self, result: Result) -> None:
+        if self.plot:
+            result.plot(self.plot)
+
     def finish(self, result: Result, **options: Any) -> NoReturn:
         if self.path:
             write_file(self.path, result.render(self.format, width=_FILE_WIDTH, **options))
@@ -72,8 +76,7 @@ class Destination:
             write_stdout(result.render(self.format, **options))
         for warning in result.warnings:
             say("warning", warning, "yellow")
-        if self.plot:
-            result.plot(self.plot)
+        self.draw(result)
         if self.path and result.exit_status:
             show_table(result, **options)  # a failing job's log should say why
         raise typer.Exit(result.exit_status)

@@ -73,12 +73,13 @@ def sweep(
     jobs: Jobs = None,
     format: options.Format = None,
     output: options.Output = None,
+    plot: options.Plot = None,
 ) -> None:
     """Evaluate a grid of designs under budgets, mark the Pareto front, and name the largest that fits.
 
     For example: `cnncalc sweep net.yaml --vary width=32..128:16 --vary input=160,224 --max-macs 1G`
     """
-    destination = Destination(format, output, [model, gpu or model])
+    destination = Destination(format, output, [model, gpu or model], plot)
     result = sweeping.prepare(
         model,
         _read_vary(vary),
@@ -115,6 +116,7 @@ def sweep(
             _write(pieces.whole(), output)
     if not in_pieces:
         destination.finish(result)
+    destination.draw(result)
     _finish(result)
 
 

@@ -58,6 +58,13 @@ _METADATA: dict[str, dict[str, None]] = {
 }
 
 
+class _Picture(Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a plain figure only once pyplot has been used."""
+        with style("png"):
+            return encode(self, "png")
+
+
 class Place(NamedTuple):
     """Where a panel is drawn. In a stack that shares its x axis, only the ends label it."""
 
@@ -90,7 +97,7 @@ def style(format: str | None) -> Iterator[None]:
 
 def figure_of(plot: Plot) -> Figure:
     heights = [max(panel.height for panel in row) for row in plot.rows]
-    figure = Figure((WIDTH, sum(heights) + 0.3), layout="constrained")
+    figure = _Picture((WIDTH, sum(heights) + 0.3), layout="constrained")
     figure.suptitle(fitted(plot.title, WIDTH - 0.3, 10, lines=2), x=0.01, ha="left", size=10)
     if plot.is_stack:
         stack = figure.subplots(len(heights), sharex=True, squeeze=False)[:, 0]

@@ -23,7 +23,7 @@ def plot(probe: Probe) -> Plot:
     trials = probe.trials
     panels = [
         partial(_by_depth, trials, "variance", "Activation variance"),
-        partial(_by_depth, trials, "gradient_norm", "Gradient norm at the layer's output"),
+        partial(_by_depth, trials, "gradient_norm", "Gradient norm of the output"),
         partial(_by_depth, trials, "weight_gradient_norm", "Gradient norm of the weights"),
     ]
     if any(trial.losses for trial in trials):
