@@ -64,9 +64,12 @@ def predict(
         estimate = _fitted(report, card, task, Setting(conditions, layout, card.cache_bytes), by_layer)
     else:
         estimate = _roofline(report, card, task, conditions)
-    if report.complete:
+    uncounted = report.uncounted
+    if task == "training":
+        uncounted = [node for node in report.training_graph.nodes if not node.op.is_counted]
+    if not uncounted:
         return estimate
-    names = either(dict.fromkeys(node.describe() for node in report.uncounted), "and")
+    names = either(dict.fromkeys(node.describe() for node in uncounted), "and")
     return estimate._replace(
         basis="bound", band_ms=None, reasons=(f"the cost of {names} is unknown", *estimate.reasons)
     )
