@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from cnncalc.text import either, shorten
+
 
 class Location(NamedTuple):
     file: str
@@ -51,15 +53,6 @@ class MachineError(Error):
     """The input is fine, but this machine cannot run it."""
 
     exit_status = 3
-
-
-def shorten(text: str, most: int = 60) -> str:
-    return text if len(text) <= most else text[: most - 3] + "..."
-
-
-def either(words: Iterable[str], conjunction: str = "or") -> str:
-    *rest, last = words
-    return f"{', '.join(rest)} {conjunction} {last}" if rest else last
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str | None = None) -> str | None:

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.report import Report
-from cnncalc.errors import Error, either, unknown
+from cnncalc.errors import Error, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
 from cnncalc.spec.document import Source
 from cnncalc.spec.loading import load_source
 from cnncalc.spec.model import SpecModel
+from cnncalc.text import either
 
 FORMATS = ("python", "yaml", "mermaid", "dot")
 _EXTENSIONS = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot"}

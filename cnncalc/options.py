@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from cnncalc.analysis.footprint import Conditions, Optimizer, Precision
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
 from cnncalc.graph.op import Count
 from cnncalc.spec.typed import read_value
 from cnncalc.spec.values import read_as
+from cnncalc.text import shorten
 
 _SYNONYMS = {
     "float32": "fp32",

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from cnncalc.errors import Error, shorten, suggest, unknown
+from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.readers import open_foreign, read_examples
@@ -20,6 +20,7 @@ from cnncalc.spec.model import SpecModel
 from cnncalc.spec.primitives import find_primitive
 from cnncalc.spec.typed import parse_call, read_value
 from cnncalc.spec.values import Value
+from cnncalc.text import shorten
 
 if TYPE_CHECKING:
     from torch import nn

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SCHEMA = 1
+INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
 class Result:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from fractions import Fraction
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
+from cnncalc.text import shorten
 
 _COUNT = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _BYTES = {"b": 1} | {

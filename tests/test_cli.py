@@ -183,3 +183,18 @@ def test_models_lists_everything(cli):
     assert max(map(len, out.splitlines())) <= 80
     spec = cli("models", "squeeze_excitation").out + "input: 32x4x4\nlayers: [squeeze_excitation]\n"
     assert json.loads(cli("shapes", "-", "--format", "json", stdin=spec).out)["totals"]["params"] == 66 + 96
+
+
+def test_completion_offers_zoo_models_and_files(process, folder):
+    (folder / "resnet_mine.yaml").touch()
+    words = {"COMP_WORDS": "cnncalc shapes resnet", "COMP_CWORD": "2", "_CNNCALC_COMPLETE": "complete_bash"}
+    assert {"resnet50", "resnet_mine.yaml"} <= set(process("-m", "cnncalc", **words).out.split())
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_ends_cleanly(cli):
+    assert cli("shapes", "lenet5", "-o", "/dev/full") == (
+        3,
+        "",
+        "error: cannot write /dev/full: No space left on device\n",
+    )

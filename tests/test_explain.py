@@ -23,10 +23,10 @@ from cnncalc.explaining import Explanation
 from cnncalc.explaining.term import named
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS, foreign, products
+from cnncalc.graph.ops import keras as keras_ops
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.tensor import TensorType
 from cnncalc.graph.window import windows
-from cnncalc.readers.keras import ops as keras_ops
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 STEM = "conv(out=64, kernel=7, stride=2, padding=3, input=3x224x224)"

@@ -261,3 +261,14 @@ def test_a_pass_slower_than_the_limit_runs_once(monkeypatch):
     (row,) = profile(max_time=1e-6).to_dict()["results"]
     assert len(row["backward"]["samples_ms"]) == 1
     assert row["backward"]["spread"] is None
+
+
+def test_ctrl_c_does_not_cost_an_earlier_baseline(cli, net, folder, monkeypatch):
+    def interrupt(self, row):
+        raise KeyboardInterrupt
+
+    (folder / "base.json").write_text("earlier")
+    monkeypatch.setattr(bench.Bench, "measure", interrupt)
+    assert cli("profile", net, *QUICK, "-o", "base.json").status == 130
+    assert (folder / "base.json").read_text() == "earlier"
+    assert json.loads((folder / "base.partial.json").read_text())["interrupted"]

@@ -4,7 +4,6 @@ import gc
 import sys
 from collections.abc import Iterable
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -12,9 +11,10 @@ import typer
 from cnncalc import __version__
 from cnncalc.cli.output import reporting_errors
 
-COMMANDS = ("shapes", "compare", "explain", "check", "sweep", "estimate", "profile", "verify", "probe", "calibrate")
-COMMANDS += ("export", "convolve", "models", "schema")  # type: ignore[assignment]
-COMMANDS = tuple(name for name in COMMANDS if Path(__file__).with_name(f"{name}.py").exists())  # type: ignore[assignment]
+COMMANDS = (
+    *("shapes", "compare", "explain", "check", "sweep", "estimate", "calibrate", "profile", "verify", "probe"),
+    *("export", "convolve", "models", "schema"),
+)
 
 
 def _show_version(asked: bool) -> None:
@@ -28,7 +28,8 @@ def _root(
 ) -> None:
     """An exact, instant calculator and a profiler for convolutional networks.
 
-    A MODEL is a spec file (net.yaml), a name from `cnncalc models` (resnet50), or a call ("resnet50(classes=10)").
+    A MODEL is a spec file (net.yaml), a name from `cnncalc models` (resnet50), a call ("resnet50(classes=10)"),
+    a PyTorch model (timm:convnext_tiny, models.py:Net), or an ONNX or Keras file.
     """
 
 

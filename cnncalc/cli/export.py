@@ -4,7 +4,8 @@ from typing import Annotated
 from typer import Option
 
 from cnncalc.cli.options import All, Depth, Input, Model, Set, read_depth, read_settings
-from cnncalc.cli.output import check_writable, say, write_file, write_stdout
+from cnncalc.cli.output import check_writable, say, write_stdout
+from cnncalc.render.files import write_file
 
 Target = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="The file to write: .py, .yaml, .mmd or .dot.")

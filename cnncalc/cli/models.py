@@ -4,8 +4,9 @@ from typer import Argument
 
 from cnncalc.catalog import Catalog, starter_yaml
 from cnncalc.cli.options import Format, Output
-from cnncalc.cli.output import Destination, check_writable, write_file, write_stdout
+from cnncalc.cli.output import Destination, check_writable, write_stdout
 from cnncalc.errors import Error
+from cnncalc.render.files import write_file
 
 
 def models(

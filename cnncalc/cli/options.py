@@ -1,17 +1,29 @@
 """The options that several commands have."""
 
+import glob
+import os
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from cnncalc.analysis.folding import ALL
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
+from cnncalc.spec.loading import zoo_models
+from cnncalc.text import shorten
 
-_MODEL_HELP = 'A spec file, a name from `cnncalc models`, or a call such as "resnet50(classes=10)".'
+_MODEL_HELP = "A spec file, a name from `cnncalc models`, timm:NAME, file.py:Net, or an ONNX or Keras file."
 
-Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL_HELP, show_default=False)]
-Models = Annotated[list[str] | None, Argument(metavar="MODEL...", help=_MODEL_HELP, show_default=False)]
+
+def _complete_model(incomplete: str) -> list[str]:
+    files = (path + os.sep * os.path.isdir(path) for path in glob.iglob(glob.escape(incomplete) + "*"))
+    return [*(name for name in zoo_models() if name.startswith(incomplete)), *sorted(files)]
+
+
+Model = Annotated[str, Argument(metavar="MODEL", help=_MODEL_HELP, show_default=False, autocompletion=_complete_model)]
+Models = Annotated[
+    list[str] | None, Argument(metavar="MODEL...", help=_MODEL_HELP, show_default=False, autocompletion=_complete_model)
+]
 Input = Annotated[
     list[str] | None,
     Option("--input", metavar="SHAPE", help="3x320x320, or 320 to resize. For several inputs, NAME=SHAPE for each."),

@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 import typer
 
-from cnncalc.errors import Error, MachineError, either, unknown
+from cnncalc.errors import Error, MachineError, unknown
 from cnncalc.render import FORMATS, document_of
-from cnncalc.render.document import printable
-from cnncalc.render.files import write_file as write_file
+from cnncalc.render.files import write_file
 from cnncalc.render.terminal import to_lines, to_text
-from cnncalc.results import Result
+from cnncalc.results import INTERRUPTED, Result
+from cnncalc.text import either, printable
 
 _EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _FILE_WIDTH = 120
@@ -68,6 +68,9 @@ class Destination:
             result.plot(self.plot)
 
     def finish(self, result: Result, **options: Any) -> NoReturn:
+        if self.path and result.exit_status == INTERRUPTED and os.path.isfile(self.path):
+            self.path = self.path.with_suffix(f".partial{self.path.suffix}")
+            say("warning", f"the earlier file is kept, and what was finished goes to {self.path}", "yellow")
         if self.path:
             write_file(self.path, result.render(self.format, width=_FILE_WIDTH, **options))
         elif self.format == "table":
@@ -126,15 +129,19 @@ def check_writable(path: Path, models: Iterable[str], option: str = "-o") -> Non
                 raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
 
 
-def write_stdout(text: str) -> None:
+def write_stdout(text: str | Iterable[str]) -> bool:
+    """False if the reader has gone, as `head` does."""
     try:
-        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        pieces = [text] if isinstance(text, str) else text
+        sys.stdout.buffer.writelines(piece.encode(sys.stdout.encoding, "backslashreplace") for piece in pieces)
         sys.stdout.flush()
     except OSError as problem:
         # Otherwise Python fails again as it flushes on its way out.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(problem, BrokenPipeError):
             raise MachineError(f"cannot write the output: {problem.strerror}") from None
+        return False
+    return True
 
 
 def show_table(result: Result, **options: Any) -> None:

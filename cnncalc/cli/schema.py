@@ -1,7 +1,8 @@
 import json
 
 from cnncalc.cli.options import Output
-from cnncalc.cli.output import check_writable, write_file, write_stdout
+from cnncalc.cli.output import check_writable, write_stdout
+from cnncalc.render.files import write_file
 from cnncalc.spec.schema import spec_schema
 
 

@@ -1,4 +1,3 @@
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +10,13 @@ from typer import Option
 
 from cnncalc import sweeping
 from cnncalc.cli import options
-from cnncalc.cli.output import Destination, say
-from cnncalc.errors import Error, MachineError, shorten
+from cnncalc.cli.output import Destination, say, write_stdout
+from cnncalc.errors import Error
+from cnncalc.render.files import write_file
 from cnncalc.render.sweep import LONGEST_TABLE, Pieces, verdict
 from cnncalc.sweeping.job import Row
 from cnncalc.sweeping.result import Progress, Sweep
+from cnncalc.text import shorten
 
 _CLOSED_PIPE = 141  # as a shell reports a command that SIGPIPE has ended
 
@@ -144,20 +145,10 @@ def _stream(result: Sweep, pieces: Pieces) -> None:
 
 
 def _write(texts: Iterable[str], path: Path | None = None) -> None:
-    """Unlike a finished result, a sweep has work to stop when its reader goes."""
-    try:
-        if path:
-            with path.open("w", encoding="utf-8") as file:
-                file.writelines(texts)
-            return
-        sys.stdout.buffer.writelines(text.encode(sys.stdout.encoding, "backslashreplace") for text in texts)
-        sys.stdout.flush()
-    except OSError as problem:
-        if not path:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        if isinstance(problem, BrokenPipeError):
-            raise typer.Exit(_CLOSED_PIPE) from None
-        raise MachineError(f"cannot write {path or 'the output'}: {problem.strerror}") from None
+    if path:
+        write_file(path, texts)
+    elif not write_stdout(texts):  # unlike a finished result, a sweep has work to stop when its reader goes
+        raise typer.Exit(_CLOSED_PIPE)
 
 
 def _finish(result: Sweep) -> NoReturn:

@@ -10,11 +10,12 @@ from cnncalc.convolving import grids, passes
 from cnncalc.convolving.arrays import Array
 from cnncalc.convolving.grids import Position
 from cnncalc.convolving.problem import Problem, read_problem
-from cnncalc.errors import Error, LimitError, either, shorten
+from cnncalc.errors import Error, LimitError
 from cnncalc.graph.op import Indices
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.options import read_option
 from cnncalc.results import SCHEMA, Result
+from cnncalc.text import either, shorten
 
 MAX_WORKED_PRODUCTS = 20_000
 

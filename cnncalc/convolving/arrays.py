@@ -6,9 +6,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 from cnncalc.convolving.grids import Number
-from cnncalc.errors import shorten
 from cnncalc.graph.tensor import Shape, format_sizes
 from cnncalc.spec.document import Item
+from cnncalc.text import shorten
 
 _NUMBER = re.compile(r"[-+]?(?:(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?|\d{1,20}/[1-9]\d{0,2})")
 # In a list, YAML reads 0,5 as two numbers, and 1,000 as a one and a zero.

@@ -7,7 +7,6 @@ from typing import Any
 from cnncalc.analysis.cost import backward_macs, tensors_needing_gradients
 from cnncalc.analysis.footprint import FULL, Footprint, footprints, width_of
 from cnncalc.analysis.report import Report
-from cnncalc.errors import either
 from cnncalc.explaining.fields import field_steps
 from cnncalc.explaining.naming import Lettered, with_letters
 from cnncalc.explaining.sizes import size_steps
@@ -19,6 +18,7 @@ from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import Usage
 from cnncalc.graph.tensor import UNKNOWN
+from cnncalc.text import either
 
 _UNCOUNTED = "unknown: this op cannot be counted"
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from cnncalc.errors import either
 from cnncalc.explaining.notation import UNICODE
 from cnncalc.explaining.term import Number, Term, as_term
 from cnncalc.graph.network import Node
+from cnncalc.text import either
 
 
 class Step(NamedTuple):

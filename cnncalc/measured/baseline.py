@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.diff import LayerSummary, align, summarise
-from cnncalc.errors import Error, either
+from cnncalc.errors import Error
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.measured.rows import PASSES, Row
 from cnncalc.measured.settings import STEP_OPTIONS, read_options
 from cnncalc.measured.timing import Timing
 from cnncalc.measured.verdicts import Culprit, Judgement, compare_timings
 from cnncalc.results import SCHEMA
+from cnncalc.text import either
 
 _RECORD_AGAIN = "record a new baseline with cnncalc profile ... -o FILE.json"
 _MUST_MATCH = {"device": "device", "torch": "torch version", "cudnn": "cuDNN version", "threads": "number of threads"}

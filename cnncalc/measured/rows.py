@@ -13,11 +13,10 @@ from cnncalc.measured.findings import Finding, Mismatch, all_passed, findings_di
 from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
 from cnncalc.measured.verdicts import Judgement
-from cnncalc.results import SCHEMA, Result
+from cnncalc.results import INTERRUPTED, SCHEMA, Result
 from cnncalc.units import format_milliseconds
 
 PASSES = ("inference", "forward", "backward", "train_step")
-INTERRUPTED = 130
 
 
 class LayerTimes(NamedTuple):

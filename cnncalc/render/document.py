@@ -70,8 +70,3 @@ def verdict_cell(passed: bool | None) -> Cell:
         if passed
         else Cell("FAILED", style="bold red")
     )
-
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive a terminal or break a line."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

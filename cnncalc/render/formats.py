@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cnncalc.graph.tensor import format_sizes
-from cnncalc.render.document import Cell, Document, Table, as_cell, printable
+from cnncalc.render.document import Cell, Document, Table, as_cell
+from cnncalc.text import printable
 
 # An underscore inside a word is no markup, and escaping it would only clutter names.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!&<>]|(?<![^\W_])_|_(?![^\W_])")

@@ -5,7 +5,6 @@ from typing import Any
 from cnncalc.analysis.folding import ALL, Fold, fold_layers
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.sizes import SizeRule
-from cnncalc.errors import either
 from cnncalc.graph.tensor import SPATIAL, format_sizes
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, share_cell, words
 from cnncalc.render.figures import (
@@ -18,6 +17,7 @@ from cnncalc.render.figures import (
     total_cell,
     total_field_cells,
 )
+from cnncalc.text import either
 from cnncalc.units import format_count
 
 _COLUMNS = (

@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any
 
 from cnncalc.analysis.budgets import BUDGETS
-from cnncalc.errors import either
 from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, count_cell, heading, words
 from cnncalc.render.formats import to_csv
 from cnncalc.sweeping.columns import FIGURES
 from cnncalc.sweeping.job import Row
 from cnncalc.sweeping.result import Sweep
+from cnncalc.text import either
 
 LONGEST_TABLE = 1000
 _EXCERPT = 40

@@ -154,7 +154,7 @@ def _make_layer(node: Node, in_place: bool, holders: Holders | None) -> nn.Modul
     device = torch.get_default_device()
     with torch.device("meta"):  # so that weights are not drawn twice
         module = construct(recipe)
-    module.to_empty(device=device).apply(_initialise)
+    module.to_empty(device=device).apply(initialise)
     wanted = node.named_weights()
     for name, _ in list(module.named_parameters(recurse=False)):
         if name not in wanted:  # as in a norm with a scale and no shift
@@ -179,7 +179,7 @@ def _make_layer(node: Node, in_place: bool, holders: Holders | None) -> nn.Modul
     return module
 
 
-def _initialise(module: nn.Module) -> None:
+def initialise(module: nn.Module) -> None:
     if isinstance(module, WEIGHTED):
         fan_in: float = module.weight[0].numel()
         if not isinstance(module, nn.Linear) and module.transposed:

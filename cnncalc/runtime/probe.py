@@ -14,7 +14,7 @@ from cnncalc.measured.diagnosis import dead_relus, diagnose, judge_losses
 from cnncalc.measured.probe_settings import LARGEST_BATCH, Init, affordable_batch, read_probe_settings
 from cnncalc.measured.signals import Probe, Trial
 from cnncalc.resolve import Model
-from cnncalc.runtime.build import WEIGHTED, Network, _initialise
+from cnncalc.runtime.build import WEIGHTED, Network, initialise
 from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, is_out_of_memory, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
@@ -117,7 +117,7 @@ def _reinitialise(module: nn.Module, init: Init) -> None:
         if not (isinstance(layer, WEIGHTED) and isinstance(layer._parameters.get("weight"), nn.Parameter)):
             continue
         if init == "he":
-            _initialise(layer)
+            initialise(layer)
             continue
         # Glorot and Bengio's variance is 2 / (fan in + fan out), and a unit reaches only its own group.
         many, few, *kernel = layer.weight.shape

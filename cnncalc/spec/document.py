@@ -8,7 +8,8 @@ from pathlib import Path
 
 import yaml
 
-from cnncalc.errors import Error, LimitError, Location, shorten
+from cnncalc.errors import Error, LimitError, Location
+from cnncalc.text import shorten
 
 MAX_FILE_BYTES = 2_000_000
 MAX_NESTING = 100

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from cnncalc.errors import Error, LimitError, either, shorten, suggest
+from cnncalc.errors import Error, LimitError, suggest
 from cnncalc.graph.network import MAX_LAYERS, Graph, Tensor
 from cnncalc.graph.tensor import TensorType
 from cnncalc.spec.calls import Call, Target
@@ -13,6 +13,7 @@ from cnncalc.spec.scope import Arguments, Layer, Scope
 from cnncalc.spec.sharing import inherited_arguments, shared_weights
 from cnncalc.spec.targets import appended_layer, find_target
 from cnncalc.spec.values import Value, as_flag, show
+from cnncalc.text import either, shorten
 
 _MAX_STEPS = 4 * MAX_LAYERS  # blocks, copies and skipped layers take time although they add no node
 

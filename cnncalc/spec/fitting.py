@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
-from cnncalc.errors import Error, either
+from cnncalc.errors import Error
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.tensor import SPATIAL, Shape, format_sizes
 from cnncalc.spec.expand import Expansion
 from cnncalc.spec.inputs import Inputs
+from cnncalc.text import either
 
 _FARTHEST = 1024  # pixels
 _BUDGET = 100_000  # layers expanded in all, so that a hint never takes much over a second

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from cnncalc.errors import Error, either, shorten, unknown
+from cnncalc.errors import Error, unknown
 from cnncalc.graph.op import Count, Sizes
 from cnncalc.graph.tensor import SPATIAL, TOKEN, TOKENS, VECTOR, TensorType, format_sizes
 from cnncalc.spec.values import Keywords, Value, read_as, show
+from cnncalc.text import either, shorten
 
 Inputs = dict[str, TensorType]
 

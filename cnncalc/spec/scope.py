@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from cnncalc.errors import Error, either, shorten, suggest, unknown
+from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.tensor import AXIS_NAMES
 from cnncalc.spec.definitions import Block, Spec
 from cnncalc.spec.values import Keywords, Value, show
+from cnncalc.text import either, shorten
 
 Arguments = dict[str, Value]
 

@@ -2,10 +2,11 @@
 
 import re
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
 from cnncalc.spec.document import Item, Source, from_python, parse
 from cnncalc.spec.expressions import Constant, compile_item
 from cnncalc.spec.values import Value
+from cnncalc.text import shorten
 
 _CALL = re.compile(r"([^()]+?)\s*\((.*)\)", re.DOTALL)
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)

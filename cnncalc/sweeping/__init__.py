@@ -8,7 +8,7 @@ from typing import Any
 from cnncalc.analysis.budgets import read_limits
 from cnncalc.api import Quantity
 from cnncalc.config import load_config
-from cnncalc.errors import Error, shorten, unknown
+from cnncalc.errors import Error, unknown
 from cnncalc.graph.op import Count
 from cnncalc.options import read_batch, read_conditions, read_option
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike
@@ -19,6 +19,7 @@ from cnncalc.sweeping.job import Evaluator, Job
 from cnncalc.sweeping.result import Progress, Ranking, Sweep
 from cnncalc.sweeping.store import Order
 from cnncalc.sweeping.workers import cores, evaluate_all
+from cnncalc.text import shorten
 
 Names = str | Sequence[str] | None
 

@@ -7,9 +7,10 @@ from math import prod
 from random import Random
 from typing import NamedTuple
 
-from cnncalc.errors import Error, LimitError, shorten
+from cnncalc.errors import Error, LimitError
 from cnncalc.spec.typed import read_value, split_at_commas
 from cnncalc.spec.values import Number, Value
+from cnncalc.text import shorten
 
 MAX_DESIGNS = 1_000_000
 

@@ -6,11 +6,10 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cnncalc.results import SCHEMA, Result
+from cnncalc.results import INTERRUPTED, SCHEMA, Result
 from cnncalc.sweeping.job import Job, Outcome, Row
 from cnncalc.sweeping.store import Order, Store
 
-_INTERRUPTED = 130
 _MOST_WARNINGS = 5
 
 Progress = Callable[[int, int], None]  # designs done, and in all
@@ -94,7 +93,7 @@ class Sweep(Result):
 
     @property
     def exit_status(self) -> int:
-        return _INTERRUPTED if self.interrupted else 0 if self.fitting else 1
+        return INTERRUPTED if self.interrupted else 0 if self.fitting else 1
 
     @property
     def warnings(self) -> list[str]:

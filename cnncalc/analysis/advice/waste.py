@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator
 from math import prod
 
 from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of, positions
-from cnncalc.errors import Error, either
+from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Weight
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
+from cnncalc.text import either
 from cnncalc.units import format_count
 
 _TILE = 8  # half-precision values in the 16 bytes that tensor cores load at once

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from cnncalc.errors import Error, LimitError, SizeError, shorten, suggest
+from cnncalc.errors import Error, LimitError, SizeError, suggest
 from cnncalc.graph.network import Graph
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import call
@@ -18,6 +18,7 @@ from cnncalc.readers.keras.live import read_live
 from cnncalc.readers.keras.unread import SAME
 from cnncalc.spec.inputs import InputRequest, layout_doubt, read_input
 from cnncalc.spec.values import Value
+from cnncalc.text import shorten
 
 
 class KerasModel(NamedTuple):

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterator
 from math import isfinite
 from typing import Any, NamedTuple
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
+from cnncalc.text import shorten
 
 # A shape as Keras has it: with the batch, in Keras's order of axes, and None where a size is left open.
 SavedShape = tuple[int | None, ...]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from cnncalc.errors import Error, LimitError, either, shorten
+from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Graph, Weight
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.tensor import TensorType
@@ -13,6 +13,7 @@ from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, LIVE_WEIGHTS, Arguments, Layer, Reference, leaves, listed
 from cnncalc.readers.keras.unread import SavedShapes, add_unread, is_unknown, label
 from cnncalc.readers.keras.wiring import Wiring, read_wiring
+from cnncalc.text import either, shorten
 
 MAX_DEPTH = 100
 

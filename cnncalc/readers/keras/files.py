@@ -7,7 +7,8 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cnncalc.errors import Error, LimitError, MachineError, shorten, suggest
+from cnncalc.errors import Error, LimitError, MachineError, suggest
+from cnncalc.text import shorten
 
 MAX_CONFIG_BYTES = 32 * 2**20
 

@@ -4,9 +4,10 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
 from cnncalc.readers.keras.config import LIVE_OUTPUTS, LIVE_WEIGHTS, leaves
 from cnncalc.readers.keras.files import SavedModel
+from cnncalc.text import shorten
 
 
 def read_live(model: Any) -> SavedModel:

@@ -4,9 +4,10 @@ from collections import defaultdict
 from heapq import heapify, heappop, heappush
 from typing import Any, NamedTuple
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, SavedShape, leaves, map_leaves
 from cnncalc.readers.keras.unread import SavedShapes
+from cnncalc.text import shorten
 
 _MAX_OUTPUTS = 4096
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from cnncalc.errors import Error, either
+from cnncalc.errors import Error
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.onnx.program import Program
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs
+from cnncalc.text import either
 
 _NOT_SET = 0
 _ON_MAPS = {

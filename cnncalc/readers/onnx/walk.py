@@ -1,6 +1,6 @@
 """One pass over a program, which turns its steps into the layers of a graph."""
 
-from cnncalc.errors import Error, shorten
+from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.ops.foreign import Parameter
@@ -13,6 +13,7 @@ from cnncalc.readers.onnx.program import Body, Program, Step
 from cnncalc.readers.onnx.reading import RULES, NoRuleError, Reading, Value
 from cnncalc.readers.onnx.stored import Stored, constant
 from cnncalc.spec.inputs import Inputs
+from cnncalc.text import shorten
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from cnncalc.errors import Error, either, unknown
+from cnncalc.errors import Error, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.dense import Attention, Linear
 from cnncalc.graph.ops.layout import Transposing
@@ -19,6 +19,7 @@ from cnncalc.graph.ops.products import Recurrent
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, VECTOR, Shape, TensorType
 from cnncalc.readers import Example
 from cnncalc.spec.inputs import InputRequest, Inputs, change_input, read_input
+from cnncalc.text import either
 
 _CONVS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _WHOLE_NUMBERS = ("_ids", "attention_mask", "pixel_mask")

@@ -8,6 +8,7 @@ from torch import nn
 
 from cnncalc.errors import LimitError, MachineError
 from cnncalc.graph.network import Graph
+from cnncalc.readers import read_examples
 from cnncalc.readers.pytorch.calls import walk
 from cnncalc.readers.pytorch.failures import CodeError, blaming_the_code, explain
 from cnncalc.readers.pytorch.inputs import (
@@ -116,7 +117,9 @@ class TorchModel:
         arguments = self.arguments | self.stated
         module = self._weightless(arguments)
         default = self.source.default_input(module, arguments) or stated_input(module)
-        request = choose_inputs(self.name, module, default, (*self.requests, *self.last_requests), batch)
+        examples = getattr(module, "example_input_array", None)  # Lightning's; a lone tensor is the default above
+        stated = read_examples(examples) if isinstance(examples, tuple | list | dict) else {}
+        request = choose_inputs(self.name, module, default, (stated, *self.requests, *self.last_requests), batch)
         shape = next(iter(request.types.values())).shape[1:]
         if shape != default and not layout_doubt(request.types):
             arguments = self.source.fitting(module, shape) | arguments

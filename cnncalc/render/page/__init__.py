@@ -5,10 +5,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from cnncalc.render import document_of
-from cnncalc.render.document import Table, as_cell, printable
+from cnncalc.render.document import Table, as_cell
 from cnncalc.render.page.contents import contents_of
 from cnncalc.render.plots import has_plot, plot_of, require
 from cnncalc.results import Result
+from cnncalc.text import printable
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 from cnncalc.analysis.comparison import Comparison
 from cnncalc.analysis.folding import ALL
 from cnncalc.analysis.report import Report
-from cnncalc.errors import either
 from cnncalc.measured.rows import Profile
 from cnncalc.render import document_of
 from cnncalc.render.document import Document, Text
 from cnncalc.render.layer_times import layer_section
 from cnncalc.render.page.tree import Tree, cost_tree, time_tree
 from cnncalc.results import Result
+from cnncalc.text import either
 
 
 class Contents(NamedTuple):

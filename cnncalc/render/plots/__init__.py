@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cnncalc.errors import Error, MachineError, either
+from cnncalc.errors import Error, MachineError
 from cnncalc.render.files import write_file
 from cnncalc.results import Result
+from cnncalc.text import either
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
