@@ -27,8 +27,8 @@ from cnncalc.measured.settings import Settings
 from cnncalc.runtime.device import open_device
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
-from cnncalc.runtime.state import flag, fp32_precision
 from cnncalc.runtime.subject import Subject
+from cnncalc.torch_state import flag, fp32_precision
 
 LARGE_BATCH = 256
 PASSES = ("inference", "forward", "backward")
@@ -238,7 +238,9 @@ def calibration(folder):
     return calibrated("cuda", targets)
 
 
-SECTIONS = {section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes, calibration)}
+SECTIONS = {
+    section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes, calibration)
+}
 
 
 def main():

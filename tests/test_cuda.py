@@ -8,8 +8,8 @@ from test_profile import NET, torch_state
 
 import cnncalc
 from cnncalc.runtime.passes import Workload, capture
-from cnncalc.runtime.state import flag, fp32_precision
 from cnncalc.runtime.subject import Subject
+from cnncalc.torch_state import flag, fp32_precision
 
 pytestmark = pytest.mark.cuda
 

@@ -9,8 +9,22 @@ PACKAGE = Path(__file__).parent.parent / "cnncalc"
 
 # A part may import those above it.
 ORDER = (
-    *("errors", "units", "results", "config", "graph", "spec", "catalog", "readers", "resolve", "analysis", "options"),
-    *("writers", "measured", "estimation", "runtime", "api"),
+    *(
+        "text",
+        "errors",
+        "units",
+        "torch_state",
+        "results",
+        "config",
+        "graph",
+        "spec",
+        "catalog",
+        "readers",
+        "resolve",
+        "analysis",
+        "options",
+    ),
+    *("writers", "measured", "api", "estimation", "runtime"),
     *("checking", "sweeping", "explaining", "convolving", "exporting", "probing", "render", "cli"),
 )
 
@@ -35,4 +49,4 @@ def test_imports(part):
             if top == "cnncalc":
                 assert rest.partition(".")[0] in allowed, f"{path} imports {name}"
             elif top in ("torch", "fvcore"):
-                assert part == "runtime" or "pytorch" in path.parts, f"{path} imports {name}"
+                assert part in ("runtime", "torch_state") or "pytorch" in path.parts, f"{path} imports {name}"

@@ -11,8 +11,8 @@ from cnncalc.runtime import bench, profiling, sampling
 from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Cpu
 from cnncalc.runtime.passes import Pass, Workload
-from cnncalc.runtime.state import flag
 from cnncalc.runtime.subject import Subject
+from cnncalc.torch_state import flag
 
 NET = {
     "name": "tiny",

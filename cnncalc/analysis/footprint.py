@@ -80,7 +80,9 @@ def _footprint(
     elif casts:
         width = HALF if op.autocast == "half" else FULL
     else:
-        width = FULL if op.autocast == "weights" and facts.weights else max(floats, default=FULL)
+        # A tensor without axes does not widen one that has some.
+        shaped = [own for own, source in zip(widths, inputs) if source.shape and source.dtype not in _INTEGER_WIDTHS]
+        width = FULL if op.autocast == "weights" and facts.weights else max(shaped or floats, default=FULL)
 
     counts = [prod(source.shape) for source in inputs]
     input_bytes = tuple([count * own for count, own in zip(counts, widths)])

@@ -4,9 +4,10 @@ from typing import Annotated
 from typer import Option
 
 from cnncalc.cli.options import Format
-from cnncalc.cli.output import Destination, check_writable, write_file
+from cnncalc.cli.output import Destination, check_writable
 from cnncalc.cli.progress import progress_bar
 from cnncalc.estimation import calibration
+from cnncalc.render.files import write_file
 
 Text = str | None
 

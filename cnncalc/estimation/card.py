@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args
 
 from cnncalc.analysis.footprint import DeviceKind, Precision
-from cnncalc.errors import Error, shorten, unknown
+from cnncalc.errors import Error, unknown
 from cnncalc.estimation.terms import TERMS, Layout
+from cnncalc.text import shorten
 
 FORMAT, VERSION = "cnncalc-card", 1
 FOLDER = Path(__file__).with_name("cards")

@@ -8,11 +8,12 @@ from typing import Literal, NamedTuple
 from cnncalc.analysis.footprint import Conditions, DeviceKind, Optimizer, Precision
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
-from cnncalc.errors import Error, either
+from cnncalc.errors import Error
 from cnncalc.estimation.card import Card, Fit, Task, load_card
 from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
 from cnncalc.estimation.work import Amounts, Setting, has_attention, total, untimed_name, work_of
 from cnncalc.options import read_option
+from cnncalc.text import either
 
 __all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card", "predict", "read_setting"]
 

@@ -21,8 +21,8 @@ from cnncalc.runtime.conditioning import condition, values_per_channel
 from cnncalc.runtime.device import Device, is_out_of_memory, require_memory
 from cnncalc.runtime.passes import Pass, Workload, capture
 from cnncalc.runtime.sampling import sample, time_calls
-from cnncalc.runtime.state import flag, fp32_precision, seeded
 from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.torch_state import flag, fp32_precision, seeded
 
 _STATISTICS_FROM = 64  # values per channel, at the least, behind a batch norm's running statistics
 _TRACES = 5

@@ -20,8 +20,8 @@ from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Cuda, Device, cuda_devices, is_out_of_memory, open_device
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
-from cnncalc.runtime.state import flag, fp32_precision, seeded
 from cnncalc.runtime.subject import Subject
+from cnncalc.torch_state import flag, fp32_precision, seeded
 
 _SAMPLING_SECONDS = {"cuda": 0.1, "cpu": 0.15}  # for each pass: many networks tell more than many samples of one
 _MOST_MACS = {"cuda": 2e12, "cpu": 4e9}

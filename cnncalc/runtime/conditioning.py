@@ -13,7 +13,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from cnncalc.graph.network import Graph
 from cnncalc.runtime.build import WEIGHTED
-from cnncalc.runtime.state import flag
+from cnncalc.torch_state import flag
 
 _HEALTHY = (1 / 8, 8)  # root mean square of a layer's output
 

@@ -9,7 +9,7 @@ from torch.optim import Optimizer, lr_scheduler
 from cnncalc.measured.probe_settings import ProbeSettings, Schedule
 from cnncalc.measured.signals import Trial
 from cnncalc.runtime.passes import Workload
-from cnncalc.runtime.state import seeded
+from cnncalc.torch_state import seeded
 
 # The loss takes logits, and could not fall far if it were given probabilities.
 _TO_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {

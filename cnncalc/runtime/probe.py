@@ -18,9 +18,9 @@ from cnncalc.runtime.build import WEIGHTED, Network, initialise
 from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, is_out_of_memory, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
-from cnncalc.runtime.state import flag, fp32_precision, seeded
 from cnncalc.runtime.subject import Subject, subject_of
 from cnncalc.runtime.survey import survey
+from cnncalc.torch_state import flag, fp32_precision, seeded
 
 _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return only -1 and 1, and no gradient
 

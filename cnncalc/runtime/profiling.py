@@ -13,7 +13,7 @@ from cnncalc.runtime.bench import Bench
 from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
 from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, open_device
-from cnncalc.runtime.state import fp32_precision, seeded
+from cnncalc.torch_state import fp32_precision, seeded
 
 # Told what is being done, how many rows are finished, and how many there are.
 Progress = Callable[[str, int, int], None]

@@ -7,8 +7,8 @@ from cnncalc.resolve import Model
 from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
 from cnncalc.runtime.device import Cpu, is_out_of_memory, require_memory
 from cnncalc.runtime.gradients import check_receptive_field
-from cnncalc.runtime.state import seeded
 from cnncalc.runtime.subject import subject_of
+from cnncalc.torch_state import seeded
 
 
 def verify_model(model: Model, report: Report) -> Verification:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cnncalc.readers.pytorch.shadows import replace_tensors, tensors_in, without_values
-from cnncalc.runtime.state import seeded
+from cnncalc.torch_state import seeded
 
 # The most values that a factory may really make. Small tensors stay real, since constructors often read them.
 _MOST_REAL: dict[Any, int] = {torch.empty: 256} | dict.fromkeys(
