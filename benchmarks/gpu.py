@@ -239,7 +239,7 @@ def calibration(folder):
 
 
 SECTIONS = {
-    section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, modes, calibration)
+    section.__name__: section for section in (memory, tests, commands, gate, sampling, kernels, calibration, modes)
 }
 
 

@@ -1,5 +1,7 @@
 """`saved_for_backward` against what autograd really keeps on a CPU, for the zoo and for torchvision's CNNs."""
 
+import gc
+
 from harness import Targets
 from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
@@ -36,6 +38,8 @@ def main() -> None:
             report = cnncalc.analyze(name, input=size, batch=2, device="cpu")
             subject = subject_of(report.model, report.training_graph)
             errors[name] = 100 * abs(report.memory.saved_for_backward / saved_bytes(subject, subject.inputs("cpu")) - 1)
+            del report, subject
+            gc.collect()
         worst = sorted(errors, key=errors.get, reverse=True)[:4]
         detail = ", ".join(f"{name} {errors[name]:.2f}" for name in worst)
         targets.at_most(f"largest error over {len(names)} {title} models, %", errors[worst[0]], 1, detail)

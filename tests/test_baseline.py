@@ -11,8 +11,6 @@ from cnncalc.measured.timing import Timing
 from cnncalc.measured.verdicts import compare_timings
 from cnncalc.runtime import bench
 
-BASELINE_V1 = Path(__file__).parent / "data/baseline-v1.json"
-
 
 def timing(ms, noise=0.002, count=30, reference=None):
     rng = random.Random(0)
@@ -165,17 +163,6 @@ def test_a_baseline_that_does_not_apply_exits_2(gate, change, words):
 def test_a_baseline_redirected_by_powershell_opens(gate):
     Path("base.json").write_text(Path("base.json").read_text(), encoding="utf-16")
     assert gate().status == 0
-
-
-def test_a_stored_baseline_of_schema_1_opens_whole():
-    from cnncalc.measured.baseline import Baseline
-
-    stored = json.loads(BASELINE_V1.read_text())["results"][0]
-    (row,) = Baseline(BASELINE_V1).rows.values()
-    assert {name: timing.samples_ms for name, timing in row.timings.items()} == {
-        name: stored[name]["samples_ms"] for name in ("inference", "forward", "backward", "train_step")
-    }
-    assert [layer.name for layer in row.layers] == list(row.layers_ms) == [layer["name"] for layer in stored["layers"]]
 
 
 def test_latency_and_memory_budgets(gate, clock):

@@ -1,6 +1,7 @@
 """The command line: one module per command, each a thin wrapper over the Python API."""
 
 import gc
+import io
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -50,6 +51,8 @@ def main() -> None:
     gc.set_threshold(
         100_000
     )  # a large graph is many small objects with no cycles, and collecting them doubled the time
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that this terminal cannot show
     # Typer inspects every command that it is given, so it is given only the one that was asked for.
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
     make_app(asked or COMMANDS)(prog_name="cnncalc")

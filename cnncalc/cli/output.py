@@ -133,7 +133,7 @@ def write_stdout(text: str | Iterable[str]) -> bool:
     """False if the reader has gone, as `head` does."""
     try:
         pieces = [text] if isinstance(text, str) else text
-        sys.stdout.buffer.writelines(piece.encode(sys.stdout.encoding, "backslashreplace") for piece in pieces)
+        sys.stdout.writelines(pieces)
         sys.stdout.flush()
     except OSError as problem:
         # Otherwise Python fails again as it flushes on its way out.
@@ -146,7 +146,7 @@ def write_stdout(text: str | Iterable[str]) -> bool:
 
 def show_table(result: Result, **options: Any) -> None:
     document, width = document_of(result, **options), shutil.get_terminal_size().columns
-    ascii_only = not sys.stdout.encoding.lower().startswith("utf")
+    ascii_only = not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
     if not sys.stdout.isatty():
         write_stdout(to_text(document, width, ascii_only))
         return

@@ -7,8 +7,7 @@ from typing import Any, Literal, NamedTuple
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Node
 from cnncalc.measured.probe_settings import ProbeSettings
-from cnncalc.measured.rows import INTERRUPTED
-from cnncalc.results import SCHEMA, Result
+from cnncalc.results import INTERRUPTED, SCHEMA, Result
 
 FlagKind = Literal[
     "vanishing_activations",
