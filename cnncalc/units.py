@@ -11,7 +11,7 @@ _COUNT = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _BYTES = {"b": 1} | {
     f"{prefix}{suffix}": base**power
     for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024))
+    for suffix, base in (("b", 1000), ("", 1000), ("ib", 1024), ("i", 1024))
 }
 _MILLISECONDS: dict[str, Fraction | int] = {
     "us": Fraction(1, 1000),

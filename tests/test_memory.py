@@ -65,6 +65,14 @@ def test_what_each_op_saves(name):
         assert_saved_matches(report, "cpu", tolerance=0.05)
 
 
+@pytest.mark.parametrize("input", ["2x16x16", "2x16x16x16"])
+@pytest.mark.parametrize(
+    "layer", [{"max_pool": 2}, {"avg_pool": 2}, {"adaptive_max_pool": 4}, {"pad": {"padding": 1, "mode": "reflect"}}]
+)
+def test_what_a_cpu_saves_under_autocast(input, layer):
+    assert_saved_matches(cnncalc.analyze({"input": input, "layers": [conv(8), layer, conv(8)]}), "cpu", "bf16")
+
+
 MODELS = [
     "resnet18",
     "mobilenet_v3_small",

@@ -74,7 +74,8 @@ def _footprint(
     op, inputs, outputs = facts[:3]
     widths, needs = zip(*states) if states else ((), ())
     floats = [width for width, source in zip(widths, inputs) if source.dtype not in _INTEGER_WIDTHS]
-    casts = mixed and (op.autocast == "half" or (op.autocast == "full" and on_cuda))
+    widens = op.autocast == "full" if on_cuda else op.needs_fp32_on_cpu(inputs)
+    casts = mixed and (op.autocast == "half" or widens)
     if outputs[0].dtype in _INTEGER_WIDTHS:
         width = _INTEGER_WIDTHS[outputs[0].dtype]
     elif casts:

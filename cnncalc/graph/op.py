@@ -139,6 +139,10 @@ class Op:
         """What autograd keeps for the backward pass. An op that only moves values needs nothing."""
         return NOTHING if self.kind in ("view", "copy") else Saved(tuple(range(len(usage.inputs))), weights=True)
 
+    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
+        """Whether the CPU's autocast widens its inputs, for want of a half-precision kernel."""
+        return False
+
     def is_random(self) -> bool:
         """Whether it draws a mask in training, and so gives a new tensor where in inference it gives its input."""
         return False

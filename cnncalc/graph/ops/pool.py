@@ -20,6 +20,9 @@ class WindowPool(Sliding, Channelwise):
     padding: Padding = "valid"
     ceil_mode: bool = False
 
+    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
+        return len(inputs[0].shape) == 5
+
     def windows(self, source: TensorType) -> tuple[Window, ...]:
         dilation = self.settings.get("dilation", (1,))
         sizes = source.map_sizes(self.name)
@@ -57,6 +60,9 @@ class AdaptivePool(Channelwise):
     kind = "pool"
 
     size: Sizes
+
+    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
+        return len(inputs[0].shape) == 5
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]
@@ -117,6 +123,9 @@ class Reduction(Op):
 
 class GlobalPool(Reduction):
     keepdims: bool = False
+
+    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
+        return len(inputs[0].shape) == 5
 
     def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
         axes = source.axes(SPATIAL) or source.axes(TOKEN) or range(2, 2 + len(source.map_sizes(self.name)))

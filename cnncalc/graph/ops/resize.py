@@ -101,6 +101,9 @@ class Pad(Border, name="pad"):
     padding: Pairs
     mode: PaddingMode = "zeros"
 
+    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
+        return self.mode == "replicate" or (self.mode == "reflect" and len(inputs[0].shape) < 5)
+
     def margins(self, source: TensorType) -> Sequence[tuple[int, int]]:
         pairs = per_axis(self.padding, len(source.map_sizes(self.name)), "padding")
         check_padding_fits(source, pairs, self.mode)
