@@ -144,6 +144,17 @@ def test_out_of_memory_is_a_row_and_the_rest_go_on(cli, net):
     assert [row["status"] for row in json.loads(out)["results"]] == ["out_of_memory", "ok"]
 
 
+def test_what_pytorch_cannot_run_is_a_row_too(cli, net, monkeypatch):
+    def refuse(*arguments):
+        raise NotImplementedError("no kernel for Half")
+
+    monkeypatch.setattr(Workload, "backward", refuse)
+    status, out, err = cli("profile", net, *QUICK, "--precision", "fp16")
+    assert status == 3
+    assert "inference" in out
+    assert "stopped in training: no kernel for Half" in err
+
+
 def test_ctrl_c_keeps_the_finished_rows():
     def interrupt(activity, done, total):
         if done == 1:

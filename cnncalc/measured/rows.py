@@ -17,6 +17,18 @@ from cnncalc.results import INTERRUPTED, SCHEMA, Result
 from cnncalc.units import format_milliseconds
 
 PASSES = ("inference", "forward", "backward", "train_step")
+OUT_OF_MEMORY = "out of memory"
+
+
+class Stop(NamedTuple):
+    """Why a row is unfinished."""
+
+    stage: str
+    reason: str
+
+    @property
+    def status(self) -> str:
+        return "out_of_memory" if self.reason == OUT_OF_MEMORY else "cannot_run"
 
 
 class LayerTimes(NamedTuple):
@@ -43,7 +55,7 @@ class Row:
     loss_scale: float | None = None
     layer_times: dict[str, LayerTimes] = field(default_factory=dict)  # for forward and backward
     notes: list[str] = field(default_factory=list)
-    out_of_memory: str | None = None  # the pass at which it ran out
+    stop: Stop | None = None
     budgets: list[Verdict] = field(default_factory=list)
     judgement: Judgement | None = None
 
@@ -157,14 +169,14 @@ class Profile(Result):
     def exit_status(self) -> int:
         if self.interrupted:
             return INTERRUPTED
-        return 3 if any(row.out_of_memory for row in self.rows) else 0 if all(row.passed for row in self.rows) else 1
+        return 3 if any(row.stop for row in self.rows) else 0 if all(row.passed for row in self.rows) else 1
 
     @property
     def warnings(self) -> list[str]:
         found = [*self.cautions, *(warning for row in self.rows for warning in row.report.warnings)]
         for row in self.rows:
-            if row.out_of_memory:
-                found.append(f"{row.title} ran out of memory in {row.out_of_memory}")
+            if row.stop:
+                found.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
             if row.judgement and row.judgement.verdict == "inconclusive":
                 found.append(f"{row.title} is inconclusive against the baseline, which does not fail the run")
         if self.interrupted:
@@ -203,7 +215,7 @@ class Profile(Result):
             "batch": row.batch,
             "layout": row.layout,
             "inputs": [list(tensor.type.shape) for tensor in row.report.graph.inputs],
-            "status": "out_of_memory" if row.out_of_memory else "ok",
+            "status": row.stop.status if row.stop else "ok",
             "params": totals.params,
             "macs": totals.macs,
             "backward_macs": totals.backward_macs,

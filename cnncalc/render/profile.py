@@ -98,8 +98,8 @@ def _time_lines(row: Row) -> Iterator[list[Cell | str]]:
             UNKNOWN if floor is None else significant(floor),
         ]
         lead = ["", ""]
-    if row.out_of_memory:
-        yield [*lead, Cell("out of memory", style="bold red"), *["-"] * 5]
+    if row.stop:
+        yield [*lead, Cell(row.stop.status.replace("_", " "), style="bold red"), *["-"] * 5]
 
 
 def _summary(rows: list[Row], titles: tuple[str, ...], figures: list[list[str | None]]) -> Document:

@@ -11,7 +11,7 @@ from torch.backends import cudnn
 from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
 from cnncalc.measured.findings import Finding
-from cnncalc.measured.rows import LayerTimes, Row
+from cnncalc.measured.rows import OUT_OF_MEMORY, LayerTimes, Row, Stop
 from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
 from cnncalc.resolve import Model
@@ -40,14 +40,14 @@ class Bench:
         self._fp32_outputs: dict[int, list[Tensor]] = {}
 
     def measure(self, row: Row) -> None:
-        """Fills the row in, as far as memory allows."""
+        """Fills the row in, as far as this machine can."""
         try:
             with seeded(self.device.torch_device):
                 self._measure(row)
         except (RuntimeError, MemoryError) as problem:
-            if not is_out_of_memory(problem):
-                raise
-            row.out_of_memory = self.stage
+            # Such as an op with no kernel at this precision, or torch.compile with no compiler.
+            reason = OUT_OF_MEMORY if is_out_of_memory(problem) else str(problem).strip().partition("\n")[0]
+            row.stop = Stop(self.stage, reason)
         # Only here is the exception gone, and with it the tensors that its frames held.
         if self.settings.mode == "compile":
             torch.compiler.reset()

@@ -71,7 +71,7 @@ class Profiler:
         """Noise only ever adds time, so a row is too slow only if it is every time."""
         row = self._measured(bench, blank)
         for attempt in range(2, _MOST_MEASUREMENTS + 1):
-            if row.out_of_memory or not row.is_too_slow:
+            if row.stop or not row.is_too_slow:
                 break
             self._announce(f"{row.title} seems too slow: measurement {attempt} of {_MOST_MEASUREMENTS}")
             earlier, row = row, self._measured(bench, blank)
@@ -85,7 +85,7 @@ class Profiler:
         if row.timings:
             row.findings.append(row.roofline_finding())
         latency = row.timings["inference"].median_ms if row.timings else None
-        peak = None if row.out_of_memory else row.training_peak
+        peak = None if row.stop else row.training_peak
         values = {"max_latency": latency, "max_memory": peak}
         row.budgets = [BUDGETS[key].judge(row.title, limit, values[key]) for key, limit in self.plan.limits.items()]
         if self.plan.baseline:
@@ -93,6 +93,13 @@ class Profiler:
         return row
 
     def _ceilings(self, precision: str) -> Ceilings:
+        try:
+            return self._measure_ceilings(precision)
+        except RuntimeError as problem:
+            reason = str(problem).partition("\n")[0]
+            raise MachineError(f"cannot multiply matrices in {precision} on this device: {reason}") from None
+
+    def _measure_ceilings(self, precision: str) -> Ceilings:
         where = self.device.torch_device
         # Where a CPU emulates half precision, it may well do so by way of FP32.
         needed = [precision] if self.device.is_asynchronous else [precision, "fp32"]

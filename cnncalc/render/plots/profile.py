@@ -38,7 +38,7 @@ def _bars(row: Row) -> list[tuple[str, float | None, str]]:
         (f"{row.title}, {name.replace('_', ' ')}", timing.median_ms, significant(timing.median_ms))
         for name, timing in row.timings.items()
     ]
-    return [*bars, (row.title, None, "out of memory")] if row.out_of_memory else bars
+    return [*bars, (row.title, None, row.stop.status.replace("_", " "))] if row.stop else bars
 
 
 def _passes(bars: list[tuple[str, float | None, str]], place: Place) -> None:
