@@ -22,6 +22,7 @@ def saved_bytes(subject: Subject, inputs: tuple[Tensor, ...], precision: str = "
         workload.training().phases["forward"]()
     own = {tensor.untyped_storage().data_ptr() for tensor in (*subject.module.parameters(), *subject.module.buffers())}
     sizes = {storage.data_ptr(): storage.nbytes() for storage in map(Tensor.untyped_storage, saved)}
+    saved.clear()  # the hook ties them in a cycle that the collector cannot see
     return sum(size for address, size in sizes.items() if address not in own)
 
 
