@@ -7,7 +7,7 @@ import pytest
 
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
-from cnncalc.estimation.card import card_names
+from cnncalc.estimation.card import Accuracy, card_names
 from cnncalc.estimation.latency import inference_ms, load_card
 from cnncalc.estimation.terms import TERMS
 from cnncalc.estimation.work import Setting, total, work_of
@@ -219,3 +219,61 @@ def test_it_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "cnncalc", "estimate", "resnet50"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert not {line.split()[-1] for line in done.stderr.splitlines()} & {"torch", "numpy", "scipy"}
+
+
+@pytest.mark.parametrize("gpu", [name for name in card_names() if "tf32" in load_card(name).flops_per_s])
+@pytest.mark.parametrize("model", ["resnet18", "mobilenet_v2"])
+def test_tf32_is_never_slower_than_fp32(gpu, model):
+    tf32, fp32 = (first(model, gpu, precision=precision) for precision in ("tf32", "fp32"))
+    for key in "inference_ms", "training_ms":
+        assert tf32[key] <= fp32[key]
+        assert sum(layer[key] for layer in tf32["layers"]) == pytest.approx(tf32[key])
+    assert not any("not fp32" in note for note in tf32["inference_notes"])
+
+
+def refitted(**changes):
+    card = load_card("rtx4090")
+    return card._replace(fits=(card.fits[0]._replace(**changes),))
+
+
+def test_fp32_gives_way_to_a_calibration_in_tf32():
+    tf32, fp32 = (first("resnet18", refitted(precision="tf32"), precision=name) for name in ("tf32", "fp32"))
+    assert (tf32["inference_basis"], fp32["inference_basis"]) == ("calibrated", "extrapolated")
+    assert tf32["inference_ms"] <= fp32["inference_ms"]
+
+
+@pytest.mark.parametrize("options", [{"batch": 256}, {"batch": 1}, {"batch": 256, "precision": "bf16"}])
+def test_an_untimed_op_is_named_whatever_else_departs(options):
+    layers = [{"conv": {"out": "$out", "kernel": 3}}]
+    spec = {"input": "32x32x32x32", "args": {"out": 32}, "layers": layers}
+    assert any("3D conv" in note for note in first(spec, "rtx3090", **options)["inference_notes"])
+    assert any("3D conv" in text for text in cnncalc.sweep(spec, {"out": [32, 64]}, gpu="rtx3090", **options).warnings)
+
+
+def test_a_poor_calibration_stays_marked(cli, tmp_path):
+    path = tmp_path / "poor.json"
+    path.write_text(json.dumps(refitted(accuracy=Accuracy(1.0, 0.52, 0.2, 3.1)).to_dict()))
+    row = first("resnet18", path)
+    assert (row["inference_basis"], row["training_basis"]) == ("rough", "extrapolated")
+    assert all("median error of 52%" in row[f"{task}_notes"][-1] for task in ("inference", "training"))
+    shown = cli("estimate", "resnet18", "--gpu", str(path)).out
+    assert "fitted poorly" in shown
+    assert "calibrated" not in shown
+    assert "fitted poorly" in cnncalc.sweep("resnet18", {"batch": [256]}, gpu=path).warnings[0]
+
+
+def test_a_batch_norm_cannot_train_on_one_value():
+    spec = {"input": "3x8x8", "layers": [{"conv": {"out": 4, "kernel": 8}}, "batch_norm"]}
+    row = first(spec, batch=1)
+    assert row["inference_ms"] > 0
+    assert row["training_ms"] is None
+    assert "one value per channel" in row["training_notes"][0]
+    assert "one value" in cnncalc.estimate(spec, batch=1).render("markdown")
+    assert first(spec, batch=2)["training_ms"] > 0
+
+
+def test_waiting_for_the_host_hides_no_untimed_op():
+    layers = [{"conv": {"out": 64, "kernel": 3, "dilation": 2}}, {"relu": {"repeat": 40}}]
+    row = first({"input": "2048x32x32", "layers": layers}, batch=1)
+    assert row["inference_launch_bound"]
+    assert any("dilated conv" in note for note in row["inference_notes"])

@@ -189,3 +189,37 @@ assert not {"matplotlib.pyplot", "torch"} & set(sys.modules)
 """
     outcome = process("-c", script)
     assert outcome.status == 0, outcome.err
+
+
+def test_long_names_leave_a_profile_its_precision_and_its_room():
+    layers = [{"relu": {"name": f"a_layer_with_a_very_long_name_{index}"}} for index in range(3)]
+    layers = [{"conv": {"out": 2, "kernel": 1}}, *layers, *["relu"] * 4]
+    profile = timed()
+    row = profile.rows[0]
+    row.report = cnncalc.analyze({"name": "a very long name " * 9, "input": "3x8x8", "layers": layers})
+    row.layer_times = {"forward": LayerTimes([0.1] * len(layers), 1.0)}
+    figure = profile.plot()
+    passes, *panels = figure.axes
+    assert not clashes(figure)
+    assert all("fp32 batch 1" in label.get_text() for label in passes.get_yticklabels())
+    assert all("fp32 batch 1" in axes.get_title("left") for axes in panels)
+    assert all(axes.get_window_extent().height / figure.dpi > 1.4 for axes in panels)
+
+
+def test_a_backbone_shows_its_stages_and_thin_parts_are_joined():
+    backbone = {"use": {"block": "resnet50", "until": "stage4", "name": "backbone"}}
+    head = [{"conv": {"out": 8, "kernel": 1, "name": name}} for name in "abcde"]
+    figure = cnncalc.analyze({"input": "3x64x64", "layers": [backbone, *head]}).plot()
+    assert {*(f"backbone.stage{n}" for n in range(1, 5)), "a..e"} <= {t.get_text() for t in figure.axes[0].texts}
+    assert not clashes(figure)
+
+
+def test_copies_of_a_block_stay_one_section():
+    assert "stage3" in [text.get_text() for text in cnncalc.analyze("resnet101").plot().axes[0].texts]
+
+
+def test_a_unit_with_a_prefix_gets_no_second_one():
+    memory = cnncalc.compare([SMALL, SMALL | {"name": "twin"}]).plot().axes[3].xaxis
+    peak = cnncalc.sweep(FAMILY, {"out": [1, 2]}, pareto="training_peak,params").plot().axes[0].xaxis
+    for axis in memory, peak, timed().plot().axes[0].xaxis:
+        assert axis.get_major_formatter()(1000) == "1,000"

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 import cnncalc
 from cnncalc.measured.diagnosis import judge_losses
+from cnncalc.measured.probe_settings import read_probe_settings
 
 CONV = {"out": 16, "kernel": 3, "padding": 1}
 
@@ -229,3 +230,8 @@ def test_every_format_survives_an_overflow(cli, folder):
 def test_bad_input(cli, arguments, message):
     outcome = cli("probe", *arguments.split())
     assert outcome.status == 2 and message in outcome.err
+
+
+@pytest.mark.parametrize(("given", "meant"), [("xavier", "glorot"), ("Kaiming", "he"), ("he", "he")])
+def test_an_init_goes_by_either_name(given, meant):
+    assert read_probe_settings({"init": given}, "cpu").init == meant

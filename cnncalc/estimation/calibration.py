@@ -19,7 +19,6 @@ from cnncalc.units import parse_seconds
 
 DEFAULT_SECONDS = 100
 _FEWEST_FAMILIES = 6
-_DOUBTFUL_ERROR = 0.2
 
 
 class Calibration(Result):
@@ -34,7 +33,7 @@ class Calibration(Result):
     @property
     def warnings(self) -> list[str]:
         found = [f"not timed: {what}" for what in self.run.skipped]
-        if max(fit.accuracy.median for fit in self.card.fits) > _DOUBTFUL_ERROR:
+        if any(fit.is_poor for fit in self.card.fits):
             found.append("the timings fit poorly; try again with the machine idle, or with a longer --max-time")
         return found
 

@@ -17,6 +17,7 @@ from cnncalc.text import shorten
 FORMAT, VERSION = "cnncalc-card", 1
 FOLDER = Path(__file__).with_name("cards")
 _MAX_FILE_BYTES = 16 * 2**20
+_DOUBTFUL_ERROR = 0.2
 _RECALIBRATE = "make a new one with cnncalc calibrate"
 
 Task = Literal["inference", "training"]
@@ -45,6 +46,10 @@ class Fit(NamedTuple):
     accuracy: Accuracy
     attention_accuracy: Accuracy  # for networks with attention or matmuls
     half_norms: bool = False  # the timed networks ran layer and group norms in FP16, where autocast uses FP32
+
+    @property
+    def is_poor(self) -> bool:
+        return self.accuracy.median > _DOUBTFUL_ERROR
 
     def to_dict(self) -> dict[str, Any]:
         return self._asdict() | {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.api import report_of, several
@@ -13,6 +14,7 @@ from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve
 from cnncalc.estimation.card import Card, Task, load_card
 from cnncalc.estimation.latency import Estimate, predict, read_setting
 from cnncalc.estimation.terms import Layout
+from cnncalc.graph.network import Graph
 from cnncalc.options import read_batch
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve_all
 from cnncalc.results import SCHEMA, Result
@@ -28,16 +30,24 @@ TASKS: tuple[Task, ...] = ("inference", "training")
 _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
+def _why_no_training(graph: Graph) -> str | None:
+    if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+        return "no output depends on a trainable weight"
+    if values_per_channel(graph) == 1:
+        return "a batch norm would see one value per channel, so training needs a batch of 2 or more"
+    return None
+
+
 class Prediction:
     """One model on one card."""
 
     def __init__(self, model: Model, card: Card, batch: int, conditions: Conditions, layout: Layout) -> None:
         self.card, self.batch, self.conditions, self.layout = card, batch, conditions, layout
         self.report = report = report_of(model, batch, conditions)
-        training = report.training_graph
-        trains = not tensors_needing_gradients(training).isdisjoint(training.outputs.values())
+        self.why_no_training = _why_no_training(report.training_graph)
+        tasks = TASKS[:1] if self.why_no_training else TASKS
         self.times: dict[Task, Estimate] = {
-            task: predict(report, card, task, conditions, layout, by_layer=True) for task in TASKS[: 1 + trains]
+            task: predict(report, card, task, conditions, layout, by_layer=True) for task in tasks
         }
         self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}
         self.reserve = self.room = None
@@ -46,6 +56,8 @@ class Prediction:
             self.reserve = reserve_bytes(card.memory_bytes)
             self.room = max(card.memory_bytes - self.reserve, 0)
             self.largest = largest_batches(model, report, self.room)
+            if self.largest.training == 1 and values_per_channel(report.training_graph) == batch:
+                self.largest = self.largest._replace(training=0)  # one sample would fit, but cannot train
 
     def fits(self, task: Task) -> bool | None:
         peak = self.peaks[task]
@@ -80,7 +92,7 @@ class Prediction:
                 "ms": time and time.ms,
                 "basis": time and time.basis,
                 "band_ms": time and time.band_ms and list(time.band_ms),
-                "notes": time and list(time.reasons),
+                "notes": list(time.reasons) if time else [self.why_no_training],
                 "launch_bound": time and time.launch_bound,
                 "images_per_s": time and self.images_per_s(task),
                 "peak_bytes": time and self.peaks[task],

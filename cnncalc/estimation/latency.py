@@ -17,7 +17,7 @@ from cnncalc.text import either
 
 __all__ = ["Basis", "Card", "Estimate", "inference_ms", "load_card", "predict", "read_setting"]
 
-Basis = Literal["calibrated", "extrapolated", "bound"]
+Basis = Literal["calibrated", "rough", "extrapolated", "bound"]
 
 LAYOUT_NAMES = {"contiguous": "NCHW", "channels_last": "channels last"}
 _TYPICAL_PEAKS = {"fp32": 1.0, "tf32": 2.0, "fp16": 4.0, "bf16": 4.0}  # relative, for a GPU without a datasheet
@@ -26,11 +26,13 @@ _ASSUMED_SHARE = 0.1  # of the time, beyond which rates that were never fitted m
 _TRAINING_SLOWDOWN, _TRAINING_BAND = 1.28, (0.87, 1.3)
 _WORTH_SAYING = 0.02
 _CALLS = frozenset(name for name, term in TERMS.items() if term.unit == "call")
+# These rule at a small batch, so beside a note on the batch they need none of their own.
+_FIXED_COSTS = _CALLS | {"kernels", "conv_weight_bytes", "linear_weight_bytes", "optimizer_bytes"}
 
 
 class Estimate(NamedTuple):
     ms: float
-    basis: Basis  # a bound is a lower one
+    basis: Basis  # a rough figure comes from timings that fitted poorly; a bound is a lower one
     reasons: tuple[str, ...] = ()  # why it is not calibrated, and what it assumes
     band_ms: tuple[float, float] | None = None  # held nine in ten unseen networks; an extrapolation may stray further
     launch_bound: bool = False  # the host takes longer to issue the work than the GPU to do it
@@ -62,7 +64,7 @@ def predict(
     if card.flops_per_s and conditions.precision not in card.flops_per_s:
         raise Error(f"{card.name} has no {conditions.precision}", f"use {either(card.flops_per_s)}")
     if card.fits:
-        estimate = _fitted(report, card, task, Setting(conditions, layout, card.cache_bytes), by_layer)
+        estimate = _in_order(report, card, task, Setting(conditions, layout, card.cache_bytes), by_layer)
     else:
         estimate = _roofline(report, card, task, conditions)
     uncounted = report.uncounted
@@ -84,6 +86,19 @@ def _roofline(report: Report, card: Card, task: Task, conditions: Conditions) ->
         sum([max(work.compute_ms(ceilings), work.memory_ms(ceilings)) for work in works]) for works in zip(*halves)
     ]
     return Estimate(sum(layers), "bound", (f"{card.name} is known only from its datasheet",), layers_ms=tuple(layers))
+
+
+def _in_order(report: Report, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
+    """TF32 only allows more kernels than FP32 has, so it is never slower. If only TF32 was timed, FP32 gives way."""
+    own = _fitted(report, card, task, setting, by_layer)
+    timed = {fit.precision for fit in card.fits}
+    trusts_tf32 = "tf32" in timed and "fp32" not in timed
+    if setting.conditions.precision != ("fp32" if trusts_tf32 else "tf32"):
+        return own
+    conditions = setting.conditions._replace(precision="tf32" if trusts_tf32 else "fp32")
+    other = _fitted(report, card, task, setting._replace(conditions=conditions), by_layer)
+    chosen = (max if trusts_tf32 else min)(own, other, key=lambda estimate: estimate.ms)
+    return chosen._replace(basis=own.basis, reasons=own.reasons)
 
 
 def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
@@ -109,18 +124,30 @@ def _fitted(report: Report, card: Card, task: Task, setting: Setting, by_layer: 
         issuing, running = _host_and_device(work, rates)
         return issuing * host_part + running * device_part
 
-    untimed: dict[str, float] = defaultdict(float)
-    for name in fit.assumed.intersection(amounts):
-        untimed[TERMS[name].label] += spent({name: amounts[name]})
-    for node, work in zip(graph.nodes, works):
-        if label := untimed_name(node.facts):
-            untimed[label] += spent(work)
     reasons = _departures(fit, task, setting, graph.batch)
     if not reasons and card.kind == "cuda" and ms < fit.least_kernel_ms * amounts["kernels"] / 2:
         reasons.append("its layers are smaller than any that were timed")
-    if not reasons and sum(untimed.values()) > _ASSUMED_SHARE * ms:
-        reasons.append(f"the timings say little of the cost of {max(untimed, key=untimed.__getitem__)}")
-    basis: Basis = "extrapolated" if reasons else "calibrated"
+
+    def weight(work: Amounts) -> float:
+        """An op whose cost is a guess may take far longer, so a wait for the host does not excuse it."""
+        return max(spent(work), ms * _host_and_device(work, rates)[1] / device) if reasons and device else spent(work)
+
+    untimed: dict[str, float] = defaultdict(float)
+    for name in fit.assumed.intersection(amounts).difference(_FIXED_COSTS if reasons else ()):
+        untimed[TERMS[name].label] += spent({name: amounts[name]})
+    for node, work in zip(graph.nodes, works):
+        if label := untimed_name(node.facts):
+            untimed[label] += weight(work)
+    if sum(untimed.values()) > _ASSUMED_SHARE * ms:
+        least = min(_WORTH_SAYING * ms, max(untimed.values()))
+        labels = sorted(label for label, share in untimed.items() if share >= least)
+        reasons.append(f"the timings say little of the cost of {either(labels, 'and')}")
+    basis: Basis = "extrapolated" if reasons else "rough" if fit.is_poor else "calibrated"
+    if fit.is_poor:
+        reasons.append(
+            f"the calibration fitted poorly, with a median error of {fit.accuracy.median:.0%}; "
+            "repeat it with the machine idle"
+        )
     if widening * device_part > _WORTH_SAYING * ms:
         reasons.append(
             f"the timings ran norms in FP16; autocast's own FP32 adds about {widening * device_part / ms:.0%}"

@@ -11,12 +11,10 @@ from cnncalc.analysis.footprint import FULL, HALF, Conditions, Footprint, footpr
 from cnncalc.estimation.card import Task
 from cnncalc.estimation.terms import TERMS, Layout
 from cnncalc.graph.network import Graph, Tensor, Weight
-from cnncalc.graph.op import Facts
+from cnncalc.graph.op import SPEC_OPS, Facts
 from cnncalc.graph.ops.conv import Convolution, ConvTranspose
-from cnncalc.graph.ops.foreign import Rearrange
 from cnncalc.graph.ops.layout import Transposing
 from cnncalc.graph.ops.pool import WindowPool
-from cnncalc.graph.ops.products import Embedding, Recurrent
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.tensor import TensorType
 
@@ -49,10 +47,16 @@ class Form(NamedTuple):
 
 
 def work_of(graph: Graph, task: Task, setting: Setting) -> list[Amounts]:
-    """Beside `graph.nodes`. The dicts are shared, and must not be changed."""
-    prints = footprints(graph, setting.conditions)
-    works = _walk(graph, prints, setting)
+    """Beside `graph.nodes`. The list and its dicts are shared, and must not be changed."""
+    prints, works = _forward(graph, setting)
     return works if task == "inference" else _with_training(graph, prints, works, setting)
+
+
+@lru_cache(maxsize=1)
+def _forward(graph: Graph, setting: Setting) -> tuple[list[Footprint], list[Amounts]]:
+    """Inference and training mostly share their graph, and are asked for in turn."""
+    prints = footprints(graph, setting.conditions)
+    return prints, _walk(graph, prints, setting)
 
 
 def _with_training(graph: Graph, prints: list[Footprint], forwards: list[Amounts], setting: Setting) -> list[Amounts]:
@@ -97,8 +101,14 @@ def untimed_name(facts: Facts) -> str | None:
         if len(windows) != 2:
             return f"{len(windows)}D {op.name}"
         return f"dilated {op.name}" if any(window.dilation > 1 for window in windows) else None
-    is_foreign = isinstance(op, Rearrange | Recurrent | Embedding) and op.is_counted
-    return op.name if is_foreign or op.name in ("instance_norm", "local_response_norm") else None
+    if op.name in ("instance_norm", "local_response_norm"):
+        return op.name
+    if type(op) in SPEC_OPS.values():  # so a spec is spared the imports below
+        return None
+    from cnncalc.graph.ops.foreign import Rearrange
+    from cnncalc.graph.ops.products import Embedding, Recurrent
+
+    return op.name if isinstance(op, Rearrange | Recurrent | Embedding) and op.is_counted else None
 
 
 def _walk(graph: Graph, prints: list[Footprint], setting: Setting) -> list[Amounts]:

@@ -13,6 +13,7 @@ Init = Literal["he", "glorot"]
 Schedule = Literal["constant", "step", "exponential", "cosine", "plateau"]
 
 _LEARNING_RATES = {"sgd": 0.01, "adamw": 0.001}
+_INIT_SYNONYMS = {"kaiming": "he", "xavier": "glorot"}
 _FOR_STEPS = (*STEP_OPTIONS, "precision", "learning_rate", "schedule")
 _MOST_STEPS = 1_000_000
 
@@ -52,9 +53,14 @@ def read_probe_settings(options: Mapping[str, object], default_device: str) -> P
     if not 0 < rate < 1e30:
         raise Error(f"learning-rate must be above 0 and below 1e30, not {rate:g}")
     batch = read_batch(given["batch"]) if "batch" in given else None
-    init = read_option(Init, "init", given["init"]) if "init" in given else None
+    init = _read_init(given["init"]) if "init" in given else None
     schedule = read_option(Schedule, "schedule", given.get("schedule", "constant"))
     return ProbeSettings(step, batch, init, seed, steps, rate, schedule)
+
+
+def _read_init(given: object) -> Init:
+    init: Init = read_option(Init, "init", _INIT_SYNONYMS.get(str(given).strip().lower(), given))
+    return init
 
 
 def _whole(name: str, given: Mapping[str, object], most: int) -> int:

@@ -53,7 +53,7 @@ def _summary(rows: list[Prediction]) -> Table:
 
 
 def _figures(row: Prediction, task: Task, time: Estimate) -> list[Cell | str]:
-    slower, faster = {"calibrated": ("", ""), "extrapolated": ("~", "~"), "bound": (">=", "<=")}[time.basis]
+    slower, faster = {"calibrated": ("", ""), "bound": (">=", "<=")}.get(time.basis, ("~", "~"))
     rate, largest = row.images_per_s(task), getattr(row.largest, task)
     return [
         Cell(time.basis, style="green" if time.basis == "calibrated" else "yellow"),
@@ -71,8 +71,8 @@ def _notes(rows: list[Prediction]) -> Document:
         for task, time in row.times.items():
             for reason in (*time.reasons, *["launch-bound, so the host's CPU sets the pace"] * time.launch_bound):
                 subjects[reason].append((row.report.name, task))
-        if "training" not in row.times:
-            subjects["no output depends on a trainable weight"].append((row.report.name, "training"))
+        if row.why_no_training:
+            subjects[row.why_no_training].append((row.report.name, "training"))
     notes: Document = []
     for reason, pairs in subjects.items():
         models, tasks = (list(dict.fromkeys(side)) for side in zip(*pairs))
@@ -82,7 +82,8 @@ def _notes(rows: list[Prediction]) -> Document:
     legend = [_BAND_LEGEND] * any(time.band_ms for time in times)
     legend += ["An extrapolation (~) can be far outside it."] * any(time.basis == "extrapolated" for time in times)
     legend += ["Real times are often several times a bound."] * (not first.card.fits)
-    legend.append(f"Training is a whole step with {first.conditions.optimizer}.")
+    if not all(row.why_no_training for row in rows):
+        legend.append(f"Training is a whole step with {first.conditions.optimizer}.")
     if first.reserve and first.card.memory_bytes:
         legend.append(
             f"The max batch leaves {format_bytes(first.reserve)} of {format_bytes(first.card.memory_bytes)} "

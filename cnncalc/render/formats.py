@@ -4,11 +4,11 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from cnncalc.graph.tensor import format_sizes
-from cnncalc.render.document import Cell, Document, Table, as_cell
+from cnncalc.render.document import Cell, Column, Document, Table, as_cell
 from cnncalc.text import printable
 
 # An underscore inside a word is no markup, and escaping it would only clutter names.
@@ -19,6 +19,8 @@ _LATEX_SPECIAL = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "[": "{[}", "]": "{]}", "*": "{*}"}
 )
+_LATEX_LINE, _LATEX_GAP, _NARROWEST_PROSE = 66, 2.8, 14  # characters, with a margin, on the page of a plain article
+_FORMULA_SHARE = 0.68
 
 
 def to_json(data: Mapping[str, Any]) -> str:
@@ -90,7 +92,7 @@ def _latex(text: str) -> str:
 
 
 def _latex_cell(cell: Cell) -> str:
-    return rf"\raggedright $\displaystyle {cell.math}$" if cell.math else _latex(cell.text)
+    return rf"$\displaystyle {cell.math}$" if cell.math else _latex(cell.text)
 
 
 def to_latex(document: Document) -> str:
@@ -105,13 +107,48 @@ def to_latex(document: Document) -> str:
         if part.math:
             parts.append(rf"\begin{{flushleft}}${part.math}$\end{{flushleft}}")
             continue
-        alignment = "".join("r" if column.is_figure else "l" for column in part.columns)
-        ending = r" \\"
-        if any(as_cell(row[-1]).math for row in part.rows):  # a long formula must wrap, and a fraction needs room
-            alignment, ending = alignment[:-1] + r"p{0.68\linewidth}", r" \tabularnewline \noalign{\smallskip}"
-        lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
-        if any(column.title for column in part.columns):
-            lines += [" & ".join(_latex(column.title) for column in part.columns) + r" \\", r"\hline"]
-        lines += [" & ".join(_latex_cell(as_cell(cell)) for cell in row) + ending for row in part.rows]
-        parts.append("\n".join([*lines, r"\hline", r"\end{tabular}"]))
+        parts.append(_latex_table(part))
     return "\n\n".join(parts) + "\n"
+
+
+def _latex_table(table: Table) -> str:
+    titles = [Cell(column.title) for column in table.columns]
+    rows = [list(map(as_cell, row)) for row in table.rows]
+    shares = _wrapped_columns(table.columns, [titles, *rows])
+    ending = r" \tabularnewline" if shares else r" \\"  # \raggedright gives \\ another meaning
+    gap = r" \noalign{\smallskip}" * any(row[-1].math for row in rows)  # a fraction needs room
+
+    def line(cells: list[Cell]) -> str:
+        return (
+            " & ".join(r"\raggedright " * (index in shares) + _latex_cell(c) for index, c in enumerate(cells)) + ending
+        )
+
+    alignment = "".join(
+        rf"p{{{shares[index]:.2f}\linewidth}}" if index in shares else "r" if column.is_figure else "l"
+        for index, column in enumerate(table.columns)
+    )
+    lines = [rf"\noindent\begin{{tabular}}{{{alignment}}}", r"\hline"]
+    if any(title.text for title in titles):
+        lines += [line(titles), r"\hline"]
+    return "\n".join([*lines, *(line(row) + gap for row in rows), r"\hline", r"\end{tabular}"])
+
+
+def _wrapped_columns(columns: Sequence[Column], rows: list[list[Cell]]) -> dict[int, float]:
+    """The share of the line for each column of formulas, or of prose that would run off the page."""
+    texts = [[row[index].text for row in rows if index < len(row)] for index in range(len(columns))]
+    widths = {index: float(max(map(len, own))) for index, own in enumerate(texts)}
+    shares = {}
+    if any(row[-1].math for row in rows):
+        shares[len(columns) - 1] = _FORMULA_SHARE
+        widths[len(columns) - 1] = _FORMULA_SHARE * _LATEX_LINE
+    least = {
+        index: max([_NARROWEST_PROSE, *(len(word) for text in texts[index] for word in text.split())])
+        for index, column in enumerate(columns)
+        if not column.is_figure and index not in shares
+    }
+    spare = {index: widths[index] - width for index, width in least.items() if widths[index] > width}
+    excess = sum(widths.values()) + _LATEX_GAP * len(columns) - _LATEX_LINE
+    if excess > 0 and spare:
+        given_up = min(excess / sum(spare.values()), 1)
+        shares |= {index: (widths[index] - given_up * own) / _LATEX_LINE for index, own in spare.items()}
+    return shares

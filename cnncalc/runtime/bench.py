@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.backends import cudnn
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
 from cnncalc.measured.findings import Finding
@@ -17,7 +18,7 @@ from cnncalc.measured.timing import Timing
 from cnncalc.resolve import Model
 from cnncalc.runtime.attribution import time_layers
 from cnncalc.runtime.checks import check_macs, check_params, check_shapes
-from cnncalc.runtime.conditioning import condition, values_per_channel
+from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Device, is_out_of_memory, require_memory
 from cnncalc.runtime.passes import Pass, Workload, capture
 from cnncalc.runtime.sampling import sample, time_calls

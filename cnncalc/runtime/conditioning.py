@@ -11,17 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from cnncalc.graph.network import Graph
 from cnncalc.runtime.build import WEIGHTED
 from cnncalc.torch_state import flag
 
 _HEALTHY = (1 / 8, 8)  # root mean square of a layer's output
-
-
-def values_per_channel(graph: Graph) -> int | None:
-    """The fewest that any batch norm averages over."""
-    sources = [node.facts.inputs[0] for node in graph.nodes if node.op.name == "batch_norm"]
-    return min((source.elements // source.channels for source in sources), default=None)
 
 
 def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.backends import cudnn
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error, MachineError
@@ -15,7 +16,6 @@ from cnncalc.measured.probe_settings import LARGEST_BATCH, Init, affordable_batc
 from cnncalc.measured.signals import Probe, Trial
 from cnncalc.resolve import Model
 from cnncalc.runtime.build import WEIGHTED, Network, initialise
-from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, is_out_of_memory, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
 from cnncalc.runtime.subject import Subject, subject_of

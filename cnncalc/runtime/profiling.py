@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.budgets import BUDGETS
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings
@@ -11,7 +12,6 @@ from cnncalc.measured.settings import Settings
 from cnncalc.resolve import Model
 from cnncalc.runtime.bench import Bench
 from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
-from cnncalc.runtime.conditioning import values_per_channel
 from cnncalc.runtime.device import cuda_devices, open_device
 from cnncalc.torch_state import fp32_precision, seeded
 

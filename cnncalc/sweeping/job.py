@@ -16,11 +16,14 @@ from cnncalc.sweeping.grid import Grid
 
 Row = dict[str, Any]
 
+_BASES = {"rough": "rough", "extrapolated": "an extrapolation", "bound": "a lower bound"}
+
 
 class Outcome(NamedTuple):
     row: Row
     keys: list[float | None]  # what the varied columns and then the figures sort by
     warnings: list[str]
+    latency_notes: list[str]
 
 
 class Job(NamedTuple):
@@ -64,6 +67,7 @@ class Evaluator:
         values = [axis.value(position) for axis, position in zip(job.grid.varied, positions)]
         figures: dict[str, float | None] = dict.fromkeys(job.figures)
         warnings: list[str] = []
+        notes: list[str] = []
         try:
             model, batch = self._choose(values)
             design = Design(model, batch if type(batch) is int and batch > 0 else read_batch(show(batch)), job.setting)
@@ -73,8 +77,7 @@ class Evaluator:
             figures |= {name: FIGURES[name].read(design) for name in self._wanted}
             reason = self._missed_budgets(figures)
             if "latency_ms" in figures and design.latency.basis != "calibrated":
-                what = "a lower bound" if design.latency.basis == "bound" else "an extrapolation"
-                warnings += [f"the latency is {what}: {why}" for why in design.latency.reasons]
+                notes = [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
         except MachineError:
             raise
         except Error as error:
@@ -82,7 +85,8 @@ class Evaluator:
         row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
         row |= {name: "global" if value == inf else value for name, value in figures.items()}
         keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
-        return Outcome(row | {"fits": not reason, "reason": reason or None}, [*keys, *figures.values()], warnings)
+        row |= {"fits": not reason, "reason": reason or None}
+        return Outcome(row, [*keys, *figures.values()], warnings, notes)
 
     def _missed_budgets(self, figures: dict[str, float | None]) -> str:
         missed = []

@@ -11,7 +11,7 @@ from cnncalc.analysis.report import Report
 from cnncalc.render.document import count_cell
 from cnncalc.render.figures import bytes_cell, conditions_text, total_cell
 from cnncalc.render.plots.canvas import COLOURS, GREY, Panel, Place, Plot
-from cnncalc.render.plots.marks import LEGEND_LINE, NAMED_ROW, legend, name_rows, named_bars
+from cnncalc.render.plots.marks import LEGEND_LINE, NAMED_ROW, legend, name_rows, named_bars, plain_number
 
 _HATCHES = ("", "////", "....", "xxxx")
 
@@ -54,7 +54,8 @@ def _memory(reports: list[Report], place: Place) -> None:
     peaks = [report.memory.training_peak for report in reports]
     power, unit = (30, "GiB") if any((peak or 0) >= 2**30 for peak in peaks) else (20, "MiB")
     texts = [bytes_cell(peak).text for peak in peaks]
-    named_bars(place, _names(reports), [peak and peak / 2**power for peak in peaks], texts, f"Training peak ({unit})")
+    values = [peak and peak / 2**power for peak in peaks]
+    named_bars(place, _names(reports), values, texts, f"Training peak ({unit})", plain_number)
 
 
 def _shares(reports: list[Report], label: str, keys: list[str], shares: list[dict[str, Share]], place: Place) -> None:

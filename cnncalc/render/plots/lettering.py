@@ -26,6 +26,13 @@ def fitted(text: str, inches: float, size: float = 8, lines: int = 1) -> str:
     return "\n".join(_shortened(part, inches, size) for part in parts if part).replace("$", r"\$")
 
 
+def captioned(name: str, caption: str, inches: float, size: float = 8) -> str:
+    """If the two do not fit on a line, the caption takes its own, so that a long name cuts nothing from it."""
+    if width_of(printable(whole := f"{name} {caption}"), size) <= inches:
+        return fitted(whole, inches, size)
+    return f"{fitted(name, inches, size)}\n{fitted(caption, inches, size)}"
+
+
 def width_of(text: str, size: float = 8) -> float:
     """In inches."""
     return sum(map(_ems, text)) * size / 72

@@ -10,17 +10,18 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
-from cnncalc.analysis.folding import Fold, fold_layers
 from cnncalc.graph.network import Graph
 from cnncalc.render.plots.canvas import BAND, BLUE, COLOURS, GREY, Place
-from cnncalc.render.plots.lettering import fitted, width_of
+from cnncalc.render.plots.lettering import captioned, fitted, width_of
+from cnncalc.render.plots.sections import NAME_SIZE, Names, names_of, sections_of
 
 _MARGINS = 0.8  # inches of a panel's width that its y axis takes
-_MOST_SECTIONS = 24
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"
 LEGEND_LINE, NAMED_ROW = 0.17, 0.3  # inches
 UNDER_LABELS = 33  # points from an x axis to below its label
+
+Label = Callable[[float], str]
 
 
 def short_number(value: float) -> str:
@@ -31,17 +32,22 @@ def short_number(value: float) -> str:
     return power_of_ten(value)
 
 
+def plain_number(value: float) -> str:
+    """For a unit that has its own prefix, such as MiB or ms: 0.01, 1,000."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else power_of_ten(value)
+
+
 def power_of_ten(value: float) -> str:
     mantissa, _, exponent = f"{value:.4g}".partition("e")
     return f"{mantissa}e{int(exponent)}" if exponent else mantissa
 
 
-def linear_scale(axis: Axis, integer: bool = False, ticks: int = 5) -> None:
+def linear_scale(axis: Axis, integer: bool = False, ticks: int = 5, label: Label = short_number) -> None:
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=integer, min_n_ticks=1 if integer else 2))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: short_number(value)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
 
 
-def log_scale(axis: Axis, values: Sequence[float], label: Callable[[float], str] = short_number) -> None:
+def log_scale(axis: Axis, values: Sequence[float], label: Label = short_number) -> None:
     """Wide enough for `values`, and for two labelled ticks."""
     positive = [value for value in values if value > 0] or [1]
     low, high = min(positive), max(positive)
@@ -62,8 +68,8 @@ def point_style(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % 6], "marker": _MARKERS[index % len(_MARKERS)], "linestyle": "none"}
 
 
-def title(place: Place, text: str) -> None:
-    place.axes.set_title(fitted(text, place.width - _MARGINS, 9, lines=2))
+def title(place: Place, name: str, caption: str) -> None:
+    place.axes.set_title(captioned(name, caption, place.width - _MARGINS, 9))
 
 
 def legend(
@@ -90,9 +96,10 @@ def legend(
         text.set_text(label)  # only now, since a legend leaves out labels that start with an underscore
 
 
-def name_rows(place: Place, names: Sequence[str]) -> float:
+def name_rows(place: Place, names: Sequence[str], captions: Sequence[str] = ()) -> float:
     """A row for each name, from the top down. Returns the inches left for the bars."""
-    labels = [fitted(name, 0.42 * place.width, lines=2) for name in names]
+    room = 0.42 * place.width
+    labels = [captioned(*pair, room) for pair in zip(names, captions)] or [fitted(n, room, lines=2) for n in names]
     place.axes.set_yticks(range(len(names)), labels)
     place.axes.set_ylim(len(names) - 0.4, -0.6)
     place.axes.tick_params(axis="y", length=0)
@@ -100,16 +107,22 @@ def name_rows(place: Place, names: Sequence[str]) -> float:
 
 
 def named_bars(
-    place: Place, names: Sequence[str], values: Sequence[float | None], texts: Sequence[str], unit: str
+    place: Place,
+    names: Sequence[str],
+    values: Sequence[float | None],
+    texts: Sequence[str],
+    unit: str,
+    label: Label = short_number,
+    captions: Sequence[str] = (),
 ) -> None:
     """Each with its figure at its end. An unknown value has no bar."""
-    axes, room = place.axes, name_rows(place, names)
+    axes, room = place.axes, name_rows(place, names, captions)
     bars = axes.barh(range(len(names)), [value or 0 for value in values], 0.65, color=BLUE)
     axes.bar_label(bars, texts, padding=3)
     longest = max(value or 0 for value in values) or 1
     axes.set_xlim(0, longest * room / max(room - max(map(width_of, texts)) - 0.1, 0.3))
     axes.set_xlabel(unit)
-    linear_scale(axes.xaxis, ticks=max(int(room / 0.45), 3))
+    linear_scale(axes.xaxis, ticks=max(int(room / 0.45), 3), label=label)
 
 
 def layer_bars(
@@ -140,44 +153,36 @@ def along_layers(place: Place, graph: Graph) -> None:
     linear_scale(axes.xaxis, integer=True, ticks=int(1.3 * place.width))
     if place.is_bottom:
         axes.set_xlabel("Layer, in running order")
-    sections = fold_layers(graph, 1)
-    if not 1 < len(sections) <= _MOST_SECTIONS:
-        sections = fold_layers(graph, most=_MOST_SECTIONS)
+    inches = _axis_length(place.width)
+    sections = sections_of(graph, inches)
     spans = [(section.start + 0.5, section.stop - section.start) for section in sections[1::2]]
     axes.broken_barh(spans, (0, 1), transform=axes.get_xaxis_transform(), color=BAND, linewidth=0, zorder=0)
     if place.is_top:
-        _name_sections(place, sections, (place.width - _MARGINS - 0.1) / count)
+        _name_sections(place, names_of(sections, inches))
 
 
-def _name_sections(place: Place, sections: list[Fold], inches_each: float) -> None:
-    """Level if most of the names then fit, and otherwise upright."""
-    names = {section: fitted(section.name, 1.0 if len(sections) > 3 else 1.6, 7) for section in sections}
-    kept = _spaced({section: width_of(name, 7) + 0.06 for section, name in names.items()}, inches_each)
-    is_level = sum(section.stop - section.start for section in kept) >= 0.9 * sections[-1].stop
-    if not is_level:
-        kept = _spaced(dict.fromkeys(sections, 0.12), inches_each)
-    for section in kept:
+def names_height(graph: Graph, width: float) -> float:
+    """The inches that `along_layers` takes above a panel of that width."""
+    inches = _axis_length(width)
+    return names_of(sections_of(graph, inches), inches).height
+
+
+def _axis_length(width: float) -> float:
+    return width - _MARGINS - 0.1
+
+
+def _name_sections(place: Place, names: Names) -> None:
+    for section, text in names.texts.items():
         place.axes.annotate(
-            names[section],
+            text,
             ((section.start + section.stop + 1) / 2, 1),
             (0, 3),
             xycoords=("data", "axes fraction"),
             textcoords="offset points",
             ha="center",
             va="bottom",
-            size=7,
-            rotation=0 if is_level else 90,
+            size=NAME_SIZE,
+            rotation=0 if names.is_level else 90,
         )
     if place.axes.get_title("left"):
-        height = 0.1 if is_level else max(width_of(names[section], 7) for section in kept)
-        place.axes.set_title(place.axes.get_title("left"), pad=72 * height + 8)
-
-
-def _spaced(widths: dict[Fold, float], inches_each: float) -> list[Fold]:
-    """The sections whose labels do not touch, with the longest sections served first."""
-    kept: list[Fold] = []
-    for section in sorted(widths, key=lambda section: section.start - section.stop):
-        twice_middle = section.start + section.stop
-        if all(abs(twice_middle - k.start - k.stop) * inches_each >= widths[section] + widths[k] for k in kept):
-            kept.append(section)
-    return kept
+        place.axes.set_title(place.axes.get_title("left"), pad=72 * names.height + 8)

@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 
 from cnncalc.analysis.roofline import Work
 from cnncalc.measured.rows import Profile, Row
-from cnncalc.render.plots.canvas import BLUE, INK, ORANGE, Panel, Place, Plot
+from cnncalc.render.plots.canvas import BLUE, INK, ORANGE, WIDTH, Panel, Place, Plot
 from cnncalc.render.plots.marks import (
     NAMED_ROW,
     along_layers,
@@ -16,41 +16,52 @@ from cnncalc.render.plots.marks import (
     linear_scale,
     log_scale,
     named_bars,
+    names_height,
+    plain_number,
     point_style,
     remark,
     title,
 )
 from cnncalc.units import format_rate, significant
 
+_Bar = tuple[str, str, float | None, str]  # a model, what was timed, the milliseconds and their text
+_HEIGHT = 3.2  # inches, without the names of a network's parts
+
 
 def plot(profile: Profile) -> Plot:
     bars = [bar for row in profile.rows for bar in _bars(row)]
     rows = [[Panel(partial(_passes, bars), 0.8 + NAMED_ROW * max(len(bars), 1))]]
     for row in profile.rows:
-        panels = [Panel(partial(_by_layer, row), 3.1)] if row.layer_times else []
-        panels += [Panel(partial(_roofline, row), 3.1)] if row.timings and row.ceilings else []
+        panels = [Panel(partial(_roofline, row), _HEIGHT)] if row.timings and row.ceilings else []
+        if row.layer_times:
+            above = names_height(row.report.graph, WIDTH / (1 + len(panels)))
+            panels.insert(0, Panel(partial(_by_layer, row), _HEIGHT + above))
         rows += [panels] if panels else []
     return Plot(f"{profile.environment['device']}, {profile.settings.mode} mode", rows)
 
 
-def _bars(row: Row) -> list[tuple[str, float | None, str]]:
-    bars: list[tuple[str, float | None, str]] = [
-        (f"{row.title}, {name.replace('_', ' ')}", timing.median_ms, significant(timing.median_ms))
+def _setting(row: Row) -> str:
+    return row.title.removeprefix(f"{row.report.name} ")
+
+
+def _bars(row: Row) -> list[_Bar]:
+    bars: list[_Bar] = [
+        (row.report.name, f"{_setting(row)}, {name.replace('_', ' ')}", timing.median_ms, significant(timing.median_ms))
         for name, timing in row.timings.items()
     ]
-    return [*bars, (row.title, None, row.stop.status.replace("_", " "))] if row.stop else bars
+    return [*bars, (row.report.name, _setting(row), None, row.stop.status.replace("_", " "))] if row.stop else bars
 
 
-def _passes(bars: list[tuple[str, float | None, str]], place: Place) -> None:
+def _passes(bars: list[_Bar], place: Place) -> None:
     if bars:
-        names, times, texts = zip(*bars)
-        named_bars(place, names, times, texts, "Median time (ms)")
+        names, captions, times, texts = zip(*bars)
+        named_bars(place, names, times, texts, "Median time (ms)", plain_number, captions)
     else:
         remark(place, "nothing was timed")
 
 
 def _by_layer(row: Row, place: Place) -> None:
-    title(place, f"{row.title}: time by layer")
+    title(place, row.report.name, f"{_setting(row)}: time by layer")
     bottoms = [0.0] * len(row.report.graph.nodes)
     entries: list[tuple[Artist, str]] = []
     for (name, times), colour in zip(row.layer_times.items(), (BLUE, ORANGE)):
@@ -58,7 +69,7 @@ def _by_layer(row: Row, place: Place) -> None:
         entries.append((layer_bars(place, tops, colour, bottoms), name))
         bottoms = tops
     along_layers(place, row.report.graph)
-    linear_scale(place.axes.yaxis)
+    linear_scale(place.axes.yaxis, label=plain_number)
     place.axes.set_ylabel("Time in eager mode (ms)")
     legend(place, entries)
 
@@ -72,7 +83,7 @@ def _point(works: Sequence[Work], milliseconds: float) -> tuple[float, float] | 
 def _roofline(row: Row, place: Place) -> None:
     assert row.ceilings
     axes, (rate, bandwidth) = place.axes, row.ceilings
-    title(place, f"{row.title}: roofline")
+    title(place, row.report.name, f"{_setting(row)}: roofline")
     series = {}
     if "forward" in row.layer_times:
         times = row.layer_times["forward"].layers_ms

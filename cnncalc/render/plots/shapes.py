@@ -7,8 +7,17 @@ from matplotlib.artist import Artist
 from cnncalc.analysis.report import Report
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.render.figures import inputs_text
-from cnncalc.render.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, RED, Panel, Place, Plot
-from cnncalc.render.plots.marks import UNDER_LABELS, along_layers, layer_bars, legend, linear_scale, point_style, remark
+from cnncalc.render.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, RED, WIDTH, Panel, Place, Plot
+from cnncalc.render.plots.marks import (
+    UNDER_LABELS,
+    along_layers,
+    layer_bars,
+    legend,
+    linear_scale,
+    names_height,
+    point_style,
+    remark,
+)
 
 _AXIS_NAMES = ("depth", "height", "width")
 
@@ -24,7 +33,8 @@ def plot(report: Report) -> Plot:
         partial(_field, report),
     ]
     title = f"{report.name}: input {inputs_text(report)}, batch {report.graph.batch}"
-    return Plot(title, [[Panel(panel, 1.8)] for panel in panels], is_stack=True)
+    height = 1.8 + names_height(report.graph, WIDTH) / len(panels)  # the panels of a stack are equally high
+    return Plot(title, [[Panel(panel, height)] for panel in panels], is_stack=True)
 
 
 def _counts(report: Report, label: str, counts: list[int], colour: str, place: Place) -> None:

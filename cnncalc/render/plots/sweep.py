@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from cnncalc.analysis.budgets import BUDGETS
 from cnncalc.render.plots.canvas import BLUE, GREY, INK, RED, SKY, Panel, Place, Plot
 from cnncalc.render.plots.lettering import fitted
-from cnncalc.render.plots.marks import legend, linear_scale, log_scale, remark
+from cnncalc.render.plots.marks import legend, linear_scale, log_scale, plain_number, remark, short_number
 from cnncalc.sweeping.columns import BUDGETED, FIGURES
 from cnncalc.sweeping.job import Row
 from cnncalc.sweeping.result import Sweep
@@ -22,6 +22,7 @@ _UNITS = {
     "receptive_field": (1, "pixels"),
     "activations": (1, "values"),
 }
+_PREFIXED = ("latency_ms", "training_peak", "inference_peak")
 _STYLES: dict[str, dict[str, Any]] = {
     "over budget": {"marker": "x", "color": GREY, "markeredgewidth": 0.6},
     "fits": {"marker": "o", "color": SKY, "markeredgewidth": 0},
@@ -71,7 +72,7 @@ def _designs(sweep: Sweep, across: str, up: str, place: Place) -> None:
         (ring,) = axes.plot(*found, "o", color=RED, markersize=10, markerfacecolor="none", markeredgewidth=1.2)
         entries.append((ring, f"largest: {design}"))
     for side, (axis, column) in enumerate(((axes.xaxis, across), (axes.yaxis, up))):
-        _scale(axis, [end(group[side]) for group in groups.values() for end in (min, max)])
+        _scale(axis, column, [end(group[side]) for group in groups.values() for end in (min, max)])
         axis.set_label_text(_label(sweep, column))
     axes.grid()
     if entries:
@@ -80,11 +81,12 @@ def _designs(sweep: Sweep, across: str, up: str, place: Place) -> None:
         remark(place, "no design has both figures")
 
 
-def _scale(axis: Axis, ends: list[float]) -> None:
+def _scale(axis: Axis, column: str, ends: list[float]) -> None:
+    label = plain_number if column in _PREFIXED else short_number
     if ends and max(ends) > _WIDE_RANGE * min(ends) > 0:
-        log_scale(axis, ends)
+        log_scale(axis, ends, label)
     else:
-        linear_scale(axis)
+        linear_scale(axis, label=label)
 
 
 def _label(sweep: Sweep, column: str) -> str:

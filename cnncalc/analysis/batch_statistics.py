@@ -1,0 +1,9 @@
+"""How much a batch norm has to take its statistics from."""
+
+from cnncalc.graph.network import Graph
+
+
+def values_per_channel(graph: Graph) -> int | None:
+    """The fewest that any batch norm averages over."""
+    sources = [node.facts.inputs[0] for node in graph.nodes if node.op.name == "batch_norm"]
+    return min((source.elements // source.channels for source in sources), default=None)
