@@ -6,6 +6,7 @@ from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.budgets import BUDGETS
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings
+from cnncalc.errors import MachineError
 from cnncalc.measured.plan import Plan
 from cnncalc.measured.rows import Profile, Row
 from cnncalc.measured.settings import Settings
