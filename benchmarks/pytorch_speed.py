@@ -8,6 +8,7 @@ import warnings
 from harness import CNNCALC, Targets, time_calls, time_processes
 
 MODELS = ("resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0", "convnext_tiny", "vit_b_16")
+MODELS += ("mobilenet_v3_small", "shufflenet_v2_x1_0")  # many layers and little arithmetic: the hardest case
 SMALL, LARGE = "timm:vit_tiny_patch16_224", "timm:vit_giant_patch14_224"  # 6 million and 1.01 billion parameters
 
 
@@ -31,8 +32,8 @@ def counters(module):
         return FlopCountAnalysis(module, x).unsupported_ops_warnings(False).uncalled_modules_warnings(False).total()
 
     return {
-        "cnncalc": lambda: cnncalc.analyze(module, input="3x224x224").totals,
-        "cnncalc with memory": lambda: cnncalc.analyze(module, input="3x224x224").to_dict(),
+        "totals": lambda: cnncalc.analyze(module, input="3x224x224").totals,
+        "whole report": lambda: cnncalc.analyze(module, input="3x224x224").to_dict(),
         "fvcore": fvcore,
         "torchinfo": lambda: torchinfo.summary(module, input_data=x, verbose=0).total_mult_adds,
         "thop": lambda: thop.profile(module, (x,), verbose=False),
@@ -51,10 +52,11 @@ def main():
     warnings.simplefilter("ignore")
     for name in MODELS:
         seconds = time_calls(counters(torchvision.models.get_model(name).eval()), rounds=3)
-        ours, whole = seconds.pop("cnncalc"), seconds.pop("cnncalc with memory")
+        ours = {part: seconds.pop(part) for part in ("totals", "whole report")}
         rival = min(seconds, key=seconds.get)
-        detail = f"{1e3 * ours:.1f} ms ({1e3 * whole:.1f} with memory and JSON), {rival} {1e3 * seconds[rival]:.1f} ms"
-        targets.at_least(f"{name}, times faster", seconds[rival] / ours, 3, detail)
+        for part, own in ours.items():
+            detail = f"{1e3 * own:.1f} ms, {rival} {1e3 * seconds[rival]:.1f} ms"
+            targets.at_least(f"{name}, {part}, times faster", seconds[rival] / own, 3, detail)
     targets.exit()
 
 

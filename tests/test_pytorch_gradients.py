@@ -26,3 +26,47 @@ def without_gradients(self, x):
 def test_no_gradient_passes_a_cut(forward, backward_macs):
     result = cnncalc.verify(Lambda(forward, a=conv(), b=conv(4, 4)), input="3x8x8")
     assert result.passed and result.report.totals.backward_macs == backward_macs
+
+
+def unrecorded(write):
+    def run(y, z):
+        with torch.no_grad():
+            write(y, z)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("write", "is_recorded"),
+    [
+        (lambda y, z: y.add_(z), True),
+        (lambda y, z: y[:, :2].add_(z[:, :2]), True),
+        (unrecorded(lambda y, z: y.add_(z)), False),
+        (unrecorded(lambda y, z: y.copy_(z)), False),
+        (unrecorded(lambda y, z: y[:, :2].add_(z[:, :2])), False),
+        (unrecorded(lambda y, z: torch.add(y, z, out=y)), False),
+        (lambda y, z: y.data.add_(z), False),
+        (lambda y, z: y.detach().add_(z), False),
+        (lambda y, z: y.detach()[:, :2].add_(z[:, :2]), False),
+        (lambda y, z: setattr(y, "data", y + z), False),
+    ],
+)
+def test_a_write_passes_a_gradient_only_if_autograd_records_it(write, is_recorded):
+    def forward(s, x):
+        y = s.a(x)
+        write(y, s.wide(x))
+        return s.b(y)
+
+    result = cnncalc.verify(Lambda(forward, a=conv(), wide=conv(), b=conv(4, 4)), input="3x8x8")
+    assert result.passed and result.report.totals.backward_macs == CONV * (1 + is_recorded) + 2 * SECOND
+
+
+def test_a_detached_view_gains_no_gradient_from_a_later_write():
+    def forward(s, x):
+        y = s.a(x)
+        view = y.detach()
+        y += s.other(x)
+        return s.b(view)
+
+    result = cnncalc.verify(Lambda(forward, a=conv(), other=conv(), b=conv(4, 4)), input="3x8x8")
+    assert result.passed and result.report.totals.backward_macs == SECOND

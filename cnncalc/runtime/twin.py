@@ -50,8 +50,10 @@ def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | Non
         return _unreached(node) if max(op.size) == 1 else construct(averaging)
     if isinstance(op, pool.MaxPool):
         return _window_sum(node, op)
-    if isinstance(op, dense.Linear) and (last == 1 or last in positions(0)):
+    if isinstance(op, dense.Linear) and (last in positions(0) or (last == 1 and 0 not in positions(0))):
         return _unreached(node)
+    if isinstance(op, foreign.Overwritten):
+        return mixing()
     if isinstance(op, foreign.Pointwise):
         return _Function(lambda *operands: reduce(torch.add, operands).clone())
     if isinstance(op, merge.Elementwise):

@@ -41,7 +41,10 @@ def write_python(graph: Graph, is_flat: bool) -> str:
     """Attributes are named as the layers are. With `is_flat`, blocks are also looked for where names show none."""
     outputs = list(graph.outputs.values())
     sizing, in_place = Sizing(graph), _safely_in_place(graph)
-    body = outline.nest([step for node in graph.nodes for step in layer_steps(node, sizing, node in in_place)], graph)
+    # Constants come last, so that a refusal names the op that reads one, such as an LSTM with its zero state.
+    ordered = sorted(graph.nodes, key=lambda node: node.op.name == "constant")
+    steps = {node: layer_steps(node, sizing, node in in_place) for node in ordered}
+    body = outline.nest([step for node in graph.nodes for step in steps[node]], graph)
     if graph.in_place is None:  # a module's own structure is kept whole, so that its weights load
         outline.unwrap(body)
     if is_flat:

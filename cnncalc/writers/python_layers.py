@@ -280,8 +280,9 @@ def _expression(node: Node) -> tuple[str, dict[str, str]] | None:
         return _reduction(op, node)
     if isinstance(op, products.Einsum):
         return f"torch.einsum({literal(op.equation)}, {', '.join(operands)})", {}
-    if isinstance(op, products.ScaledDotProduct) and types[0].shape[:-2] == types[1].shape[:-2]:
+    if isinstance(op, products.ScaledDotProduct):
         options = [f"scale={literal(op.scale)}"] * (op.scale is not None) + ["is_causal=True"] * op.is_causal
+        options += ["enable_gqa=True"] * op.is_grouped(types)
         options += [f"dropout_p={literal(op.dropout)} * self.training"] * bool(op.dropout)
         return f"F.scaled_dot_product_attention({', '.join(operands + options)})", {}
     return ("{0}.detach()", {}) if isinstance(op, foreign.Detach) else None

@@ -10,7 +10,7 @@ from typing import Any
 
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops import SPEC_OPS, foreign
+from cnncalc.graph.ops import SPEC_OPS, foreign, products
 from cnncalc.graph.ops.activation import Activation
 from cnncalc.graph.ops.conv import Conv, DepthwiseConv
 from cnncalc.graph.ops.merge import Elementwise
@@ -18,6 +18,7 @@ from cnncalc.graph.tensor import SPATIAL, TOKENS, VECTOR, format_sizes
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS
 from cnncalc.spec.primitives import find_primitive
+from cnncalc.text import either
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Column, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
@@ -74,6 +75,10 @@ def _check_expressible(graph: Graph) -> None:
     op, reason, help = node.op, "", _OTHER_FORMATS
     if isinstance(op, foreign.Parameter) and op.is_unused:
         help = "build the model without it, as googlenet(aux_logits=False), or export to .py, which keeps it"
+    elif isinstance(op, products.ScaledDotProduct):
+        used = {"enable_gqa": op.is_grouped(node.facts.inputs), "is_causal": op.is_causal, "a mask": node.inputs[3:]}
+        settings = [name for name, is_used in used.items() if is_used]
+        reason = f"with {either(settings, 'and')}" if settings else "without its projections"
     elif omitted := op.settings.get("omitted"):
         reason = f"without a {omitted}"
     elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:

@@ -130,6 +130,15 @@ class Detach(Channelwise):
     stops_gradient: ClassVar[bool] = True
 
 
+class Overwritten(Channelwise):
+    """The values of the first input, with the gradient going to the second: a write that autograd does not record."""
+
+    name = "overwritten"
+    kind = "view"
+    arity = (2, 2)
+    passes_gradient_on = True
+
+
 class Expand(Op):
     """Repeats axes of size 1, and adds axes in front, without copying."""
 

@@ -127,6 +127,10 @@ class ScaledDotProduct(Op):
                 return TensorType(shape, query.roles.rjust(len(shape), UNKNOWN), query.dtype)
         raise SizeError(f"cannot attend with queries of {query} to keys of {key} and values of {value}")
 
+    def is_grouped(self, inputs: Types) -> bool:
+        heads = [source.shape[-3] for source in inputs[:3] if len(source.shape) > 2]
+        return len(heads) == 3 and min(heads[1:]) < heads[0]
+
     def scores(self, inputs: Types, output: TensorType) -> int:
         return prod(output.shape[:-1]) * inputs[1].shape[-2]
 

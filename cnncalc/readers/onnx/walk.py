@@ -1,6 +1,6 @@
 """One pass over a program, which turns its steps into the layers of a graph."""
 
-from cnncalc.errors import Error
+from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.ops.foreign import Parameter
@@ -16,6 +16,7 @@ from cnncalc.spec.inputs import Inputs
 from cnncalc.text import shorten
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
+_SIZED_BY_OPERAND = {"Reshape", "Expand", "Split", "Concat", "Add", "Sub", "Mul", "Div", "Where", "Gemm", "MatMul"}
 
 
 def walk(name: str, program: Program, inputs: Inputs, batch: int, original: Reading | None = None) -> Reading:
@@ -45,6 +46,8 @@ def _run(r: Reading, body: Body) -> list[Value]:
                 _require(r, step.inputs)
                 r.values.update((name, value) for name, value in zip(step.outputs, _read_step(r)) if name)
         except Error as error:
+            if isinstance(error, SizeError) and not error.layer and _pins_a_size(r):
+                error.help = "the file pins a size here, despite its dynamic axes; export it at the size that you need"
             error.layer = error.layer or _place(r, written)
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
@@ -53,6 +56,13 @@ def _run(r: Reading, body: Body) -> list[Value]:
             raise malformed from error
     _require(r, body.outputs)
     return [r.values[name] for name in body.outputs]
+
+
+def _pins_a_size(r: Reading) -> bool:
+    """Whether the step holds a size that suits only one of those that the inputs claim to take."""
+    is_dynamic = any(isinstance(dim, str) for dims, _ in r.program.inputs.values() for dim in dims or ())
+    has_stored = any(isinstance(r.values.get(name), Stored) for name in r.step.inputs)
+    return is_dynamic and has_stored and r.step.op in _SIZED_BY_OPERAND
 
 
 def _place(r: Reading, step: Step) -> str:

@@ -17,6 +17,8 @@ _MOST_FRAMES = 6
 class CodeError(Error):
     """The model's own code raised an exception."""
 
+    progress = 0  # the layers with MACs that ran before it
+
 
 def _own_frames(problem: BaseException) -> list[str]:
     frames = traceback.extract_tb(problem.__traceback__)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from functools import lru_cache
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
@@ -115,6 +116,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 class Request(NamedTuple):
     types: Inputs
     examples: dict[str, Tensor]
+    unnamed: frozenset[str]  # the inputs whose shape was not given by their name
 
 
 def choose_inputs(
@@ -125,9 +127,15 @@ def choose_inputs(
     needed = signature.required or ((main,) if main in signature.names else signature.names[:1]) or ("input",)
     declared = dict.fromkeys(needed, _map_type((batch, *default))) if default else {}
     types, examples = dict(declared), {}
+    named: set[str] = set()
     for request in requests:
         for key, value in sorted(request.items(), key=lambda item: item[0] is not None):
-            for target in needed if key is None else (_parameter(name, key, signature, needed),):
+            if key is None:  # a vector with a shape of its own keeps it
+                targets = [found for found in needed if found not in named or types[found].roles != VECTOR] or [*needed]
+            else:
+                targets = [_parameter(name, key, signature, needed)]
+                named.update(targets)
+            for target in targets:
                 if isinstance(value, Example):
                     examples[target] = example = value.tensor
                     is_batched = example.dim() and example.shape[:1] == next(iter(examples.values())).shape[:1]
@@ -147,7 +155,19 @@ def choose_inputs(
         dtype = "int64" if target.endswith(_WHOLE_NUMBERS) else floating or "float32"
         types[target] = types[target]._replace(dtype=dtype)
     order = {parameter: index for index, parameter in enumerate(signature.names)}
-    return Request(dict(sorted(types.items(), key=lambda item: order.get(item[0], len(order)))), examples)
+    types = dict(sorted(types.items(), key=lambda item: order.get(item[0], len(order))))
+    return Request(types, examples, frozenset(types.keys() - named - examples.keys()))
+
+
+def require_shapes_of_indices(model: str, request: Request) -> None:
+    """The shape of an image is not that of the indices beside it."""
+    alike = {name: type for name, type in request.types.items() if name in request.unnamed and len(type.shape) > 2}
+    indices = [name for name, type in alike.items() if type.dtype == "int64"]
+    if 0 < len(indices) < len(alike):
+        raise Error(
+            f"{model} needs a separate shape for {either(indices, 'and')}, which it reads as whole numbers",
+            "add " + " ".join(f"--input {name}=SHAPE" for name in indices),
+        )
 
 
 def _parameter(model: str, key: str, signature: Signature, needed: Sequence[str]) -> str:
@@ -160,16 +180,25 @@ def _parameter(model: str, key: str, signature: Signature, needed: Sequence[str]
     raise unknown("input", key, signature.names, f"{model} takes {either(signature.names or ['none'], 'and')}")
 
 
-def as_image_sizes(module: nn.Module, request: Request) -> Inputs | None:
-    """The inputs, if `224` or `224x224` gave only the sizes of what the first conv reads."""
+def starts_with_conv(module: nn.Module) -> bool:
+    layers = (part for part in module.modules() if isinstance(part, (*_CONVS, nn.Linear, nn.Embedding, nn.RNNBase)))
+    return isinstance(next(layers, None), _CONVS)
+
+
+def as_image_sizes(module: nn.Module, request: Request) -> Iterator[Inputs]:
+    """The inputs, if `224` or `224x224` gave only the sizes of what the first conv reads. Fewest changes first."""
     channels, rank = _first_channels(module)
-    types = dict(request.types)
-    for name, type in types.items():
+    groups: dict[str | None, Inputs] = {}  # inputs that got one shape together change together
+    for name, type in request.types.items():
         sizes = type.shape[1:]
         if rank and name not in request.examples and len(sizes) in (1, rank) and type.roles != TOKENS:
             shape = (type.shape[0], channels, *(sizes * rank)[:rank])
-            types[name] = _map_type(shape)._replace(dtype=type.dtype)
-    return types if types != request.types else None
+            group = groups.setdefault(None if name in request.unnamed else name, {})
+            group[name] = _map_type(shape)._replace(dtype=type.dtype)
+    for count in range(1, len(groups) + 1):
+        if count <= 2 or count >= len(groups) - 1:  # every choice among five, and not too many among more
+            for chosen in combinations(groups.values(), count):
+                yield request.types | {name: type for group in chosen for name, type in group.items()}
 
 
 def as_they_are_read(graph: Graph) -> Inputs:

@@ -17,7 +17,9 @@ from cnncalc.readers.pytorch.inputs import (
     as_they_are_read,
     choose_inputs,
     make_input,
+    require_shapes_of_indices,
     signature_of,
+    starts_with_conv,
     stated_input,
 )
 from cnncalc.readers.pytorch.instances import aside
@@ -130,17 +132,7 @@ class TorchModel:
         try:
             graph = self._record(arguments, request, training)
         except CodeError as error:
-            resized = as_image_sizes(self._weightless(arguments), request)
-            if resized:
-                try:
-                    return self._read(arguments, request._replace(types=resized), training)
-                except CodeError:
-                    pass
-            shapes = ", ".join(f"{name}={type}" for name, type in request.types.items())
-            error.help = (
-                layout_doubt(request.types) or f"the input was {shapes}, with a batch in front; --input sets it"
-            )
-            raise
+            graph, request = self._record_as_images(arguments, request, training, error)
         types = as_they_are_read(graph)
         if types != {tensor.name: tensor.type for tensor in graph.inputs}:
             graph = self._record(arguments, request._replace(types=types), training)
@@ -150,14 +142,37 @@ class TorchModel:
             graph.warnings.append(_RAN_ON_VALUES)
         return graph
 
+    def _record_as_images(
+        self, arguments: Arguments, request: Request, training: bool, error: CodeError
+    ) -> tuple[RecordedGraph, Request]:
+        """If no reading of the shapes works, the one that got furthest is taken to be what was meant."""
+        module = self._weightless(arguments)
+        meant = request.types
+        for types in as_image_sizes(module, request):
+            resized = request._replace(types=types)
+            try:
+                return self._record(arguments, resized, training), resized
+            except CodeError as other:
+                wins_a_tie = meant is request.types and starts_with_conv(module)
+                if other.progress + wins_a_tie > error.progress:
+                    error, meant = other, types
+        shapes = ", ".join(f"{name}={type}" for name, type in meant.items())
+        option = "--input sets it" if len(meant) == 1 else "--input NAME=SHAPE sets each"
+        error.help = layout_doubt(meant) or f"the input was {shapes}, with a batch in front; {option}"
+        raise error
+
     def _record(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
         modules = walk(self._weightless(arguments))
         with_values = False
+        first = next(iter(request.types.values()))
         while True:
+            require_shapes_of_indices(self.name, request)
+            graph = RecordedGraph(self.name, first.shape[0] if first.shape else 1, with_values)
             try:
                 if with_values or _is_lazy(modules):
                     modules = walk(self._real(arguments, request))
-                return record(self.name, modules, request, training, with_values)
+                record(graph, modules, request, training)
+                return graph
             except (CodeError, LimitError, MachineError):
                 raise
             except (Exception, SystemExit) as problem:
@@ -167,7 +182,10 @@ class TorchModel:
                 elif not with_values and needs_values(problem):
                     with_values = True
                 else:
-                    raise explain(problem, f"running {self.name}") from problem
+                    error = explain(problem, f"running {self.name}")
+                    if isinstance(error, CodeError):
+                        error.progress = sum(bool(node.facts.macs) for node in graph.nodes)
+                    raise error from problem
 
 
 def _is_lazy(modules: Iterable[nn.Module]) -> bool:

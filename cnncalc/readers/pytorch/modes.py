@@ -21,7 +21,7 @@ def asks_for_its_mode(modules: Iterable[nn.Module]) -> bool:
         kind: type = type(module)
         if state["_forward_hooks"] or state["_forward_pre_hooks"] or _class_asks(kind):
             return True
-        if not kind.__module__.startswith("torch.") and any(map(_is_users_code, state.values())):
+        if not kind.__module__.startswith("torch.") and any(map(_is_users_code, filter(callable, state.values()))):
             return True
     return False
 

@@ -314,13 +314,9 @@ def _set_mode(modules: dict[nn.Module, list[str]], training: bool) -> None:
             module.training = training  # TorchScript keeps it elsewhere
 
 
-def record(
-    name: str, modules: dict[nn.Module, list[str]], request: Request, training: bool, with_values: bool
-) -> RecordedGraph:
-    """Without values, the module is left as it was. With them, it must be a private one."""
-    first = next(iter(request.types.values()))
-    graph = RecordedGraph(name, first.shape[0] if first.shape else 1)
-    graph.ran_on_values = with_values
+def record(graph: RecordedGraph, modules: dict[nn.Module, list[str]], request: Request, training: bool) -> None:
+    """Fills an empty graph. Without values, the module is left as it was. With them, it must be a private one."""
+    name, with_values = graph.name, graph.ran_on_values
     module = next(iter(modules))
     if not with_values and any(issubclass(kind, torch.jit.ScriptModule) for kind in set(map(type, modules))):
         raise NeedsValues
@@ -352,4 +348,3 @@ def record(
     graph.outputs = {}
     for path, tensor in outputs:
         graph.outputs[path if path and (not path.isdecimal() or tensor.name in graph.outputs) else tensor.name] = tensor
-    return graph

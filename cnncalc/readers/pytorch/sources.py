@@ -31,6 +31,9 @@ _BARE_SIZE = re.compile(r"(\binput\s*=\s*)(\d+(?:x\d+)+)")
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DOWNLOADS = ("pretrained", "pretrained_backbone", "weights", "weights_backbone", "checkpoint_path")
 
+_MODEL_LIBRARIES = ("torchvision", "timm", "models", "create_model", "get_model", "from_config", "from_pretrained")
+_SCRIPT_STEPS = ("main", "train", "test", "eval", "run")
+
 
 class Source:
     name: str
@@ -264,6 +267,28 @@ def _import(place: str) -> ModuleType:
     return module
 
 
+def _is_module(value: Any) -> bool:
+    return isinstance(value, nn.Module) or (isinstance(value, type) and issubclass(value, nn.Module))
+
+
+def _may_be_model(value: Any) -> bool:
+    """A module, its class, or a function that says it returns one or that names something to build one with."""
+    if not inspect.isfunction(value):
+        return _is_module(value)
+    if "return" in value.__annotations__:
+        returned = value.__annotations__["return"]
+        if not isinstance(returned, str):
+            return _is_module(returned)
+        names = {returned.rpartition(".")[2]}
+    elif value.__name__.startswith(_SCRIPT_STEPS):
+        return False
+    else:
+        names = set(value.__code__.co_names) - {"Module"}
+    return any(
+        name in _MODEL_LIBRARIES or _is_module(value.__globals__.get(name, vars(nn).get(name))) for name in names
+    )
+
+
 def _find(module: ModuleType, place: str, attribute: str) -> Any:
     own = {
         name: value
@@ -271,7 +296,7 @@ def _find(module: ModuleType, place: str, attribute: str) -> Any:
         if isinstance(value, nn.Module) or (callable(value) and getattr(value, "__module__", "") == module.__name__)
     }
     if not attribute:
-        named = [f"{place}:{name}" for name in own if not name.startswith("_")][:8]
+        named = [f"{place}:{name}" for name, value in own.items() if name[0] != "_" and _may_be_model(value)][:8]
         raise Error(f"{place} needs the name of a model in it", f"write {either(named or [f'{place}:Net'])}")
     found: Any = module
     for part in attribute.split("."):

@@ -12,13 +12,14 @@ from torch import nn
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.foreign import Constant, Detach, Parameter, Rearrange, View
+from cnncalc.graph.ops.foreign import Constant, Detach, Overwritten, Parameter, Rearrange, View
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.tensor import UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.pytorch.calls import CallKey
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.names import Visit, name_nodes
 
+_DETACH = Detach()
 _dtype_name = cache(dtype_name)
 
 
@@ -36,13 +37,13 @@ class Call(NamedTuple):
 class RecordedGraph(Graph):
     """Also says where in the module each node ran."""
 
-    def __init__(self, name: str, batch: int) -> None:
+    def __init__(self, name: str, batch: int, ran_on_values: bool) -> None:
         super().__init__(name, batch)
         self.in_place = set()
         self.calls: dict[CallKey, Call] = {}
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
         self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
-        self.ran_on_values = False
+        self.ran_on_values = ran_on_values
         self.has_loose_parameters = False  # as in layers that are kept in a plain list
         self.may_train_otherwise = False  # a dropout that is off here may or may not be on in training
 
@@ -50,15 +51,20 @@ class RecordedGraph(Graph):
 class Value:
     """What a tensor holds now. Until it is first read, a weight or a constant has no tensor in the graph."""
 
-    __slots__ = ("is_detached", "ref", "source", "tensor", "views", "writes")
+    __slots__ = ("is_cut_off", "is_detached", "ref", "source", "tensor", "views", "writes")
 
     def __init__(self, held: torch.Tensor, tensor: Tensor | None, is_detached: bool = False) -> None:
         self.ref = ref(held)
         self.tensor = tensor
         self.is_detached = is_detached  # made under no_grad
         self.source: Value | None = None  # what it is a view of
+        self.is_cut_off = is_detached  # autograd does not know that it shares that memory
         self.views: tuple[Value, ...] = ()
         self.writes: tuple[Tensor, ...] = ()  # made to its memory through other views, since it was last read
+
+
+def _elements(value: Value) -> int | None:
+    return value.tensor.type.elements if value.tensor else None
 
 
 def type_of(held: torch.Tensor, roles: str | None = None) -> TensorType:
@@ -80,6 +86,8 @@ class Tape:
         self.parts: dict[int, list[Weight]] = {}  # of a parameter that packs several weights
         self.sources: dict[Node, str] = {}
         for module, paths in modules.items():
+            if not (module._parameters or module._buffers):
+                continue
             for is_buffer, held in (False, module._parameters), (True, module._buffers):
                 for name, tensor in held.items():
                     if tensor is not None and id(tensor) not in self.stored and name != "num_batches_tracked":
@@ -124,7 +132,7 @@ class Tape:
             self.mark_in_place(node)
             tensor, value.writes = node.output, ()
         if value.is_detached and not self.is_detached:
-            tensor, value.is_detached = self.emit(Detach(), tensor), False
+            tensor, value.is_detached = self.emit(_DETACH, tensor), False
         value.tensor, self.settled = tensor, len(self.graph.nodes)
         return tensor
 
@@ -213,15 +221,33 @@ class Tape:
         value = self.find(held)
         if value is None:
             return self.bind(held, tensor)
-        value.tensor, value.writes = tensor, ()
-        source, views = value.source, list(value.views)
-        while source:
-            source.writes += (tensor,)
-            source = source.source
-        for view in views:
-            view.writes += (tensor,)
-            views += view.views
+        is_unrecorded = self.is_detached and not value.is_detached
+        value.tensor, value.writes = self.overwritten(value.tensor, tensor) if is_unrecorded else tensor, ()
+        if value.source or value.views:
+            self._share_write(value, tensor)
         return None
+
+    def overwritten(self, old: Tensor | None, new: Tensor) -> Tensor:
+        """After a write that autograd does not record, a tensor has the new values and its old history."""
+        values = self.emit(_DETACH, new)
+        return values if old is None or old.producer is None else self.emit(Overwritten(), values, old)
+
+    def _share_write(self, value: Value, tensor: Tensor) -> None:
+        """A write carries its gradient only as far as autograd knows that the memory is shared."""
+        unrecorded = self.emit(_DETACH, tensor)
+        write = unrecorded if self.is_detached else tensor
+        views = [(view, write) for view in value.views]
+        is_whole = True
+        while source := value.source:
+            write = unrecorded if value.is_cut_off else write
+            source.writes += (write,)
+            if is_whole := is_whole and _elements(value) == _elements(source):
+                views += [(view, write) for view in source.views if view is not value]
+            value = source
+        for view, write in views:
+            write = unrecorded if view.is_cut_off else write
+            view.writes += (write,)
+            views += [(inner, write) for inner in view.views]
 
     def finish(self) -> None:
         """Drops the views that nothing reads, adds the weights that nothing reads, and names the nodes."""

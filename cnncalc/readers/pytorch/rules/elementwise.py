@@ -219,7 +219,10 @@ def copy(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> An
 @rule("detach data")
 def detach(call: "Recorder", input: torch.Tensor) -> Any:
     call.run_view(input)
-    return call.keep([call.emit(Detach(), call.read(input))], input)
+    result = call.keep([call.emit(made(Detach), call.read(input))], input)
+    if result is not input and (value := call.find(result)):
+        value.is_cut_off = True
+    return result
 
 
 def _axes(dim: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:

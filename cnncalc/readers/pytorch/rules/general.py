@@ -77,10 +77,15 @@ def to_numpy(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -
 
 def assign(call: "Recorder", *args: Any) -> None:
     """Setting `data` or `requires_grad` on a weight would outlast the pass."""
-    if call.has_values or (call.find(args[0]) and id(args[0]) not in call.stored):
-        call.func(*args)
     if call.name == "data=" and id(args[0]) not in call.stored:
-        call.bind(args[0], call.read(args[1]))
+        old = call.find(args[0])
+        tensor = call.overwritten(call.read(args[0]) if old else None, call.read(args[1]))
+        if call.has_values or old:
+            call.func(*args)
+        call.bind(args[0], tensor)
+        call.values[id(args[0])].is_detached = bool(old and old.is_detached)
+    elif call.has_values or (call.find(args[0]) and id(args[0]) not in call.stored):
+        call.func(*args)
 
 
 @rule("requires_grad retain_grad share_memory")
