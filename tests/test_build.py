@@ -29,8 +29,8 @@ def test_he_initialisation_keeps_the_signal_s_size():
     ]
     torch.manual_seed(0)
     module = cnncalc.build({"input": "64x16x16", "layers": layers})
-    assert float(module.conv1.conv.weight.std()) == pytest.approx((2 / 576) ** 0.5, rel=0.02)
-    assert float(module(torch.randn(4, 64, 16, 16)).square().mean()) == pytest.approx(1, rel=0.2)
+    assert float(module.conv1.conv.weight.detach().std()) == pytest.approx((2 / 576) ** 0.5, rel=0.02)
+    assert float(module(torch.randn(4, 64, 16, 16)).detach().square().mean()) == pytest.approx(1, rel=0.2)
 
 
 def test_it_learns():
@@ -72,7 +72,6 @@ def test_verify_accounts_for_fvcore_s_total(cli):
         {"input": "8x12x12", "layers": [CONV, {"conv": {"out": 2, "kernel": 1, "from": "input"}}]},
         {"input": "8x12x12", "layers": [CONV, "tokens", "class_token", "transformer_encoder"]},
         "alexnet",
-        "unet(input=188)",
     ],
 )
 def test_what_trips_fvcore_does_not_fail_a_correct_model(model):

@@ -41,6 +41,20 @@ def test_nothing_is_saved_for_frozen_layers_in_front():
     assert memory([conv(64, act="relu", frozen=True), conv(2, frozen=True), conv(8)])["saved_for_backward"] == 800
 
 
+def test_nothing_is_saved_for_a_backbone_that_runs_without_gradients():
+    class Probe(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = torch.nn.Conv2d(4, 8, 1), torch.nn.Conv2d(8, 2, 1)
+
+        def forward(self, x):
+            with torch.no_grad():
+                x = self.backbone(x).tanh().relu()
+            return self.head(x)
+
+    assert cnncalc.analyze(Probe(), input="4x10x10").memory.saved_for_backward == 4 * 800
+
+
 def test_autocast_saves_half_precision_copies():
     assert memory([conv(8), conv(2)], precision="fp16")["saved_for_backward"] == 2 * (400 + 32 + 800 + 16)
 

@@ -9,6 +9,7 @@ from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts
 from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.reach import Reach
+from cnncalc.graph.tensor import BATCH
 from cnncalc.graph.tensor import CHANNEL, UNKNOWN, TensorType
 
 
@@ -59,7 +60,10 @@ def _is_spread_out(field: Field, output: TensorType) -> bool:
 
 def extent_of(tensor: Tensor, field: Field) -> Extent | None:
     """None where no local path arrives, where it is not known, and for a vector, which has no positions."""
-    return _extent(field) if len(tensor.type.shape) > 2 else None
+    if len(tensor.type.shape) > 2:
+        return _extent(field)
+    has_rows = not tensor.type.roles.startswith(BATCH) and any(track.axis == 0 for track in field.tracks)
+    return _extent(field) if has_rows else None  # tokens that are folded into the rows of a matrix
 
 
 @lru_cache(maxsize=4096)

@@ -43,6 +43,16 @@ def _input_bytes(tensor: Tensor) -> int:
     return tensor.type.elements * width_of(tensor.type.dtype)
 
 
+def _reached_by_gradients(graph: Graph, prints: list[Footprint]) -> set[int | None]:
+    """What other nodes save goes with their outputs: behind a detach, under no_grad, or where no output needs them."""
+    reached = {tensor.producer for tensor in graph.outputs.values()}
+    for index in reversed(range(len(prints))):
+        if index in reached and prints[index].has_gradient:
+            for tensor in graph.nodes[index].reads:
+                reached.add(tensor.producer)
+    return reached
+
+
 class _Forward:
     """A storage goes by the index of the node that allocates it; those of the inputs count down from -1."""
 
@@ -54,6 +64,7 @@ class _Forward:
         kept = [0] * count  # what a node allocates that is not its output, and that lives on
         passing = [0] * count  # and what does not
         first_saver: dict[int, int] = {}
+        saving = _reached_by_gradients(graph, prints) if is_training else ()
         for index, (node, own) in enumerate(zip(graph.nodes, prints)):
             for tensor in node.reads:
                 last_use[storage[tensor]] = index
@@ -64,7 +75,7 @@ class _Forward:
             for tensor in node.outputs:
                 storage[tensor] = home
             passing[index] = own.cast_bytes
-            if is_training:
+            if index in saving:
                 for n in own.saved_inputs:
                     first_saver.setdefault(storage[node.inputs[n]], index)
                 if own.saves_output:
