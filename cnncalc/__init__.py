@@ -1,24 +1,21 @@
 """An exact, instant calculator and a profiler for convolutional networks."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cnncalc.api import analyze, build, compare, diff, profile, verify
 from cnncalc.errors import Error, LimitError, MachineError, SizeError
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from cnncalc.api import analyze, build, compare, diff, profile, verify
+    from cnncalc.checking import check
+    from cnncalc.convolving import convolve
+    from cnncalc.estimation import calibrate, estimate
+    from cnncalc.explaining import explain
+    from cnncalc.exporting import export
+    from cnncalc.probing import probe
+    from cnncalc.sweeping import sweep
 
-# Imported on first use, so that no command starts slower for another's sake.
-_HOMES = {
-    "check": "checking",
-    "sweep": "sweeping",
-    "estimate": "estimation",
-    "calibrate": "estimation",
-    "explain": "explaining",
-    "convolve": "convolving",
-    "export": "exporting",
-    "probe": "probing",
-}
+__version__ = "0.1.0"
 __all__ = [
     "Error",
     "LimitError",
@@ -26,14 +23,38 @@ __all__ = [
     "SizeError",
     "analyze",
     "build",
+    "calibrate",
+    "check",
     "compare",
+    "convolve",
     "diff",
+    "estimate",
+    "explain",
+    "export",
+    "probe",
     "profile",
+    "sweep",
     "verify",
 ]
 
+# Each function is imported on first use, so that no command starts slower for another's sake.
+_OUTSIDE_API = {
+    "calibrate": "estimation",
+    "check": "checking",
+    "convolve": "convolving",
+    "estimate": "estimation",
+    "explain": "explaining",
+    "export": "exporting",
+    "probe": "probing",
+    "sweep": "sweeping",
+}
+
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'cnncalc' has no attribute {name!r}")
-    return getattr(import_module(f"cnncalc.{_HOMES[name]}"), name)
+    return getattr(import_module(f"cnncalc.{_OUTSIDE_API.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,3 +1,16 @@
-from cnncalc.cli import main
+import atexit
+import gc
 
-main()
+
+def run() -> None:
+    # Imports and graphs make many small objects and little garbage. Collecting at the usual pace, and once more on the
+    # way out, took a sixth of a short run and half of a long one.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    from cnncalc.cli import main
+
+    main()
+
+
+if __name__ == "__main__":
+    run()

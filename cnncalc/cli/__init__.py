@@ -1,6 +1,5 @@
 """The command line: one module per command, each a thin wrapper over the Python API."""
 
-import gc
 import io
 import sys
 from collections.abc import Iterable
@@ -48,9 +47,6 @@ def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
-    gc.set_threshold(
-        100_000
-    )  # a large graph is many small objects with no cycles, and collecting them doubled the time
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that this terminal cannot show
     # Typer inspects every command that it is given, so it is given only the one that was asked for.

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,7 +53,6 @@ def profile(
 
     With no MODEL it takes `models` from `[tool.cnncalc]` in pyproject.toml, or else vgg16 and resnet50.
     """
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # PyTorch's tracer announces itself on stderr otherwise
     destination = Destination(format, output, [*(models or ()), *([str(baseline)] if baseline else ())], plot)
     folding = read_depth(depth, all)
     with progress_bar() as progress:

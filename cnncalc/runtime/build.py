@@ -105,7 +105,10 @@ class Network(Group):
         values: list[Any] = [*inputs, *[named[name] for name in self._input_names[len(inputs) :]]]
         for path, sources, releases, has_several, computed in self._steps:
             # Looked up each time, so that a layer that the user has replaced takes effect.
-            layer, operands = child(self, path), [values[slot] for slot in sources]
+            layer: Any = self
+            for name in path:
+                layer = layer._modules[name]
+            operands = [values[sources[0]]] if len(sources) == 1 else [values[slot] for slot in sources]
             if computed:
                 weights = {name: values[slot].reshape(shape) for name, slot, shape in computed}
                 values.append(torch.func.functional_call(layer, weights, tuple(operands)))

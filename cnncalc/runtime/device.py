@@ -1,5 +1,7 @@
 """The little that differs between devices: the clock, waiting, memory, and what the machine is."""
 
+import ctypes
+import os
 import platform
 import re
 import time
@@ -17,6 +19,7 @@ from torch.profiler import ProfilerActivity
 from cnncalc import __version__
 from cnncalc.errors import MachineError
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _THROTTLE_REASONS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
@@ -55,10 +58,12 @@ class Device:
 
     @contextmanager
     def current(self) -> Iterator[None]:
+        """Surrounds all the measuring."""
         yield
 
     @contextmanager
     def profiler(self, **options: Any) -> Iterator[torch.profiler.profile]:
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the tracer announces every start and stop on stderr
         with (
             warnings.catch_warnings(action="ignore"),
             torch.profiler.profile(activities=self.activities, **options) as trace,
@@ -99,6 +104,21 @@ class Cpu(Device):
         with suppress(OSError, IndexError):
             name = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())[0]
         return super().environment() | {"device": f"CPU: {name}", "threads": torch.get_num_threads()}
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Keeps glibc from handing freed memory back between passes.
+
+        Whether it does depends on what happens to lie at the top of the heap, and faulting the pages in again moves a
+        pass by as much as 30% from one run to the next. Both thresholds end where glibc's own tuning tops out.
+        """
+        mallopt: Any = ctypes.CDLL(None).mallopt if platform.libc_ver()[0] == "glibc" else lambda *setting: None
+        mallopt(_M_MMAP_THRESHOLD, 2**25)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        try:
+            yield
+        finally:
+            mallopt(_M_TRIM_THRESHOLD, 2**26)
 
 
 class Cuda(Device):
