@@ -9,8 +9,7 @@ from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts
 from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.reach import Reach
-from cnncalc.graph.tensor import BATCH
-from cnncalc.graph.tensor import CHANNEL, UNKNOWN, TensorType
+from cnncalc.graph.tensor import BATCH, CHANNEL, UNKNOWN, TensorType
 
 
 class Extent(NamedTuple):
