@@ -1,6 +1,6 @@
 """Fits the cards to timm's timing tables, and scores each on CNN families that were left out of its fit.
 
-python benchmarks/fit_cards.py FOLDER --cache /tmp/graphs [--write]
+python benchmarks/fit_cards.py FOLDER --cache DIR [--write]
 python benchmarks/fit_cards.py --calibration h100.json --card h100 --write
 
 FOLDER holds results/benchmark-*.csv of huggingface/pytorch-image-models (Apache-2.0), or some of their rows.

@@ -1,5 +1,9 @@
 """The memory figures against hand calculations, and against what autograd really keeps."""
 
+import csv
+from pathlib import Path
+from statistics import median
+
 import pytest
 import torch
 from saved_tensors import saved_bytes
@@ -117,3 +121,16 @@ def test_commands(cli):
     )
     assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB").status == 1
     assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB", "--precision", "fp16").status == 0
+
+
+def test_training_peaks_that_were_measured_on_an_h100():
+    """Over a whole SGD step with torch 2.11. `held_by_libraries` was allocated between steps, and not by the model."""
+    errors = []
+    with (Path(__file__).parent / "data/h100-training-peaks.csv").open() as file:
+        for row in csv.DictReader(file):
+            predicted = cnncalc.analyze(
+                row["model"], batch=row["batch"], precision=row["precision"]
+            ).memory.training_peak
+            errors.append(abs(predicted / (int(row["max_memory_allocated"]) - int(row["held_by_libraries"])) - 1))
+    assert len(errors) == 24
+    assert median(errors) < 0.015
