@@ -38,6 +38,10 @@ def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
         except Error as error:
             say("error", str(error), "red")
             raise typer.Exit(error.exit_status) from None
+        except MemoryError as error:
+            error.__traceback__ = None  # its frames hold the memory
+            say("error", "out of memory", "red")
+            raise typer.Exit(MachineError.exit_status) from None
 
     return run
 

@@ -20,11 +20,11 @@ _TIME_COLUMNS = (
     *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
 )
 _RATIO_TITLES = (
-    "backward / forward",
-    "the same in MACs",
+    "backward/forward",
+    "by MACs",
     "inference speed-up",
     "training speed-up",
-    "error against fp32",
+    "output error",
 )
 _MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
