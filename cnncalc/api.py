@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
-from cnncalc.errors import Error, MachineError
+from cnncalc.errors import Error, require
 from cnncalc.options import read_batch, read_conditions
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve, resolve_all
 
@@ -149,6 +148,4 @@ def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]
 
 
 def require_torch() -> None:
-    for package in "torch", "fvcore":
-        if not find_spec(package):
-            raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")
+    require("torch", "fvcore")

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import typer
 
-from cnncalc.errors import Error, MachineError, unknown
+from cnncalc.errors import Error, MachineError, require, unknown
 from cnncalc.render import FORMATS, document_of
 from cnncalc.render.files import write_file
 from cnncalc.render.terminal import to_lines, to_text
@@ -59,7 +59,7 @@ class Destination:
         if path:
             check_writable(path, models)
         if self.format == "html":
-            _check_page()
+            require("jinja2", "matplotlib")
         if plot:
             _check_plot(plot, path, models)
 
@@ -100,13 +100,6 @@ def _choose_format(format: str | None, path: Path | None) -> str:
         is_picture = path.suffix.lower() in (".png", ".svg", ".pdf")
         raise Error(f"cannot tell the format of {path}", help + "; a picture is written by --plot" * is_picture)
     return _EXTENSIONS.get(path.suffix.lower(), "table") if path else "table"
-
-
-def _check_page() -> None:
-    from cnncalc.render.plots import require
-
-    require("jinja2")
-    require("matplotlib")
 
 
 def _check_plot(plot: Path, output: Path | None, models: Iterable[str]) -> None:

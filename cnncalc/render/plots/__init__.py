@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cnncalc.errors import Error, MachineError
+from cnncalc.errors import Error, require
 from cnncalc.render.files import write_file
 from cnncalc.results import Result
 from cnncalc.text import either
@@ -19,11 +19,6 @@ if TYPE_CHECKING:
     from cnncalc.render.plots.canvas import Plot
 
 _EXTENSIONS = (".png", ".svg", ".pdf")
-
-
-def require(package: str) -> None:
-    if not find_spec(package):
-        raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")
 
 
 def plot_format(path: Path) -> str:
