@@ -25,7 +25,7 @@ def assert_fields_match(report):
     checked = set()
     for node, _, _, extent, _ in report.layers:
         for track in report.fields[node.output].tracks if extent else ():
-            for position in (interior_positions(graph, node.output, track) or ())[:12]:
+            for position in (interior_positions(report, node.output, track) or ())[:12]:
                 assert track.reach.at(position) == probe.interval(node.output, track, position), node.name
                 checked.add(node)
     return len(checked)

@@ -85,7 +85,7 @@ def random_report(seed):
     return report
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(60), 1248, 1553, 1779, 50215])  # the last four pad what they have cropped
 def test_random_graph_matches_pytorch(seed):
     report = random_report(seed)
     assert_counts_match(report)

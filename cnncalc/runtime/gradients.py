@@ -81,14 +81,24 @@ def _sizes(image: network.Tensor) -> list[int]:
     return [image.type.shape[axis] for axis in image.type.axes(SPATIAL)]
 
 
-def interior_positions(graph: Graph, target: network.Tensor, track: Track) -> list[int] | None:
-    """A central position of each phase, or None unless all their fields lie inside the image."""
-    reach, size = track.reach, track.packing.size if track.packing else target.type.shape[track.axis]
-    first = (size - reach.period) // 2
+def _units(tensor: network.Tensor, track: Track) -> int:
+    return track.packing.size if track.packing else tensor.type.shape[track.axis]
+
+
+def interior_positions(report: Report, target: network.Tensor, track: Track) -> list[int] | None:
+    """A central position of each phase, or None unless all their fields are clear of every border on the way."""
+    reach = track.reach
+    first = (_units(target, track) - reach.period) // 2
     positions = [position for position in range(first, first + reach.period) if reach.at(position)]
-    image = _sizes(graph.inputs[track.input])[track.input_axis]
+    low, high = -1, _sizes(report.graph.inputs[track.input])[track.input_axis]
+    # A crop has borders of its own, inside the image: the pixels of the units just beyond its ends.
+    for node in report.graph.upstream([target]):
+        for own in report.fields[node.output].tracks if node.op.kind == "view" else ():
+            if own[:2] == track[:2]:
+                before, after = own.reach.at(-1), own.reach.at(_units(node.output, own))
+                low, high = max(low, before[0]) if before else low, min(high, after[1]) if after else high
     seen = [pixel for position in positions for pixel in reach.at(position) or ()]
-    return positions if first >= 0 and min(seen) >= 0 and max(seen) < image else None
+    return positions if first >= 0 and min(seen) > low and max(seen) < high else None
 
 
 def check_receptive_field(model: Model, report: Report) -> Finding:
@@ -122,7 +132,7 @@ def _roomy_reports(model: Model, report: Report, tensor: network.Tensor, track: 
             continue
         for node in graph.nodes:
             for twin in resized.fields[node.output].tracks if node.name == tensor.name else ():
-                if twin[:4] == track[:4] and (positions := interior_positions(graph, node.output, twin)):
+                if twin[:4] == track[:4] and (positions := interior_positions(resized, node.output, twin)):
                     yield graph, node.output, twin, positions
 
 
