@@ -64,7 +64,8 @@ def calibrate(
         raise Error(f"max-time must be above 0, not {max_time}")
     name = None if device is None else read_device(device)
     require_torch()
-    from cnncalc.runtime.calibration import default_device, time_probes
+    from cnncalc.runtime.calibration import time_probes
+    from cnncalc.runtime.device import default_device
 
     name = name or default_device()
     conditions, chosen = read_setting("cpu" if name == "cpu" else "cuda", precision, layout)

@@ -17,7 +17,7 @@ from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
 from cnncalc.resolve import Model, resolve
 from cnncalc.runtime.conditioning import condition
-from cnncalc.runtime.device import Cuda, Device, cuda_devices, is_out_of_memory, open_device
+from cnncalc.runtime.device import Cuda, Device, is_out_of_memory, open_device
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
 from cnncalc.runtime.subject import Subject
@@ -28,10 +28,6 @@ _MOST_MACS = {"cuda": 2e12, "cpu": 4e9}
 _MOST_PROBES = 360
 _MEMORY_SHARE = 0.4  # of the device's memory, since tuning needs room of its own
 _CPU_CACHE_BYTES = 8 * 2**20
-
-
-def default_device() -> str:
-    return "cuda" if cuda_devices() else "cpu"
 
 
 def time_probes(

@@ -178,6 +178,10 @@ def cuda_devices() -> int:
         return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
+def default_device() -> str:
+    return "cuda" if cuda_devices() else "cpu"
+
+
 def open_device(name: str) -> Device:
     if name == "cpu":
         return Cpu()

@@ -16,7 +16,7 @@ from cnncalc.measured.probe_settings import LARGEST_BATCH, Init, affordable_batc
 from cnncalc.measured.signals import Probe, Trial
 from cnncalc.resolve import Model
 from cnncalc.runtime.build import WEIGHTED, Network, initialise
-from cnncalc.runtime.device import cuda_devices, is_out_of_memory, open_device, require_memory
+from cnncalc.runtime.device import default_device, is_out_of_memory, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
 from cnncalc.runtime.subject import Subject, subject_of
 from cnncalc.runtime.survey import survey
@@ -29,7 +29,7 @@ class Prober:
     def __init__(
         self, models: Sequence[Model], options: Mapping[str, object], progress: Callable[[str, int, int], None] | None
     ) -> None:
-        self.settings = read_probe_settings(options, "cuda" if cuda_devices() else "cpu")
+        self.settings = read_probe_settings(options, default_device())
         self.device = open_device(self.settings.step.device)
         self.progress = progress
         batch = self.settings.batch or _default_batch(models)

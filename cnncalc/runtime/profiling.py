@@ -13,7 +13,7 @@ from cnncalc.measured.settings import Settings
 from cnncalc.resolve import Model
 from cnncalc.runtime.bench import Bench
 from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
-from cnncalc.runtime.device import cuda_devices, open_device
+from cnncalc.runtime.device import default_device, open_device
 from cnncalc.torch_state import fp32_precision, seeded
 
 # Told what is being done, how many rows are finished, and how many there are.
@@ -26,8 +26,7 @@ class Profiler:
     def __init__(self, plan: Plan, progress: Progress | None) -> None:
         self.plan = plan
         self.progress = progress
-        default = "cuda" if "device" in plan.options or cuda_devices() else "cpu"
-        self.settings = Settings(default)._replace(**plan.options).checked()
+        self.settings = Settings(default_device())._replace(**plan.options).checked()
         self.device = open_device(self.settings.device)
         self.result = Profile(self.settings, plan.request, self.device.environment())
         self.rows = [(model, self._rows_of(model)) for model in plan.models]
@@ -39,7 +38,7 @@ class Profiler:
             for _, rows in self.rows:
                 for row in rows:
                     baseline.check_row(row, plan.input_is_stated)
-        if "device" not in plan.options and default == "cpu":
+        if "device" not in plan.options and not self.settings.on_cuda:
             self.result.cautions.append("there is no CUDA device, so these are the CPU's figures")
 
     def _rows_of(self, model: Model) -> list[Row]:
