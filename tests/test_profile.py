@@ -283,3 +283,17 @@ def test_ctrl_c_does_not_cost_an_earlier_baseline(cli, net, folder, monkeypatch)
     assert cli("profile", net, *QUICK, "-o", "base.json").status == 130
     assert (folder / "base.json").read_text() == "earlier"
     assert json.loads((folder / "base.partial.json").read_text())["interrupted"]
+
+
+def test_predicted_memory_is_of_the_training_pass():
+    class Auxiliary(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.main, self.side = torch.nn.Conv2d(3, 2, 1), torch.nn.Conv2d(2, 64, 1)
+
+        def forward(self, x):
+            x = self.main(x)
+            return (x, self.side(x).relu()) if self.training else x
+
+    (row,) = profile(Auxiliary(), input="3x32x32").to_dict()["results"]
+    assert row["predicted_memory"]["training"] > 2 * 4 * 64 * 32 * 32  # the side branch's output and its gradient

@@ -45,7 +45,7 @@ class Profiler:
         batches = self.settings.batch or (self.device.default_batch,)
         if not self.settings.batch and values_per_channel(model.graph(batches[0])) == 1:
             batches = (2,)  # batch norm cannot train on one value
-        reports = [Report(model.graph(batch)) for batch in batches]
+        reports = [Report(model.graph(batch), model=model) for batch in batches]
         return [
             Row(report, self.settings.conditions(p), self.settings.layout_for(p))
             for report in reports
