@@ -1,20 +1,14 @@
 """PyTorch modules, read by recording the calls that their forward pass makes."""
 
 import os
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from cnncalc.errors import MachineError
+from cnncalc.errors import require
 
 if TYPE_CHECKING:
     from torch import nn
 
     from cnncalc.resolve import Model
-
-
-def require(package: str) -> None:
-    if not find_spec(package):
-        raise MachineError(f"this model needs {package}, which is not installed", f"pip install {package}")
 
 
 def open_model(model: "str | os.PathLike[str] | nn.Module") -> "Model":

@@ -1,80 +1,122 @@
 """Following a running module: which of its submodules is at work, and which call it makes."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache, partial
+from operator import is_not
 from types import FunctionType
 from typing import Any
 
 import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
+from torch.utils.hooks import RemovableHandle
 
 # A module's path, a function's name, and how many such calls that module made before. The same in every run.
 CallKey = tuple[str, str, int]
 
-_CONTAINERS = (list, dict, set)
+# Every module, the root first, with each path at which a parent holds it.
+Modules = dict[nn.Module, list[str]]
+
+_CONTAINERS = (list, dict, set, deque)
 _BOOKKEEPING = frozenset(vars(nn.Module()))
+_HOOK_TABLES = [name for name in _BOOKKEEPING if "hooks" in name]
 _OVERRIDE_CHECKS = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
 
 
-def walk(root: nn.Module) -> dict[nn.Module, list[str]]:
-    """Every module, with each path at which a parent holds it."""
-    paths = {root: [""]}
-
-    def visit(module: nn.Module, prefix: str) -> None:
-        for name, child in module._modules.items():
-            if child is None:
-                continue
-            if child in paths:
-                paths[child].append(prefix + name)
-            else:
-                paths[child] = [prefix + name]
-                if child._modules:
-                    visit(child, f"{prefix}{name}.")
-
-    visit(root, "")
-    return paths
+def walk(root: nn.Module) -> Modules:
+    modules = {root: [""]}
+    _add_children(root, "", modules)
+    return modules
 
 
-@cache
-def is_stock(kind: type) -> bool:
-    """Whether it is one of PyTorch's own layers, whose forward pass keeps nothing."""
-    return kind.__module__.startswith("torch.nn.modules.") and not issubclass(kind, nn.RNNBase)
+def _add_children(parent: nn.Module, prefix: str, modules: Modules) -> None:
+    for name, child in parent._modules.items():
+        if child in modules:
+            modules[child].append(prefix + name)
+        elif child is not None:
+            modules[child] = [prefix + name]
+            if child._modules:
+                _add_children(child, f"{prefix}{name}.", modules)
+
+
+def is_torchs_own(method: Any) -> bool:
+    """False for one that a subclass or a library has replaced."""
+    return bool(getattr(method, "__globals__", {}).get("__name__", "").startswith("torch.nn."))
+
+
+def is_sequence(kind: type) -> bool:
+    """Whether calling it only calls its layers in turn."""
+    return issubclass(kind, nn.Sequential) and is_torchs_own(kind.forward) and is_torchs_own(kind.__call__)
+
+
+def stock_kinds(modules: Modules) -> set[type]:
+    """The classes among them that run only PyTorch's own code, which keeps nothing from one pass to the next."""
+    return {
+        kind
+        for kind in set(map(type, modules))
+        if is_sequence(kind) or (kind.__module__.startswith("torch.nn.modules.") and not issubclass(kind, nn.RNNBase))
+    }
 
 
 @contextmanager
-def left_untouched(modules: dict[nn.Module, list[str]]) -> Iterator[None]:
-    """Lends each module a copy of its attributes, and afterwards puts back what its lists and dicts held."""
-    originals = [vars(module) for module in modules]
+def left_untouched(modules: Modules) -> Iterator[None]:
+    """Lends each module a copy of its attributes, and afterwards puts back its hooks and what its containers held."""
+    originals = list(map(vars, modules))
     contents: list[tuple[Any, Any]] = []
-
-    def keep(container: Any, depth: int) -> None:
-        contents.append((container, container.copy()))
-        for part in container.values() if isinstance(container, dict) else container:
-            if depth and isinstance(part, _CONTAINERS):
-                keep(part, depth - 1)
-
+    first_new_hook = RemovableHandle.next_id
+    stock = stock_kinds(modules)
+    assign = object.__setattr__
     try:
         for module, original in zip(modules, originals):
             state = original.copy()
-            for name in "_parameters", "_buffers", "_modules":
-                if isinstance(state.get(name), dict):
-                    state[name] = state[name].copy()
-            object.__setattr__(module, "__dict__", state)
-            kind: type = type(module)
-            if not is_stock(kind):
-                for name in state.keys() - _BOOKKEEPING:
-                    if isinstance(state[name], _CONTAINERS):
-                        keep(state[name], 2)
+            if isinstance(state.get("_parameters"), dict):  # TorchScript keeps these elsewhere
+                state["_parameters"] = state["_parameters"].copy()
+                state["_buffers"] = state["_buffers"].copy()
+                state["_modules"] = state["_modules"].copy()
+            assign(module, "__dict__", state)
+            if type(module) not in stock:
+                _note_contents([value for name, value in state.items() if name not in _BOOKKEEPING], contents)
+            if state["_forward_hooks"] or state["_forward_pre_hooks"]:  # a hook may remove itself
+                _note_contents([state[name] for name in _HOOK_TABLES], contents)
         yield
     finally:
         for module, original in zip(modules, originals):
-            object.__setattr__(module, "__dict__", original)
+            assign(module, "__dict__", original)
         for container, saved in contents:
-            container.clear()
-            container.extend(saved) if isinstance(container, list) else container.update(saved)
+            _refill(container, saved)
+        if RemovableHandle.next_id != first_new_hook:
+            for table in (original[name] for original in originals for name in _HOOK_TABLES):
+                for key in [key for key in table if key >= first_new_hook]:
+                    del table[key]
+
+
+def _parts(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _note_contents(values: list[Any], contents: list[tuple[Any, Any]], depth: int = 3) -> None:
+    for value in values:
+        if isinstance(value, _CONTAINERS):
+            contents.append((value, parts := _parts(value)))
+            if depth > 1:
+                _note_contents(parts, contents, depth - 1)
+
+
+def _refill(container: Any, parts: list[Any]) -> None:
+    """One that is as it was is left alone, since it may be of a kind that refuses changes."""
+    now = _parts(container)
+    if len(now) != len(parts) or any(map(is_not, now, parts)):
+        container.clear()
+        if isinstance(container, dict):
+            for key, value in zip(parts, parts[len(parts) // 2 :]):
+                container[key] = value
+        elif isinstance(container, set):
+            container.update(parts)
+        else:
+            container.extend(parts)
 
 
 def function_name(func: Any) -> str:
@@ -105,7 +147,7 @@ def opened(func: FunctionType) -> Callable[..., Any] | None:
 class Follower(TorchFunctionMode):
     """Sees every call of a torch function and of a submodule, and gives each a key."""
 
-    def __init__(self, modules: dict[nn.Module, list[str]]) -> None:
+    def __init__(self, modules: Modules) -> None:
         self.modules = modules
         self.path = ""
         self.counts: dict[tuple[str, str], int] = {}
@@ -121,7 +163,7 @@ class Follower(TorchFunctionMode):
     @contextmanager
     def following(self) -> Iterator[None]:
         """Takes the place of a module's compiled form, which sees its hooks too and costs far less than hooks do."""
-        states = [vars(module) for module in self.modules]
+        states = list(map(vars, self.modules))
         compiled = [state.get("_compiled_call_impl") for state in states]
         call = self.call_module
         for module, state in zip(self.modules, states):

@@ -1,15 +1,15 @@
 """A PyTorch module with its arguments and inputs chosen."""
 
-from collections.abc import Iterable
 from copy import copy
 
 import torch
 from torch import nn
+from torch.nn.modules.lazy import LazyModuleMixin
 
 from cnncalc.errors import LimitError, MachineError
 from cnncalc.graph.network import Graph
 from cnncalc.readers import read_examples
-from cnncalc.readers.pytorch.calls import walk
+from cnncalc.readers.pytorch.calls import Modules, walk
 from cnncalc.readers.pytorch.failures import CodeError, blaming_the_code, explain
 from cnncalc.readers.pytorch.inputs import (
     Request,
@@ -23,8 +23,8 @@ from cnncalc.readers.pytorch.inputs import (
     stated_input,
 )
 from cnncalc.readers.pytorch.instances import aside
-from cnncalc.readers.pytorch.modes import asks_for_its_mode
-from cnncalc.readers.pytorch.recorder import needs_values, record
+from cnncalc.readers.pytorch.recorder import needs_values
+from cnncalc.readers.pytorch.recording import record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
 from cnncalc.readers.pytorch.sources import Arguments, Source, as_python
 from cnncalc.readers.pytorch.tape import RecordedGraph
@@ -47,11 +47,10 @@ class TorchModel:
         self.arguments: Arguments = {}
         self.requests: tuple[InputRequest, ...] = ()
         self._modules: dict[str, nn.Module] = {}  # weightless, by their arguments; shared with the derived models
-        self._eval_graphs: dict[str, RecordedGraph] = {}
 
     def with_input(self, request: InputRequest) -> "TorchModel":
         changed = copy(self)
-        changed.requests, changed._eval_graphs = (*self.requests, request), {}
+        changed.requests = (*self.requests, request)
         return changed
 
     def with_argument(self, name: str, value: Value) -> "TorchModel":
@@ -61,19 +60,12 @@ class TorchModel:
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         arguments, request = self._choose(batch)
-        key = repr((arguments, request.types))
-        if not training:
-            graph = self._eval_graphs[key] = self._read(arguments, request, False)
-            graph.differs_in_training = True  # or may do: that is looked into only when asked
-            return graph
-        known = self._eval_graphs.get(key)
-        if known and not (known.may_train_otherwise or asks_for_its_mode(walk(self._weightless(arguments)))):
-            return known
         try:
-            return self._read(arguments, request, True)
+            return self._read(arguments, request, training)
         except CodeError as error:
-            graph = copy(known or self._read(arguments, request, False))
-            graph.warnings = list(graph.warnings)
+            if not training:
+                raise
+            graph = self._read(arguments, request, False)
             reason = error.message.partition("\n")[0].rpartition(": ")[2]
             graph.warnings.append(
                 f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
@@ -108,7 +100,7 @@ class TorchModel:
 
     def _real(self, arguments: Arguments, request: Request) -> nn.Module:
         module = self.source.make(arguments, weightless=False)
-        if _is_lazy(module.modules()):
+        if _is_lazy(walk(module)):
             inputs = {key: make_input(type, request.examples.get(key), "cpu") for key, type in request.types.items()}
             args, kwargs = signature_of(module).bind(inputs)
             with blaming_the_code(f"running {self.name}"), aside(), torch.no_grad():
@@ -188,6 +180,8 @@ class TorchModel:
                     raise error from problem
 
 
-def _is_lazy(modules: Iterable[nn.Module]) -> bool:
+def _is_lazy(modules: Modules) -> bool:
     """Whether some layer still waits for its first input to choose its sizes."""
-    return any("_initialize_hook" in vars(part) for part in modules)
+    return any(issubclass(kind, LazyModuleMixin) for kind in set(map(type, modules))) and any(
+        isinstance(part, LazyModuleMixin) and part.has_uninitialized_params() for part in modules
+    )

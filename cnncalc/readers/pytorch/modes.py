@@ -1,6 +1,6 @@
 """Whether a module's training pass can differ from its eval pass, which spares most models a second reading."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
@@ -9,19 +9,23 @@ from torch import nn
 from torch.nn.modules import batchnorm, dropout
 
 from cnncalc.readers.pytorch import rules
+from cnncalc.readers.pytorch.calls import Modules, stock_kinds
 
 # Their nodes are the same in either mode.
 _ALIKE_IN_BOTH = (nn.Module, batchnorm._NormBase, batchnorm._BatchNorm)
 
 
-def asks_for_its_mode(modules: Iterable[nn.Module]) -> bool:
+def asks_for_its_mode(modules: Modules) -> bool:
     """True if any code that the modules can reach by name mentions `training`, or if they hold code of their own."""
+    kinds: set[type] = set(map(type, modules))
+    if any(map(_class_asks, kinds)):
+        return True
+    stock = stock_kinds(modules)
     for module in modules:
         state = vars(module)
-        kind: type = type(module)
-        if state["_forward_hooks"] or state["_forward_pre_hooks"] or _class_asks(kind):
+        if state["_forward_hooks"] or state["_forward_pre_hooks"] or "forward" in state:
             return True
-        if not kind.__module__.startswith("torch.") and any(map(_is_users_code, filter(callable, state.values()))):
+        if type(module) not in stock and any(map(_is_users_code, filter(callable, state.values()))):
             return True
     return False
 

@@ -34,14 +34,13 @@ class _Names:
         return name
 
 
-def _wanted(visit: Visit, taken: set[str]) -> tuple[str, str]:
+def _wanted(visit: Visit, caller: Visit, taken: set[str]) -> tuple[str, str]:
     """Its path, and that path under the name of its caller, so that a block that runs twice stays together."""
-    assert visit.caller
-    above, name = visit.caller.paths[0], visit.caller.name
+    above, name = caller.paths[0], caller.name
     inside = [(path, name + path[len(above) :]) for path in visit.paths if not above or path.startswith(above + ".")]
-    if len(inside) > 1:
+    if inside:
         return next((found for found in inside if found[1] not in taken), inside[0])
-    return inside[0] if inside else (visit.paths[0], visit.paths[0] or "model")
+    return visit.paths[0], visit.paths[0] or "model"
 
 
 def name_nodes(graph: Graph, visits: list[Visit], stored: dict[Node, str], module_paths: Iterable[str]) -> None:
@@ -59,9 +58,14 @@ def name_nodes(graph: Graph, visits: list[Visit], stored: dict[Node, str], modul
     for visit in visits:
         if not visit.size:
             continue
-        if visit.caller:
-            path, wanted = _wanted(visit, names.taken)
-            visit.paths, visit.name = [path], names.claim(wanted, True)
+        if caller := visit.caller:
+            path = visit.paths[0]
+            if path and len(visit.paths) == 1 and caller.name == caller.paths[0] and path not in names.taken:
+                visit.name = path  # the first call of a module that has one place
+                names.taken.add(path)
+            else:
+                path, wanted = _wanted(visit, caller, names.taken)
+                visit.paths, visit.name = [path], names.claim(wanted, True)
             if visit.size == len(visit.nodes) == 1 and visit.name not in holders:
                 _rename(visit.nodes[0], visit.name)
                 continue

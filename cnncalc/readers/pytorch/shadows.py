@@ -47,7 +47,7 @@ def without_values(tensor: Tensor) -> Tensor:
 def blank(shape: Shape, dtype: torch.dtype, like: Tensor | None) -> Tensor:
     """A meta tensor whose axes lie in memory in the order of those of `like`, as most ops leave them."""
     if like is None or like.is_contiguous() or like.dim() != len(shape) or 0 in (gaps := like.stride()):
-        return torch.empty(shape, dtype=dtype, device=META)
+        return torch.empty(size=shape, dtype=dtype, device=META)
     strides, step = [0] * len(shape), 1
     for axis in sorted(range(len(shape)), key=lambda axis: (gaps[axis], -axis)):
         strides[axis] = step

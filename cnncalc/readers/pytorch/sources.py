@@ -16,9 +16,8 @@ from typing import Any
 
 from torch import nn
 
-from cnncalc.errors import Error, suggest, unknown
+from cnncalc.errors import Error, require, suggest, unknown
 from cnncalc.graph.tensor import Shape
-from cnncalc.readers.pytorch import require
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.instances import aside, construct, private_copy, unwrap
 from cnncalc.spec.typed import read_value

@@ -1,7 +1,8 @@
 """The graph as it is written down, and which of its tensors each of PyTorch's stands for."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
 from weakref import ref
@@ -15,7 +16,7 @@ from cnncalc.graph.op import Op, apply
 from cnncalc.graph.ops.foreign import Constant, Detach, Overwritten, Parameter, Rearrange, View
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.tensor import UNKNOWN, TensorType, format_sizes
-from cnncalc.readers.pytorch.calls import CallKey
+from cnncalc.readers.pytorch.calls import CallKey, Modules
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.names import Visit, name_nodes
 
@@ -40,12 +41,24 @@ class RecordedGraph(Graph):
     def __init__(self, name: str, batch: int, ran_on_values: bool) -> None:
         super().__init__(name, batch)
         self.in_place = set()
-        self.calls: dict[CallKey, Call] = {}
+        # Each call in turn: its module's path, its function's name, its nodes and its results.
+        self.log: list[tuple[str, str, Sequence[Node], Sequence[Tensor | None]]] = []
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
         self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
         self.ran_on_values = ran_on_values
         self.has_loose_parameters = False  # as in layers that are kept in a plain list
-        self.may_train_otherwise = False  # a dropout that is off here may or may not be on in training
+
+    @cached_property
+    def calls(self) -> dict[CallKey, Call]:
+        """Those that became nodes, by the keys that a `Follower` gives them in another run."""
+        kept = set(self.nodes)
+        counts: Counter[tuple[str, str]] = Counter()
+        calls = {}
+        for path, name, nodes, results in self.log:
+            if nodes:
+                calls[path, name, counts[path, name]] = Call([node for node in nodes if node in kept], results)
+            counts[path, name] += 1
+        return calls
 
 
 class Value:
@@ -72,7 +85,7 @@ def type_of(held: torch.Tensor, roles: str | None = None) -> TensorType:
 
 
 class Tape:
-    def __init__(self, graph: RecordedGraph, modules: dict[nn.Module, list[str]]) -> None:
+    def __init__(self, graph: RecordedGraph, modules: Modules) -> None:
         self.graph = graph
         self.modules = modules
         self.values: dict[int, Value] = {}
@@ -81,17 +94,34 @@ class Tape:
         self.node_visits: list[Visit] = []
         self.is_detached = False
         self.settled = 0  # this many nodes stand, whatever becomes of the call in hand
-        self.stored: dict[int, tuple[torch.Tensor, str, str, bool]] = {}  # with its module, name and if it is a buffer
+        self.stored: dict[int, torch.Tensor] = {}  # the parameters and buffers, by identity
         self.weights: dict[int, Weight] = {}
+        self.used_whole: set[int] = set()
         self.parts: dict[int, list[Weight]] = {}  # of a parameter that packs several weights
-        self.sources: dict[Node, str] = {}
+        self.constants: set[Tensor] = set()
+        self.sources: dict[Node, str] = {}  # the nodes that stand for a stored weight, with its name
         for module, paths in modules.items():
-            if not (module._parameters or module._buffers):
-                continue
-            for is_buffer, held in (False, module._parameters), (True, module._buffers):
-                for name, tensor in held.items():
-                    if tensor is not None and id(tensor) not in self.stored and name != "num_batches_tracked":
-                        self.stored[id(tensor)] = tensor, paths[0], name, is_buffer
+            if held := module._parameters:
+                self._store(held, paths[0], False)
+            if held := module._buffers:  # type: ignore[assignment]
+                self._store(held, paths[0], True)
+
+    def _store(self, held: Mapping[str, torch.Tensor | None], path: str, is_buffer: bool) -> None:
+        for name, tensor in held.items():
+            if tensor is not None and name != "num_batches_tracked" and (key := id(tensor)) not in self.stored:
+                self.stored[key] = tensor
+                self.weights[key] = weight = Weight(
+                    tuple(tensor.shape), is_buffer, not (is_buffer or tensor.requires_grad)
+                )
+                self.graph.holders[weight] = f"{path}.{name}" if path else name
+
+    def enter(self, module: nn.Module) -> Visit:
+        """Begins a call of the module, and returns the visit to go back to after it."""
+        caller, paths = self.visit, self.modules[module]
+        if paths[0] or len(self.visits) > 1:  # the root's first call has its visit already
+            self.visit = Visit(paths, type(module).__name__, caller)
+            self.visits.append(self.visit)
+        return caller
 
     def find(self, held: torch.Tensor) -> Value | None:
         value = self.values.get(id(held))
@@ -99,15 +129,13 @@ class Tape:
 
     def is_constant(self, held: torch.Tensor) -> bool:
         """Whether it is computed from no input and no weight."""
-        value = self.find(held)
-        if value is None and held.is_meta and id(held) not in self.stored and not self._is_attribute(held):
-            raise NeedsValues  # code that cannot be followed made it
         if id(held) in self.stored:
             return False
-        tensor = value.tensor if value else None
-        if value is None or tensor is None:
-            return not (value and value.writes)
-        return not value.writes and tensor.producer is not None and type(self.producer(tensor).op) is Constant
+        if value := self.find(held):
+            return not value.writes and (value.tensor is None or value.tensor in self.constants)
+        if held.is_meta and not self._is_attribute(held):
+            raise NeedsValues  # code that cannot be followed made it
+        return True
 
     def _is_attribute(self, held: torch.Tensor) -> bool:
         return any(
@@ -145,7 +173,8 @@ class Tape:
     def _source(self, held: torch.Tensor) -> Tensor:
         if id(held) not in self.stored:
             self.graph.has_loose_parameters |= isinstance(held, nn.Parameter) and held.requires_grad
-            return self.emit(Constant(type_of(held)))
+            self.constants.add(constant := self.emit(Constant(type_of(held))))
+            return constant
         if parts := self.parts.get(id(held)):
             pieces = [self._parameter(held, part, False) for part in parts]
             return self.emit(Concat(-held.dim()), *pieces)
@@ -159,20 +188,14 @@ class Tape:
 
     def weight(self, held: torch.Tensor) -> Weight:
         if weight := self.weights.get(id(held)):
+            self.used_whole.add(id(held))
             return weight
-        stored = self.stored.get(id(held))
-        if stored is None or id(held) in self.parts:
-            return Weight(tuple(held.shape), computed_from=self.read(held))
-        _, path, name, is_buffer = stored
-        weight = self.weights[id(held)] = Weight(tuple(held.shape), is_buffer, not (is_buffer or held.requires_grad))
-        self.graph.holders[weight] = f"{path}.{name}" if path else name
-        return weight
+        return Weight(tuple(held.shape), computed_from=self.read(held))
 
     def packed_weights(self, held: torch.Tensor, count: int) -> list[Weight]:
         """The equal parts of a parameter along its first axis."""
         if id(held) not in self.parts:
-            whole = self.weight(held)
-            del self.weights[id(held)]
+            whole = self.weights.pop(id(held))
             shape = (whole.shape[0] // count, *whole.shape[1:])
             self.parts[id(held)] = [Weight(shape, frozen=whole.frozen) for _ in range(count)]
             self.graph.holders |= dict.fromkeys(self.parts[id(held)], self.graph.holders.pop(whole))
@@ -258,9 +281,9 @@ class Tape:
             graph.owners[node] = visit.paths[0]
             if node not in self.sources:
                 visit.nodes.append(node)
-        for key, (tensor, *_) in self.stored.items():
-            if self.weights.get(key) not in held and key not in self.parts:
-                self._parameter(tensor, self.weight(tensor), True)
+        for key, weight in self.weights.items():
+            if weight not in held:
+                self._parameter(self.stored[key], weight, True)
         name_nodes(graph, self.visits, self.sources, chain.from_iterable(self.modules.values()))
 
     def _prune(self) -> None:
@@ -283,6 +306,3 @@ class Tape:
             for tensor in node.outputs:
                 tensor.producer = index
         graph.in_place = (graph.in_place or set()) - dropped
-        for key, (nodes, results) in graph.calls.items():
-            if not dropped.isdisjoint(nodes):
-                graph.calls[key] = Call([node for node in nodes if node not in dropped], results)

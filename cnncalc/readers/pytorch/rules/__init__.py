@@ -22,10 +22,10 @@ _DROP_PATHS = {"torchvision.ops.stochastic_depth.StochasticDepth", "timm.layers.
 
 
 class Whole(NamedTuple):
-    """A kind of module that is one node, when it `applies` to the module and its arguments."""
+    """A kind of module that is one node, when it `applies` to the recorder, the module and its arguments."""
 
     handling: Handling
-    applies: Callable[[Any, Sequence[Any], dict[str, Any]], bool]
+    applies: Callable[[Any, Any, Sequence[Any], dict[str, Any]], bool]
 
 
 @cache
@@ -33,7 +33,9 @@ def for_module(kind: type) -> Whole | None:
     if kind is nn.MultiheadAttention:
         return Whole(Handling("module", "attention", products.attention), products.is_plain_attention)
     if f"{kind.__module__}.{kind.__name__}" in _DROP_PATHS:
-        return Whole(Handling("module", "drop_path", elementwise.drop_path), lambda module, args, _: len(args) == 1)
+        return Whole(
+            Handling("module", "drop_path", elementwise.drop_path), lambda call, module, args, _: len(args) == 1
+        )
     return None
 
 

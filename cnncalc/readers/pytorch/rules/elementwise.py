@@ -111,7 +111,7 @@ def normalize(
 @rule("dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout")
 def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: bool = True, **options: Any) -> Any:
     is_on = options.get("train", training)
-    call.graph.may_train_otherwise |= "Dropout" not in call.visit.kind
+    call.graph.differs_in_training |= "Dropout" not in call.visit.kind  # its `training` may be anything
     return _dropping(
         call, made(activation.Dropout, p if is_on or not call.is_training else 0.0), input, is_on and p > 0
     )
@@ -209,10 +209,18 @@ def cast(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
     return call.keep([call.emit(made(Copy, "cast", dtype_name(dtype)), call.read(input))])
 
 
-@rule("contiguous clone")
-def copy(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    if call.run_view(input) is call.shadow(input):
+@rule("contiguous")
+def contiguous(call: "Recorder", input: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    if memory_format != torch.contiguous_format:
+        return input if input.is_contiguous(memory_format=memory_format) else copy(call, input)
+    if input.is_contiguous():
         return input
+    return call.give(call.emit(made(Copy, "contiguous"), call.read(input)), input, keeps_layout=False)
+
+
+@rule("clone")
+def copy(call: "Recorder", input: torch.Tensor, memory_format: Any = None) -> Any:
+    call.run(is_pure=True)
     return call.keep([call.emit(made(Copy, call.name), call.read(input))])
 
 

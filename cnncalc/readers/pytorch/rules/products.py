@@ -137,7 +137,9 @@ def flash_attention(call: "Recorder", *args: Any, attn_mask: Any = None, scale: 
     return call.keep([call.emit(ScaledDotProduct(scale, any(args[4:])), *inputs)])
 
 
-def is_plain_attention(module: nn.MultiheadAttention, args: Sequence[Any], options: dict[str, Any]) -> bool:
+def is_plain_attention(
+    call: "Recorder", module: nn.MultiheadAttention, args: Sequence[Any], options: dict[str, Any]
+) -> bool:
     """Whether the call is all that the spec language's attention is. Any other is recorded step by step."""
     given = dict(zip(("query", "key", "value", "key_padding_mask", "need_weights", "attn_mask"), args), **options)
     query, key = given.get("query"), given.get("key")

@@ -1,0 +1,101 @@
+"""Runs a module once, and fills a graph with the calls that it makes."""
+
+import gc
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from cnncalc.errors import Error
+from cnncalc.graph.ops.activation import Identity
+from cnncalc.readers.pytorch import rules
+from cnncalc.readers.pytorch.calls import Modules, left_untouched
+from cnncalc.readers.pytorch.inputs import Request, make_input, named_outputs, signature_of
+from cnncalc.readers.pytorch.instances import aside
+from cnncalc.readers.pytorch.modes import asks_for_its_mode
+from cnncalc.readers.pytorch.recorder import Recorder
+from cnncalc.readers.pytorch.shadows import META
+from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph
+
+
+class _BelowPython(TorchDispatchMode):
+    """Records the ops that TorchScript and extensions run, which no torch function announces."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.recorder = recorder
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunction():
+            if self.recorder.is_busy or not (handling := rules.for_function(func)):
+                return func(*args, **(kwargs or {}))
+            return self.recorder.record(handling._replace(name="below"), func, args, kwargs or {})
+
+
+@contextmanager
+def _running(recorder: Recorder) -> Iterator[None]:
+    with ExitStack() as stack:
+        stack.enter_context(left_untouched(recorder.modules))
+        stack.enter_context(torch.enable_grad())
+        _set_mode(recorder.modules, recorder.is_training)
+        if recorder.has_values:
+            stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
+            stack.enter_context(_BelowPython(recorder))
+        stack.enter_context(recorder.following())
+        yield
+
+
+def _set_mode(modules: Modules, training: bool) -> None:
+    """A module's own `train` may keep parts of it in eval mode. It is not called, since it may also change weights."""
+    for module in modules:
+        if "training" in (state := vars(module)):
+            state["training"] = training
+        else:
+            module.training = training  # TorchScript keeps it elsewhere
+
+
+def record(graph: RecordedGraph, modules: Modules, request: Request, training: bool) -> None:
+    """Fills an empty graph. Without values, the module is left as it was. With them, it must be a private one."""
+    with ExitStack() as stack:
+        if gc.isenabled() and not graph.ran_on_values:  # collecting would only go over what is about to be freed
+            stack.callback(gc.enable)
+            gc.disable()
+        _record(graph, modules, request, training)
+
+
+def _record(graph: RecordedGraph, modules: Modules, request: Request, training: bool) -> None:
+    name, with_values = graph.name, graph.ran_on_values
+    module = next(iter(modules))
+    if not with_values and any(issubclass(kind, torch.jit.ScriptModule) for kind in set(map(type, modules))):
+        raise NeedsValues
+    recorder = Recorder(graph, modules, training)
+    with aside():
+        inputs = {}
+        for key, wanted in request.types.items():
+            if with_values:
+                inputs[key] = make_input(wanted, request.examples.get(key), "cpu")
+            else:
+                inputs[key] = torch.empty(wanted.shape, dtype=getattr(torch, wanted.dtype), device=META)
+            recorder.bind(inputs[key], graph.add_input(key, wanted))
+        args, kwargs = signature_of(module).bind(inputs)
+        try:
+            with _running(recorder):
+                returned = module(*args, **kwargs)
+        except Exception:
+            if not recorder.missed_values:
+                raise
+    if recorder.missed_values:
+        raise NeedsValues
+    recorder.is_detached = False
+    outputs = [(path, recorder.read(held)) for path, held in named_outputs(returned)]
+    outputs = [(path, recorder.emit(Identity(), t) if t.producer is None else t) for path, t in outputs]
+    if not outputs:
+        raise Error(f"{name} returns no tensor", "its forward method must return tensors, or a tuple or dict of them")
+    graph.outputs = {str(index): tensor for index, (_, tensor) in enumerate(outputs)}
+    recorder.finish()
+    graph.differs_in_training |= asks_for_its_mode(modules)
+    graph.outputs = {}
+    for path, tensor in outputs:
+        graph.outputs[path if path and (not path.isdecimal() or tensor.name in graph.outputs) else tensor.name] = tensor
