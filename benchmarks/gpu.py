@@ -30,6 +30,7 @@ from cnncalc.runtime.sampling import sample
 from cnncalc.runtime.subject import Subject
 from cnncalc.torch_state import flag, fp32_precision
 
+CUDA_TESTS = ("tests/test_cuda.py", "tests/test_memory.py")
 LARGE_BATCH = 256
 PASSES = ("inference", "forward", "backward")
 RESNET = ("resnet50", "--device", "cuda", "--precision", "fp16", "--batch", str(LARGE_BATCH))
@@ -65,21 +66,10 @@ def resnet_workload(precision, layout, batch=LARGE_BATCH):
     subject = Subject(cnncalc.analyze("resnet50", batch=batch).graph)
     with fp32_precision(torch.device("cuda"), tf32=precision == "tf32"):
         yield Workload(subject, subject.inputs("cuda"), precision, layout)
-    torch.cuda.empty_cache()
 
 
 def tests(folder):
-    command = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "-m",
-        "cuda",
-        "--tb=short",
-        "tests/test_cuda.py",
-        "tests/test_memory.py",
-    ]
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--tb=short", *CUDA_TESTS]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     print(done.stdout[-6000:])
     targets.at_most("exit status of the CUDA tests", done.returncode, 0)
@@ -164,10 +154,8 @@ def kernels(folder):
 def plain_loop_ms(batch, training):
     """What most people run: torchvision's ResNet-50, eager, NCHW, autocast, with cuDNN's autotuner on."""
     model = torchvision.models.resnet50().cuda().train(training)
-    optimizer, scaler = (
-        torch.optim.SGD(model.parameters(), 1e-6, momentum=0.9, weight_decay=1e-4),
-        torch.amp.GradScaler(),
-    )
+    optimizer = torch.optim.SGD(model.parameters(), 1e-6, momentum=0.9, weight_decay=1e-4)
+    scaler = torch.amp.GradScaler()
     images, labels = torch.randn(batch, 3, 224, 224, device="cuda"), torch.randint(1000, (batch,), device="cuda")
     times = []
     for _ in range(50 if training else 200):
@@ -259,6 +247,8 @@ def main():
                 results[name] = SECTIONS[name](Path(folder))
             except Exception:  # the other sections are still worth their time
                 targets.record(name, 0, "runs", False, traceback.format_exc()[-3000:])
+            gc.collect()
+            torch.cuda.empty_cache()  # or the next section's processes would find the memory taken
             results["seconds"][name] = round(time.perf_counter() - start, 1)
             options.output.write_text(json.dumps(results, indent=1) + "\n")
     print(results["seconds"])

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from cnncalc.analysis.diff import Diff
     from cnncalc.measured.findings import Verification
     from cnncalc.measured.rows import Profile
-    from cnncalc.runtime.profiling import Progress
+    from cnncalc.measured.settings import Progress
 
 Quantity = str | float | None  # "26M", "5ms", "8GiB", or a plain number
 

@@ -1,9 +1,10 @@
 """`cnncalc.probe`: will this architecture train?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from cnncalc.api import require_torch, several
 from cnncalc.errors import Error
+from cnncalc.measured.settings import Progress
 from cnncalc.measured.signals import Probe
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all
 
@@ -25,7 +26,7 @@ def probe(
     weight_decay: float | None = None,
     clip_norm: float | None = None,
     clip_value: float | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> Probe:
     """Activation variance and gradient norm by depth at initialisation, and with `steps` the loss on one fixed batch.
 

@@ -55,21 +55,8 @@ def clock(monkeypatch):
 @pytest.fixture
 def gate(cli, clock):
     Path("net.json").write_text(json.dumps(NET))
-    recorded = cli(
-        "profile",
-        "net.json",
-        "--device",
-        "cpu",
-        "--precision",
-        "fp32",
-        "--batch",
-        "2",
-        "--input",
-        "20",
-        "-o",
-        "base.json",
-    )
-    assert recorded.status == 0
+    options = ("--device", "cpu", "--precision", "fp32", "--batch", "2", "--input", "20")
+    assert cli("profile", "net.json", *options, "-o", "base.json").status == 0
     return lambda *options: cli("profile", "--baseline", "base.json", *options)
 
 
@@ -151,6 +138,9 @@ def test_conflicting_settings_exit_2(gate, options, words):
         (lambda data: data.pop("environment"), "not the JSON"),
         (lambda data: data["settings"].update(models=[3]), "not the JSON"),
         (lambda data: data["results"][0]["inference"].update(samples_ms=[]), "not the JSON"),
+        (lambda data: data["settings"].pop("device"), "not the JSON"),
+        (lambda data: data["results"][0]["layers"][0].update(macs=float("inf")), "not the JSON"),
+        (lambda data: data["results"][0]["layers"][0].update(shape=[[1]]), "not the JSON"),
     ],
 )
 def test_a_baseline_that_does_not_apply_exits_2(gate, change, words):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from test_profile import NET, torch_state
+from test_profile import NET, Custom, torch_state
 
 import cnncalc
 from cnncalc.runtime.passes import Workload, capture
@@ -112,7 +112,16 @@ def test_the_user_s_own_module_is_profiled_and_left_where_it_was(mode):
     assert not module[1].running_mean.any()
 
 
-def test_the_probe_trains_on_cuda():
-    result = cnncalc.probe(NET, device="cuda", steps=20, precision="fp16")
-    assert "loss" in str(result)
-    assert result.exit_status == 0
+def test_a_module_that_waits_for_the_gpu_cannot_be_captured_and_spoils_nothing():
+    module = Custom(lambda self, x: self.conv(x) * self.offset.item())
+    (row,) = profile(module, input="3x16x16", precision="fp32", mode="graph")["results"]
+    assert "synchronizing" in row["stop"]["reason"]
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert profile(precision="fp32", mode="graph")["passed"]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_probe_s_losses_are_those_of_the_cpu(precision):
+    exact = cnncalc.probe(NET, device="cpu", steps=5).trials[0].losses
+    found = cnncalc.probe(NET, device="cuda", steps=5, precision=precision).trials[0].losses
+    assert found == pytest.approx(exact, rel=0.01)

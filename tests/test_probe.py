@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import cnncalc
 from cnncalc.measured.diagnosis import judge_losses
-from cnncalc.measured.probe_settings import read_probe_settings
+from cnncalc.measured.probe_settings import affordable_batch, read_probe_settings
 
 CONV = {"out": 16, "kernel": 3, "padding": 1}
 
@@ -177,6 +177,20 @@ def test_mixed_precision_follows_fp32(precision):
     assert mixed != exact and mixed == pytest.approx(exact, rel=0.02)
 
 
+def test_a_skipped_first_step_leaves_the_momentum_at_zero(monkeypatch):
+    exact = trial(stack(1), steps=3).losses
+    monkeypatch.setattr("cnncalc.runtime.passes._FIRST_LOSS_SCALE", 2.0**24)
+    monkeypatch.setattr(torch, "empty_like", lambda tensor, **options: torch.full_like(tensor, torch.nan, **options))
+    found = trial(stack(1), steps=6, precision="fp16")
+    assert "skipped" in found.notes[0]
+    assert list(dict.fromkeys(found.losses))[:4] == pytest.approx(exact, rel=0.01)
+
+
+def test_a_backward_pass_that_cannot_run_is_an_error():
+    with pytest.raises(cnncalc.Error, match="modified by an inplace operation"):
+        trial(module(nn.Sigmoid(), nn.ReLU(inplace=True)), input="3x8x8")
+
+
 def test_losses_are_judged():
     assert "diverged" in kinds(stack(4), steps=20, learning_rate=100)
     assert [flag.kind for flag in judge_losses([7.0] * 21, 2.7)] == ["stalled"]
@@ -193,8 +207,6 @@ def test_it_is_seeded_and_leaves_pytorch_as_it_was():
 
 
 def test_the_default_batch_follows_the_size_of_the_model():
-    from cnncalc.measured.probe_settings import affordable_batch
-
     assert [affordable_batch(cnncalc.analyze(name)) for name in ("lenet5", "resnet50", "unet")] == [16, 4, 1]
 
 

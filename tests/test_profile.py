@@ -1,17 +1,23 @@
 import csv
 import io
 import json
+from itertools import count, cycle
 
 import pytest
 import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import cnncalc
+from cnncalc.measured.plan import Plan
+from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing, median_interval
+from cnncalc.resolve import resolve
 from cnncalc.runtime import bench, profiling, sampling
 from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Cpu
 from cnncalc.runtime.passes import Pass, Workload
-from cnncalc.runtime.subject import Subject
+from cnncalc.runtime.subject import Subject, subject_of
 from cnncalc.torch_state import flag
 
 NET = {
@@ -87,8 +93,6 @@ def test_cuda_never_falls_back_but_the_default_does(cli, net):
 
 
 def test_models_come_from_the_project_or_else_are_the_classics(cli, folder, net, monkeypatch):
-    from cnncalc.measured.plan import Plan
-
     unset = dict.fromkeys(["max_latency", "max_memory", "max_slowdown", "baseline"])
     assert [model.name for model in Plan([], None, None, unset).models] == ["vgg16", "resnet50"]
     (folder / "pyproject.toml").write_text('[tool.cnncalc]\nmodels = ["net.json"]\nmax-latency = "1us"\n')
@@ -209,8 +213,6 @@ def workload_of(precision):
 
 @pytest.mark.parametrize("clipping", [{"clip_norm": 1e-3}, {"clip_value": 1e-5}])
 def test_a_training_step_unscales_clips_and_updates(clipping):
-    from cnncalc.measured.settings import Settings
-
     workload = workload_of("fp16")
     before = torch.nn.utils.parameters_to_vector(workload.trainable).detach()
     workload.train_step(workload.training(), Settings("cpu", weight_decay=0, **clipping), learning_rate=10)()
@@ -247,8 +249,6 @@ class Ticking(Cpu):
 
 
 def test_sampling_stops_when_tight_and_otherwise_at_the_limit(monkeypatch):
-    from itertools import count, cycle
-
     monkeypatch.setattr(sampling, "_reference_ms", lambda device: 1.0)
     lengths = []
     for times in [500], [400, 500, 600, 450, 550, 350]:
@@ -256,6 +256,45 @@ def test_sampling_stops_when_tight_and_otherwise_at_the_limit(monkeypatch):
         lengths.append(len(sampling.sample(Ticking(cycle(times)), Pass({"pass": int}), 20)["pass"].samples_ms))
     assert 6 <= lengths[0] < 10
     assert lengths[1] > 30
+
+
+class Queueing(Cpu):
+    """A simulated GPU. The host needs time to launch a kernel, which runs once those before it have."""
+
+    is_asynchronous = True
+    host_ms = gpu_ms = 0.0
+
+    def phase(self, kernels, launch_ms, kernel_ms):
+        def run():
+            for _ in range(kernels):
+                self.host_ms += launch_ms
+                self.gpu_ms = self.mark() + kernel_ms
+
+        return run
+
+    def mark(self):
+        return max(self.host_ms, self.gpu_ms)
+
+    def elapsed_ms(self, start, end):
+        self.host_ms = max(self.host_ms, end)
+        return end - start
+
+    def synchronize(self):
+        self.host_ms = self.mark()
+
+
+@pytest.mark.parametrize("scale", [0.01, 1, 10])
+@pytest.mark.parametrize(("kernel_ms", "medians", "launch_bound"), [(0.4, [5, 40], False), (0.01, [10, 10], True)])
+def test_a_gpu_is_timed_as_in_a_loop_that_keeps_it_busy(monkeypatch, scale, kernel_ms, medians, launch_bound):
+    """On an idle GPU the forward phase would wait for its 10 ms of launches; a slow backward phase hides them."""
+    gpu = Queueing()
+    monkeypatch.setattr(sampling.time, "perf_counter", lambda: gpu.host_ms / 1e3)
+    monkeypatch.setattr(sampling, "_reference_ms", lambda device: device.synchronize() or 1.0)
+    forward, backward = (gpu.phase(100, 0.1 * scale, ms * scale) for ms in (0.05, kernel_ms))
+    timings = sampling.sample(gpu, Pass({"forward": forward, "backward": backward}), 10).values()
+    assert [timing.median_ms / scale for timing in timings] == pytest.approx(medians, rel=0.01)
+    assert [timing.launch_bound for timing in timings] == [launch_bound] * 2
+    assert gpu.gpu_ms <= gpu.host_ms < 10_000
 
 
 def test_the_median_s_interval_is_the_textbook_one():
@@ -285,15 +324,102 @@ def test_ctrl_c_does_not_cost_an_earlier_baseline(cli, net, folder, monkeypatch)
     assert json.loads((folder / "base.partial.json").read_text())["interrupted"]
 
 
-def test_predicted_memory_is_of_the_training_pass():
-    class Auxiliary(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.main, self.side = torch.nn.Conv2d(3, 2, 1), torch.nn.Conv2d(2, 64, 1)
+class Auxiliary(nn.Module):
+    """Its side head runs only in training, and has a batch norm that cannot train on one image."""
 
-        def forward(self, x):
-            x = self.main(x)
-            return (x, self.side(x).relu()) if self.training else x
+    def __init__(self):
+        super().__init__()
+        self.main, self.last = nn.Conv2d(3, 2, 1), nn.Conv2d(2, 2, 1)
+        self.side = nn.Sequential(
+            nn.Conv2d(2, 64, 7, padding=3), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.BatchNorm2d(64)
+        )
 
-    (row,) = profile(Auxiliary(), input="3x32x32").to_dict()["results"]
-    assert row["predicted_memory"]["training"] > 2 * 4 * 64 * 32 * 32  # the side branch's output and its gradient
+    def forward(self, x):
+        x = self.main(x)
+        return (self.side(x), self.last(x)) if self.training else self.last(x)
+
+
+def test_training_figures_are_of_the_training_pass():
+    module, x = Auxiliary(), torch.randn(2, 3, 32, 32)
+    with FlopCounterMode(display=False) as counter:
+        side, last = module(x)
+        flops = {"forward": counter.get_total_flops()}
+        (side.sum() + last.sum()).backward()
+        flops["backward"] = counter.get_total_flops() - flops["forward"]
+    with FlopCounterMode(display=False) as counter:
+        module.eval()(x)
+    flops["inference"] = counter.get_total_flops()
+
+    result = profile(module, input="3x32x32", layers=True)
+    (row,) = result.to_dict()["results"]
+    assert row["batch"] == 2
+    assert [2 * row[key] for key in ("forward_macs", "backward_macs", "macs")] == list(flops.values())
+    for name, expected in flops.items():
+        assert row[name]["flops_per_s"] * row[name]["median_ms"] / 1e3 == pytest.approx(expected)
+        assert row[name]["floor_ms"] >= 1e3 * expected / 1e12
+    assert row["backward_ratio"]["analytic"] == pytest.approx(flops["backward"] / flops["forward"])
+    head = next(layer for layer in row["layers"] if layer["name"] == "side.0")
+    assert min(head["forward_ms"], head["backward_ms"]) > 0
+    assert row["predicted_memory"]["training"] > 2 * 4 * 2 * 64 * 32 * 32  # the side conv's output and its gradient
+
+
+class Custom(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.conv, self.function, self.offset = nn.Conv2d(3, 4, 1), function, torch.ones(())
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def test_a_module_that_writes_over_its_input_is_given_the_same_one_each_time():
+    module = Custom(lambda self, x: self.conv(x.mul_(2)))
+    (row,) = profile(module, input="3x4x4", precision="fp16").to_dict()["results"]
+    assert row["notes"] == []
+    assert row["error"] < 1e-2
+
+
+def test_a_module_s_plain_tensors_follow_it_to_the_device():
+    model = resolve(Custom(lambda self, x: self.conv(x) + self.offset), "3x4x4")
+    assert subject_of(model, model.graph()).copy().module.to("meta").model.offset.is_meta
+
+
+def test_a_module_that_fails_at_one_precision_keeps_its_other_rows():
+    def only_in_fp32(self, x):
+        return {torch.float32: torch.relu}[(y := self.conv(x)).dtype](y)
+
+    rows = profile(Custom(only_in_fp32), input="3x4x4", precision="fp16,fp32").to_dict()["results"]
+    assert [row["status"] for row in rows] == ["cannot_run", "ok"]
+    assert "only_in_fp32" in rows[0]["stop"]["reason"]
+
+
+def test_a_precision_that_the_device_lacks_spoils_only_its_row(monkeypatch):
+    def rate(device, precision):
+        if precision == "bf16":
+            raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED")
+        return 1e12
+
+    monkeypatch.setattr(profiling, "measure_flops_per_s", rate)
+    result = profile(precision="bf16,fp32")
+    assert [row["status"] for row in result.to_dict()["results"]] == ["cannot_run", "ok"]
+    assert "cannot run" in str(result)
+
+
+def test_layer_times_that_are_unknown_are_not_zero(monkeypatch):
+    monkeypatch.setattr("cnncalc.runtime.attribution._milliseconds", lambda event, kernels_only: 0.0)
+    (row,) = profile(layers=True).to_dict()["results"]
+    assert "forward_ms" not in row["layers"][0]
+    assert "unknown" in row["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "words"),
+    [
+        ("group_norm(4)", {"input": "4x1x1"}, "more than 1 value"),
+        ("conv(out=4096, kernel=1, repeat=100)", {"input": "1x700x700"}, "out of memory"),  # 8 GB at a time
+    ],
+)
+def test_verify_says_what_pytorch_cannot_run(monkeypatch, model, options, words):
+    monkeypatch.setattr(Cpu, "free_bytes", lambda self: 2**34)
+    with pytest.raises(cnncalc.Error, match=words):
+        cnncalc.verify(model, **options)

@@ -1,35 +1,26 @@
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Option
-
+from cnncalc.cli.measuring import STEP, ClipNorm, ClipValue, Device, Optimizer, Text, WeightDecay, option
 from cnncalc.cli.options import All, Depth, Format, Input, Models, Output, Plot, Set, read_depth, read_settings
 from cnncalc.cli.output import Destination
 
 
-def _option(metavar: str, help: str, *names: str, panel: str | None = "Fitting one batch") -> Any:
-    return Option(*names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
-
-
-Text = str | None
-Number = float | None
-
-
 def probe(
     models: Models = None,
-    init: Annotated[Text, _option("NAME", "he or glorot. Default: he, or a module's own.", panel=None)] = None,
-    seed: Annotated[int, _option("N", "Of the weights, inputs and targets. Default: 0.", panel=None)] = 0,
-    device: Annotated[Text, _option("NAME", "cuda, cuda:N or cpu. Default: CUDA if there is one.", panel=None)] = None,
-    batch: Annotated[int | None, _option("N", "Default: 16, or fewer for a large model.", panel=None)] = None,
-    steps: Annotated[int, _option("N", "Take this many training steps, and show the loss.")] = 0,
+    init: Annotated[Text, option(None, "NAME", "he or glorot. Default: he, or a module's own.")] = None,
+    seed: Annotated[int, option(None, "N", "Of the weights, inputs and targets. Default: 0.")] = 0,
+    device: Device = None,
+    batch: Annotated[int | None, option(None, "N", "Default: 16, or fewer for a large model.")] = None,
+    steps: Annotated[int, option(STEP, "N", "Take this many steps on one batch, and show the loss.")] = 0,
     learning_rate: Annotated[
-        Number, _option("X", "Default: 0.01 for sgd, 0.001 for adamw.", "--learning-rate", "--lr")
+        float | None, option(STEP, "X", "Default: 0.01 for sgd, 0.001 for adamw.", "--learning-rate", "--lr")
     ] = None,
-    schedule: Annotated[Text, _option("NAME", "constant (the default), step, exponential, cosine or plateau.")] = None,
-    precision: Annotated[Text, _option("NAME", "fp32 (the default), tf32, fp16 or bf16.")] = None,
-    optimizer: Annotated[Text, _option("NAME", "sgd (the default, with momentum) or adamw.")] = None,
-    weight_decay: Annotated[Number, _option("X", "Default: 1e-4.")] = None,
-    clip_norm: Annotated[Number, _option("X", "Clip gradients to this global norm.")] = None,
-    clip_value: Annotated[Number, _option("X", "Clip each gradient value to this size.")] = None,
+    schedule: Annotated[Text, option(STEP, "NAME", "constant (default), step, exponential, cosine or plateau.")] = None,
+    precision: Annotated[Text, option(STEP, "NAME", "fp32 (the default), tf32, fp16 or bf16.")] = None,
+    optimizer: Optimizer = None,
+    weight_decay: WeightDecay = None,
+    clip_norm: ClipNorm = None,
+    clip_value: ClipValue = None,
     input: Input = None,
     set: Set = None,
     depth: Depth = None,

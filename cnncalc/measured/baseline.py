@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.diff import LayerSummary, align, summarise
+from cnncalc.analysis.diff import LayerSummary, Pair, align, summarise
 from cnncalc.errors import Error
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.measured.rows import PASSES, Row
@@ -33,34 +33,28 @@ def _layers_ms(records: list[dict[str, Any]]) -> dict[str, float]:
     return {r["name"]: float(r["forward_ms"] + r.get("backward_ms", 0)) for r in records if "forward_ms" in r}
 
 
+def _stored_layer(data: dict[str, Any]) -> LayerSummary:
+    name, op, label = (str(data[key]) for key in ("name", "op", "label"))
+    settings = {key: str(value) for key, value in data["settings"].items()}
+    shape = tuple(map(int, data["shape"]))
+    return LayerSummary(name, op, label, settings, shape, int(data["params"]), int(data["macs"] or 0))
+
+
 def _stored_row(data: dict[str, Any]) -> StoredRow:
-    layers = [
-        LayerSummary(
-            str(r["name"]),
-            str(r["op"]),
-            str(r["label"]),
-            dict(r["settings"]),
-            tuple(r["shape"]),
-            int(r["params"]),
-            int(r["macs"]),
-        )
-        for r in data["layers"]
-    ]
+    inputs, layers = list(map(list, data["inputs"])), list(map(_stored_layer, data["layers"]))
     timings = {name: Timing.from_dict(data[name]) for name in PASSES if data[name]}
-    peaks = {name: int(peak) for name, peak in data["peak_memory"].items() if peak}
-    return StoredRow(
-        data["layout"], list(map(list, data["inputs"])), timings, peaks, layers, _layers_ms(data["layers"])
-    )
+    peaks = {name: int(peak) for name, peak in data["peak_memory"].items() if peak and peak >= 1}
+    return StoredRow(data["layout"], inputs, timings, peaks, layers, _layers_ms(data["layers"]))
 
 
 class Baseline:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = os.fspath(path)
         try:
-            self._read(json.loads(Path(path).read_bytes()))
+            self._read(json.loads(Path(path).read_bytes(), parse_constant=int))  # which refuses NaN and Infinity
         except OSError as problem:
             raise Error(f"cannot read the baseline {self.path}: {problem.strerror}", _RECORD_AGAIN) from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as problem:
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as problem:
             reason = f"it has no {problem}" if isinstance(problem, KeyError) else problem
             raise Error(f"{self.path} is not the JSON of cnncalc profile: {reason}", _RECORD_AGAIN) from None
 
@@ -70,6 +64,7 @@ class Baseline:
         self.environment = dict(data["environment"])
         self.was_interrupted = data["interrupted"]
         self.options = read_options(data["settings"])
+        self.device = self.options["device"]
         self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
         models, input, args = self.request.values()
         if not all(isinstance(text, str) for text in (*(models or ()), *input, *args.values())):
@@ -81,8 +76,8 @@ class Baseline:
         stored = self.options
         if options.get("train_step") and not stored.get("train_step"):
             raise self._conflict("--train-step", "without it", "with it")
-        if options.get("device", stored["device"]).partition(":")[0] != stored["device"].partition(":")[0]:
-            raise self._conflict("device", stored["device"], options["device"])
+        if options.get("device", self.device).partition(":")[0] != self.device.partition(":")[0]:
+            raise self._conflict("device", self.device, options["device"])
         for name in "mode", *STEP_OPTIONS:
             if name in options and options[name] != stored.get(name):
                 raise self._conflict(f"--{name.replace('_', '-')}", stored.get(name), options[name])
@@ -99,20 +94,17 @@ class Baseline:
     def check_row(self, row: Row, input_is_stated: bool) -> None:
         stored = self.rows.get((row.report.name, row.precision, row.batch))
         if not (stored and stored.timings):
-            have = [
-                f"{model} {precision} batch {batch}" for (model, precision, batch), r in self.rows.items() if r.timings
-            ]
             if self.was_interrupted:
                 raise Error(f"the baseline {self.path} was interrupted before it reached {row.title}", _RECORD_AGAIN)
+            have = ["{} {} batch {}".format(*key) for key, found in self.rows.items() if found.timings]
             help = f"it has {either(have[:12], 'and')}" if have else _RECORD_AGAIN
             raise Error(f"the baseline {self.path} has no row for {row.title}", help)
         if stored.layout != row.layout:
             raise self._conflict("--layout", stored.layout, row.layout)
         inputs = [list(tensor.type.shape) for tensor in row.report.graph.inputs]
         if input_is_stated and stored.inputs != inputs:
-            raise self._conflict(
-                "--input", *(", ".join(format_sizes(s[1:]) for s in side) for side in (stored.inputs, inputs))
-            )
+            theirs, ours = (", ".join(format_sizes(shape[1:]) for shape in side) for side in (stored.inputs, inputs))
+            raise self._conflict("--input", theirs, ours)
 
     def _conflict(self, what: str, theirs: object, ours: object) -> Error:
         return Error(
@@ -127,27 +119,25 @@ class Baseline:
             for name, timing in row.timings.items()
             if name in stored.timings
         }
-        layers = summarise(row.report)
-        pairs = list(align(stored.layers, layers))
-        peaks = [
-            (stored.peak_memory[name], peak) for name, peak in row.peak_memory.items() if name in stored.peak_memory
-        ]
-        memory = peaks[-1] if peaks else None
+        pairs = align(stored.layers, summarise(row.report))
+        shared = [name for name in row.peak_memory if name in stored.peak_memory]
+        memory = (stored.peak_memory[shared[-1]], row.peak_memory[shared[-1]]) if shared else None
         # cuDNN may pick another workspace from run to run, so memory counts only against a model that changed.
         has_changed = any(pair.change != "same" for pair in pairs)
         is_bigger = has_changed and memory is not None and memory[1] > memory[0] * (1 + least_effect)
-
-        new_ms = _layers_ms(row.layer_records()) if stored.layers_ms else {}
-        culprits = []
-        for pair in pairs:
-            old, new = pair
-            extra = (
-                (new_ms[new.name] if new else 0) - (stored.layers_ms.get(old.name, 0) if old else 0) if new_ms else None
-            )
-            if extra > 0 if extra is not None else pair.change in ("added", "changed"):
-                culprits.append(Culprit(pair, extra))
-        culprits.sort(key=lambda culprit: (culprit.extra_ms or 0, culprit.pair.macs, culprit.pair.params), reverse=True)
+        culprits = _culprits(pairs, stored.layers_ms, _layers_ms(row.layer_records()))
         return Judgement(changes, memory, is_bigger, culprits[:_MOST_CULPRITS])
+
+
+def _culprits(pairs: list[Pair], old_ms: dict[str, float], new_ms: dict[str, float]) -> list[Culprit]:
+    """The worst first: by the time that they gained if both runs timed their layers, and otherwise by their cost."""
+    if not (old_ms and new_ms):
+        changed = [pair for pair in pairs if pair.change in ("added", "changed")]
+        return [Culprit(pair, None) for pair in sorted(changed, key=lambda pair: (-pair.macs, -pair.params))]
+    gains = [
+        (pair, new_ms[pair.new.name] - (old_ms.get(pair.old.name, 0) if pair.old else 0)) for pair in pairs if pair.new
+    ]
+    return [Culprit(pair, gain) for pair, gain in sorted(gains, key=lambda found: -found[1]) if gain > 0]
 
 
 def _with(value: object) -> str:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.budgets import Verdict
+from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.diff import summarise
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
@@ -32,7 +34,7 @@ class Stop(NamedTuple):
 
 
 class LayerTimes(NamedTuple):
-    """Of one half of training, in eager mode. `layers_ms` runs beside `graph.nodes`."""
+    """Of one half of training, in eager mode. `layers_ms` runs beside the nodes of the row's `report`."""
 
     layers_ms: list[float]
     whole_ms: float
@@ -44,7 +46,7 @@ class LayerTimes(NamedTuple):
 
 @dataclass
 class Row:
-    report: Report
+    eval_report: Report
     conditions: Conditions
     layout: str
     findings: list[Finding] = field(default_factory=list)
@@ -71,16 +73,37 @@ class Row:
     def title(self) -> str:
         return f"{self.report.name} {self.precision} batch {self.batch}"
 
+    @cached_property
+    def why_untrainable(self) -> str | None:
+        graph = self.eval_report.training_graph
+        if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+            return "no output depends on a trainable weight, so only inference is timed"
+        if values_per_channel(graph) == 1:
+            return "a batch norm would see one value per channel, so training needs a batch of 2 or more"
+        return None
+
+    @cached_property
+    def report(self) -> Report:
+        """Of the pass whose layers are timed. That is training, which may run heads that inference does not."""
+        graph = self.eval_report.training_graph
+        return self.eval_report if graph is self.eval_report.graph or self.why_untrainable else Report(graph)
+
+    @cached_property
+    def _works(self) -> dict[str, list[Work]]:
+        inference = forward_work(self.eval_report, self.conditions)
+        forward, backward = forward_work(self.report, self.conditions), backward_work(self.report, self.conditions)
+        return dict(zip(PASSES, (inference, forward, backward, forward + backward)))
+
     def work(self, name: str) -> list[Work]:
-        forward = [] if name == "backward" else forward_work(self.report, self.conditions)
-        return forward + (backward_work(self.report, self.conditions) if name in ("backward", "train_step") else [])
+        return self._works[name]
 
     def images_per_s(self, name: str) -> float:
         return 1e3 * self.batch / self.timings[name].median_ms
 
     def flops_per_s(self, name: str) -> float | None:
+        report = self.eval_report if name == "inference" else self.report
         macs = sum(work.macs for work in self.work(name))
-        return 2e3 * macs / self.timings[name].median_ms if self.report.complete else None
+        return 2e3 * macs / self.timings[name].median_ms if report.complete else None
 
     def floor_ms(self, name: str) -> float | None:
         return floor_ms(self.work(name), self.ceilings) if self.ceilings else None
@@ -97,8 +120,8 @@ class Row:
     @cached_property
     def predicted_memory(self) -> dict[str, int | None]:
         """Beside `peak_memory`. Only a whole training step has an optimiser."""
-        step = self.report.memory_under(self.conditions)
-        bare = self.report.memory_under(self.conditions._replace(optimizer="none"))
+        step = self.eval_report.memory_under(self.conditions)
+        bare = self.eval_report.memory_under(self.conditions._replace(optimizer="none"))
         return {"inference": step.inference_peak, "training": bare.training_peak, "train_step": step.training_peak}
 
     @property
@@ -139,6 +162,9 @@ class Row:
                 record |= {f"{name}_ms": times.layers_ms[index] for name, times in self.layer_times.items()}
                 rate = 2e3 * work.macs / record["forward_ms"] if record["forward_ms"] else None
                 record |= {"bytes": work.bytes, "flops_per_s": rate, "bound": bound_of([work], self.ceilings)}
+        for record, node in zip(records, self.report.graph.nodes):
+            if not node.op.is_counted:
+                record |= dict.fromkeys(record.keys() & {"macs", "flops_per_s", "bound"})
         return records
 
 
@@ -173,8 +199,9 @@ class Profile(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = [*self.cautions, *(warning for row in self.rows for warning in row.report.warnings)]
+        found = list(self.cautions)
         for row in self.rows:
+            found += row.eval_report.warnings + row.report.warnings
             if row.stop:
                 found.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
             if row.judgement and row.judgement.verdict == "inconclusive":
@@ -185,7 +212,8 @@ class Profile(Result):
 
     def speedup(self, row: Row) -> dict[str, float | None] | None:
         """Over the FP32 row of the same model and batch."""
-        plain = next((other for other in self.rows if other.report is row.report and other.precision == "fp32"), row)
+        alike = (other for other in self.rows if other.eval_report is row.eval_report)
+        plain = next((other for other in alike if other.precision == "fp32"), row)
         if plain is row or not all("inference" in each.timings for each in (plain, row)):
             return None
         inference = plain.timings["inference"].median_ms / row.timings["inference"].median_ms
@@ -208,7 +236,7 @@ class Profile(Result):
         }
 
     def _row_dict(self, row: Row) -> dict[str, Any]:
-        totals = row.report.totals
+        totals, training = row.eval_report.totals, row.report.totals
         return {
             "model": row.report.name,
             "precision": row.precision,
@@ -216,9 +244,12 @@ class Profile(Result):
             "layout": row.layout,
             "inputs": [list(tensor.type.shape) for tensor in row.report.graph.inputs],
             "status": row.stop.status if row.stop else "ok",
+            "stop": row.stop and row.stop._asdict(),
+            "complete": row.eval_report.complete and row.report.complete,
             "params": totals.params,
             "macs": totals.macs,
-            "backward_macs": totals.backward_macs,
+            "forward_macs": training.macs,
+            "backward_macs": training.backward_macs,
             "checks": findings_dict(row.findings),
             **{name: _pass_dict(row, name) if name in row.timings else None for name in PASSES},
             "training_images_per_s": row.training_ms and 1e3 * row.batch / row.training_ms,
@@ -238,10 +269,10 @@ class Profile(Result):
 
 
 def _pass_dict(row: Row, name: str) -> dict[str, Any]:
-    rates = {
+    return {
+        "median_ms": row.timings[name].median_ms,
         "images_per_s": row.images_per_s(name),
         "flops_per_s": row.flops_per_s(name),
         "floor_ms": row.floor_ms(name),
+        **row.timings[name].to_dict(),
     }
-    timing = row.timings[name].to_dict()
-    return {"median_ms": timing["median_ms"]} | rates | timing

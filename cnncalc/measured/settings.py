@@ -13,6 +13,7 @@ from cnncalc.units import parse_seconds
 Mode = Literal["eager", "graph", "compile"]
 Layout = Literal["auto", "contiguous", "channels_last"]
 Optimizer = Literal["sgd", "adamw"]
+Progress = Callable[[str, int, int], None]  # told what is being done, how much is finished, and how much there is
 
 DEFAULT_MODELS = ("vgg16", "resnet50")
 STEP_OPTIONS = ("optimizer", "weight_decay", "clip_norm", "clip_value")
@@ -35,6 +36,13 @@ class Settings(NamedTuple):
     @property
     def on_cuda(self) -> bool:
         return self.device.startswith("cuda")
+
+    @property
+    def step_facts(self) -> list[str]:
+        """In words."""
+        limits = {"norm": self.clip_norm, "value": self.clip_value}
+        clipping = [f"clipped to {name} {limit:g}" for name, limit in limits.items() if limit]
+        return [f"weight decay {self.weight_decay:g}", *clipping]
 
     def conditions(self, precision: Precision) -> Conditions:
         return Conditions("cuda" if self.on_cuda else "cpu", precision, self.optimizer)

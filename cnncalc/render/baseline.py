@@ -20,12 +20,8 @@ def baseline_section(profile: Profile) -> Document:
     parts: Document = [heading(f"Against the baseline, with {100 * (profile.max_slowdown or 0):g}% allowed: {tally}")]
     parts.append(Table(columns, rows))
     if counts["inconclusive"]:
-        parts.append(
-            Text(
-                "Inconclusive: noise or too few samples could hide or explain the change. It fails no run.",
-                "yellow",
-            )
-        )
+        meaning = "Inconclusive: noise or too few samples could hide or explain the change. It fails no run."
+        parts.append(Text(meaning, "yellow"))
     for row, judgement in judged:
         if judgement.fails:
             parts += _blame(row, judgement)
@@ -52,10 +48,8 @@ def _blame(row: Row, judgement: Judgement) -> Document:
     times = f", in each of {judgement.measurements} measurements" if judgement.verdict == "slower" else ""
     parts: Document = [heading(f"{row.title} is {'slower' if times else 'bigger'}{times}")]
     if not judgement.culprits:
-        return [
-            *parts,
-            Text("No layer was added or changed. To see which take longer, record the baseline with --layers."),
-        ]
+        advice = "No layer was added or changed. To see which take longer, record the baseline with --layers."
+        return [*parts, Text(advice)]
     is_timed = judgement.culprits[0].extra_ms is not None
     rows = [
         [
@@ -67,7 +61,5 @@ def _blame(row: Row, judgement: Judgement) -> Document:
         ]
         for pair, extra_ms in judgement.culprits
     ]
-    return [
-        *parts,
-        Table([words("layer"), words("what"), Column("params"), Column("MACs"), *[Column("ms")] * is_timed], rows),
-    ]
+    columns = [words("layer"), words("what"), Column("params"), Column("MACs"), *[Column("ms")] * is_timed]
+    return [*parts, Table(columns, rows)]

@@ -2,7 +2,7 @@
 
 from cnncalc.analysis.folding import fold_layers
 from cnncalc.measured.rows import Row, bound_of
-from cnncalc.render.document import Cell, Column, Document, Table, heading, share_cell, words
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, heading, share_cell, words
 from cnncalc.units import format_bytes, format_count, format_rate
 
 
@@ -24,22 +24,14 @@ def layer_section(row: Row, depth: int | None) -> Document:
         own = works[fold.start : fold.stop]
         macs = sum(work.macs for work in own)
         rate = format_rate(2e3 * macs / spent[0]).replace(" ", "") if macs and spent[0] else "-"
-        moved, bound = format_bytes(sum(work.bytes for work in own)), bound_of(own, row.ceilings) or "-"
-        rows.append(
-            [
-                fold.name,
-                *milliseconds(spent),
-                format_count(macs),
-                moved,
-                rate,
-                bound,
-                share_cell(sum(spent), whole, largest),
-            ]
-        )
-    rows.append(
-        [Cell("unattributed", style="dim"), *milliseconds([half.unattributed_ms for half in halves]), *[""] * 5]
-    )
-    rows.append([Cell("whole pass", style="bold"), *milliseconds([half.whole_ms for half in halves]), *[""] * 5])
+        count, bound = format_count(macs), bound_of(own, row.ceilings) or "-"
+        if not all(node.op.is_counted for node in row.report.graph.nodes[fold.start : fold.stop]):
+            count = rate = bound = UNKNOWN
+        moved, share = format_bytes(sum(work.bytes for work in own)), share_cell(sum(spent), whole, largest)
+        rows.append([fold.name, *milliseconds(spent), count, moved, rate, bound, share])
+    rest, wholes = [half.unattributed_ms for half in halves], [half.whole_ms for half in halves]
+    rows.append([Cell("unattributed", style="dim"), *milliseconds(rest), *[""] * 5])
+    rows.append([Cell("whole pass", style="bold"), *milliseconds(wholes), *[""] * 5])
     titles = (*(f"{name} ms" for name in row.layer_times), "MACs", "bytes", "FLOP/s")
     columns = [words("layer"), *map(Column, titles), words("bound"), Column("share", is_optional=True)]
     return [heading(f"{row.title}, by layer, in eager mode"), Table(columns, rows)]

@@ -74,9 +74,7 @@ def _row(trial: Trial, fold: Fold) -> list[Cell | str]:
 def _recipe(probe: Probe) -> str:
     settings, step = probe.settings, probe.settings.step
     facts = [settings.precision, step.optimizer, f"learning rate {settings.learning_rate:g} ({settings.schedule})"]
-    facts.append(f"weight decay {step.weight_decay:g}")
-    limits = {"norm": step.clip_norm, "value": step.clip_value}
-    return ", ".join(facts + [f"clipped to {name} {limit:g}" for name, limit in limits.items() if limit]) + "."
+    return ", ".join(facts + step.step_facts) + "."
 
 
 def _losses(trials: list[Trial]) -> Table:

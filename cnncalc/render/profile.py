@@ -1,12 +1,12 @@
 """The view of `cnncalc profile`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from typing import Any
 
 from cnncalc.measured.findings import all_passed
 from cnncalc.measured.rows import PASSES, Profile, Row
-from cnncalc.measured.timing import NOISY_SPREAD
+from cnncalc.measured.timing import NOISY_SPREAD, Timing
 from cnncalc.render.baseline import baseline_section
 from cnncalc.render.check import budget_section
 from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
@@ -19,13 +19,7 @@ _TIME_COLUMNS = (
     *(words("precision"), Column("batch"), words("pass")),
     *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
 )
-_RATIO_TITLES = (
-    "backward/forward",
-    "by MACs",
-    "inference speed-up",
-    "training speed-up",
-    "output error",
-)
+_RATIO_TITLES = ("backward/forward", "by MACs", "inference speed-up", "training speed-up", "output error")
 _MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
 
@@ -50,18 +44,13 @@ def _conditions(profile: Profile) -> str:
     facts = [f"{title} {environment[key]}" for key, title in titles.items() if environment[key]]
     facts.append(f"{settings.mode} mode")
     if settings.train_step:
-        clipping = (settings.clip_norm and f"norm {settings.clip_norm:g}") or (
-            settings.clip_value and f"value {settings.clip_value:g}"
-        )
-        facts.append(f"steps by {settings.optimizer} with weight decay {settings.weight_decay:g}")
-        facts += [f"clipped to {clipping}"] if clipping else []
+        facts += [f"steps by {settings.optimizer}", *settings.step_facts]
     text = ", ".join(facts) + "."
     rates = {f"{row.precision} ({row.layout.replace('_', ' ')})": row.ceilings for row in profile.rows if row.ceilings}
     if rates:
         listed = ", ".join(f"{format_rate(ceilings.flops_per_s)}FLOP/s in {name}" for name, ceilings in rates.items())
-        text += (
-            f" Floors are from measured rates: {listed}, and {format_rate(next(iter(rates.values())).bytes_per_s)}B/s."
-        )
+        bandwidth = format_rate(next(iter(rates.values())).bytes_per_s)
+        text += f" Floors are from measured rates: {listed}, and {bandwidth}B/s."
     return text
 
 
@@ -73,13 +62,14 @@ def _model_section(profile: Profile, rows: list[Row]) -> Document:
     )
     failed = list({id(finding): finding for finding in findings if finding.mismatches}.values())
     timed = [row for row in rows if row.timings]
+    notes = [(row, note) for row in rows for note in (*row.notes, *_remarks(row, profile.settings.mode))]
     return [
         heading(f"{report.name}: input {inputs_text(report)}, {outcome}"),
         *mismatch_table(failed),
         Table(_TIME_COLUMNS, [line for row in rows for line in _time_lines(row)]),
         *_summary(timed, _RATIO_TITLES, [_ratios(profile, row) for row in timed]),
         *_summary(timed, _MEMORY_TITLES, list(map(_peaks, timed))),
-        *(Text(f"{row.precision} batch {row.batch}: {note}.", "yellow") for row in rows for note in _notes(row)),
+        *(Text(f"{row.precision} batch {row.batch}: {note}.", "yellow") for row, note in notes),
     ]
 
 
@@ -126,41 +116,43 @@ def _peaks(row: Row) -> list[str | None]:
     return [format_bytes(peak) if peak else None for peak in peaks]
 
 
-def _notes(row: Row) -> list[str]:
-    timings = row.timings.items()
-    reasons = ", ".join(sorted({reason for _, timing in timings for reason in timing.throttled}))
-    remarks = {
-        "too slow for more than two samples in {}; raise --max-time for a spread": [
-            n for n, t in timings if t.spread is None
-        ],
-        f"noisy in {{}}, with a spread over {NOISY_SPREAD:.0%}": [name for name, timing in timings if timing.noisy],
-        "the machine slowed down during {}": [name for name, timing in timings if timing.slowing],
-        f"throttled ({reasons}) in {{}}": [name for name, timing in timings if timing.throttled],
-        "bound by kernel launches in {}; try --mode graph or a larger batch": [n for n, t in timings if t.launch_bound],
-    }
-    return [*row.notes, *(text.format(", ".join(names).replace("_", " ")) for text, names in remarks.items() if names)]
+def _remarks(row: Row, mode: str) -> Iterator[str]:
+    def passes(affected: Callable[[Timing], object]) -> str:
+        return ", ".join(name.replace("_", " ") for name, timing in row.timings.items() if affected(timing))
+
+    if names := passes(lambda timing: timing.spread is None):
+        yield f"too slow for more than two samples in {names}; raise --max-time for a spread"
+    if names := passes(lambda timing: timing.noisy):
+        yield f"noisy in {names}, with a spread over {NOISY_SPREAD:.0%}"
+    if names := passes(lambda timing: timing.slowing):
+        yield f"the machine slowed down during {names}"
+    if names := passes(lambda timing: timing.throttled):
+        reasons = {reason for timing in row.timings.values() for reason in timing.throttled}
+        yield f"throttled ({', '.join(sorted(reasons))}) in {names}"
+    if names := passes(lambda timing: timing.launch_bound):
+        remedy = "a larger batch" if mode == "graph" else "--mode graph or a larger batch"
+        yield f"bound by kernel launches in {names}; try {remedy}"
 
 
 def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
     """A row for each pass; with --layers, for each layer instead."""
     found = []
     for row in profile.to_dict()["results"]:
-        lead = {"device": profile.environment["device"]} | {
-            key: row[key] for key in ("model", "precision", "batch", "layout", "status")
-        }
+        lead = {key: row[key] for key in ("model", "precision", "batch", "layout", "status")}
+        lead = {"device": profile.environment["device"], **lead}
         if profile.settings.layers:
-            found += [
-                lead | {key: value for key, value in layer.items() if key != "settings"} for layer in row["layers"]
-            ]
+            found += [lead | _without(layer, "settings") for layer in row["layers"]]
             continue
         for name in filter(row.get, PASSES):
-            figures = {key: value for key, value in row[name].items() if key not in ("samples_ms", "interval_ms")}
-            change = (row["baseline"] or {}).get(name, {})
+            figures = _without(row[name], "samples_ms", "interval_ms")
+            change = _without((row["baseline"] or {}).get(name, {}), "interval")
             peak = row["peak_memory"].get(name, row["peak_memory"]["training"])
             extras = {"peak_memory": peak, "error": row["error"], "checks_passed": row["checks"]["passed"]}
-            found.append(
-                lead | {"pass": name} | figures | extras | {k: v for k, v in change.items() if k != "interval"}
-            )
+            found.append(lead | {"pass": name} | figures | extras | change)
         if row["status"] != "ok":
             found.append(lead)
     return found
+
+
+def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in keys}

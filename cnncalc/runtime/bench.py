@@ -2,6 +2,7 @@
 
 import gc
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from math import ceil
 
 import torch
@@ -9,46 +10,52 @@ from torch import Tensor
 from torch.backends import cudnn
 
 from cnncalc.analysis.batch_statistics import values_per_channel
-from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
+from cnncalc.analysis.roofline import Ceilings
+from cnncalc.errors import Error
 from cnncalc.measured.findings import Finding
-from cnncalc.measured.rows import OUT_OF_MEMORY, LayerTimes, Row, Stop
+from cnncalc.measured.probe_settings import affordable_batch
+from cnncalc.measured.rows import LayerTimes, Row, Stop
 from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
 from cnncalc.resolve import Model
 from cnncalc.runtime.attribution import time_layers
 from cnncalc.runtime.checks import check_macs, check_params, check_shapes
 from cnncalc.runtime.conditioning import condition
-from cnncalc.runtime.device import Device, is_out_of_memory, require_memory
+from cnncalc.runtime.device import REFUSALS, Device, reason_for, require_memory
 from cnncalc.runtime.passes import Pass, Workload, capture
 from cnncalc.runtime.sampling import sample, time_calls
 from cnncalc.runtime.subject import Subject, subject_of
 from cnncalc.torch_state import flag, fp32_precision, seeded
 
-_STATISTICS_FROM = 64  # values per channel, at the least, behind a batch norm's running statistics
+_STATISTICS_FROM = 64  # values per channel behind a batch norm's running statistics, if such a batch is affordable
+_FEWEST_VALUES = 4
 _TRACES = 5
 _COLD_IS_WARM_SECONDS = 3.0  # in a pass this long, what only the first call pays is lost in the rest
 
 
+@dataclass
 class Bench:
-    def __init__(self, model: Model, device: Device, settings: Settings, announce: Callable[[str], None]) -> None:
-        self.model = model
-        self.device = device
-        self.settings = settings
-        self.announce = announce
-        self.stage = ""
-        self._master: tuple[Subject, list[Finding]] | None = None
-        self._fp32_outputs: dict[int, list[Tensor]] = {}
+    model: Model
+    device: Device
+    settings: Settings
+    announce: Callable[[str], None]
+    ceilings_at: Callable[[str], Ceilings]  # a precision
+    stage: str = ""
+    _master: tuple[Subject, list[Finding]] | None = None
+    _fp32_outputs: dict[int, list[Tensor]] = field(default_factory=dict)  # by batch
 
     def measure(self, row: Row) -> None:
         """Fills the row in, as far as this machine can."""
         try:
             with seeded(self.device.torch_device):
                 self._measure(row)
-        except (RuntimeError, MemoryError) as problem:
-            # Such as an op with no kernel at this precision, or torch.compile with no compiler.
-            reason = OUT_OF_MEMORY if is_out_of_memory(problem) else str(problem).strip().partition("\n")[0]
-            row.stop = Stop(self.stage, reason)
+        except REFUSALS as refusal:
+            row.stop = Stop(self.stage, reason_for(refusal))
+        except Error as error:
+            if not self._master:
+                raise
+            row.stop = Stop(self.stage, error.message)  # the user's code has run, but not at this precision or mode
         # Only here is the exception gone, and with it the tensors that its frames held.
         if self.settings.mode == "compile":
             torch.compiler.reset()
@@ -60,25 +67,28 @@ class Bench:
         self.announce(f"{row.title}: {stage}")
 
     def _require(self, row: Row, name: str) -> None:
-        require_memory(self.device, row.predicted_memory[name] or row.report.memory.weights)
+        require_memory(self.device, row.predicted_memory[name] or row.eval_report.memory.weights)
 
     def _measure(self, row: Row) -> None:
         self._begin("set-up", row)
         where = self.device.torch_device
+        row.ceilings = self.ceilings_at(row.precision)
         self._require(row, "inference")
         master, findings = self._master = self._master or self._build()
         row.findings += findings
         subject = master.at(row.report.graph).copy()
         with seeded(where):  # the same input at every precision
             inputs = subject.inputs(where)
-        expected = self._expected_outputs(subject, inputs, row) if row.precision != "fp32" else None
+        expected = self._expected_outputs(subject, inputs, row.batch) if row.precision != "fp32" else None
         workload = Workload(subject, inputs, row.precision, row.layout, compile=self.settings.mode == "compile")
         del inputs
         with fp32_precision(where, tf32=row.precision == "tf32"), flag(cudnn, "benchmark", True):
             self._time_inference(workload, row, expected)
-            if _is_trainable(row):
+            if not row.why_untrainable:
                 self._time_training(workload, row)
-            elif self.settings.layers:
+                return
+            row.notes.append(row.why_untrainable)
+            if self.settings.layers:
                 self._time_layers(workload, workload.inference(), row)
 
     def _build(self) -> tuple[Subject, list[Finding]]:
@@ -89,8 +99,7 @@ class Bench:
         with seeded(where), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
             subject = subject_of(self.model, report.graph)
             subject.module.to(where).eval()
-            batch = min(ceil(_STATISTICS_FROM / (values_per_channel(report.graph) or _STATISTICS_FROM)), 32)
-            condition(subject.module, subject.at(self.model.graph(batch)).inputs(where))
+            condition(subject.module, subject.at(self.model.graph(_conditioning_batch(report))).inputs(where))
             inputs = subject.inputs(where)
             findings = [
                 check_shapes(subject, inputs),
@@ -100,14 +109,13 @@ class Bench:
         subject.module.cpu()
         return subject, findings
 
-    def _expected_outputs(self, subject: Subject, inputs: tuple[Tensor, ...], row: Row) -> list[Tensor]:
-        if row.batch not in self._fp32_outputs:
+    def _expected_outputs(self, subject: Subject, inputs: tuple[Tensor, ...], batch: int) -> list[Tensor]:
+        if batch not in self._fp32_outputs:
             where = self.device.torch_device
             with torch.no_grad(), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
-                self._fp32_outputs[row.batch] = [
-                    out.cpu() for out in subject.outputs(subject.module.to(where)(*inputs))
-                ]
-        return self._fp32_outputs[row.batch]
+                outputs = subject.outputs(subject.module.to(where)(*inputs))
+            self._fp32_outputs[batch] = [output.cpu() for output in outputs]
+        return self._fp32_outputs[batch]
 
     def _time_inference(self, workload: Workload, row: Row, expected: list[Tensor] | None) -> None:
         self._begin("inference", row)
@@ -120,9 +128,8 @@ class Bench:
             row.notes.append("outputs are all zero, so these times may not be those of real data")
         elif expected:
             exact = torch.cat([output.flatten() for output in expected]).double()
-            row.error = (
-                float((outputs - exact).norm() / exact.norm()) if exact.shape == outputs.shape and exact.any() else None
-            )
+            if exact.shape == outputs.shape and exact.any():
+                row.error = float((outputs - exact).norm() / exact.norm())
         row.timings |= cold or sample(self.device, self._in_mode(work), self.settings.max_time)
         workload.clear()
 
@@ -170,9 +177,12 @@ class Bench:
         pass_seconds = sum(timing.median_ms for timing in whole.values()) / 1e3
         runs = max(min(int(self.settings.max_time / pass_seconds), _TRACES), 1)
         halves = time_layers(self.device, workload.subject, work, runs)
+        workload.call = compiled
+        if not any(halves[0]):  # as in TorchScript, or where the GPU may not be traced
+            row.notes.append("torch.profiler gave no layer any time, so the times by layer are unknown")
+            return
         for name, times, timing in zip(("forward", "backward"), halves, whole.values()):
             row.layer_times[name] = LayerTimes(times, timing.median_ms)
-        workload.call = compiled
 
     def _warm_up(self, workload: Workload, work: Pass, row: Row, name: str) -> dict[str, Timing] | None:
         """Runs the pass and records its peak memory. If that alone used up the time, returns it as the only sample."""
@@ -190,12 +200,6 @@ class Bench:
         return capture(work) if self.settings.mode == "graph" else work
 
 
-def _is_trainable(row: Row) -> bool:
-    graph = row.report.graph
-    if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
-        row.notes.append("no output depends on a trainable weight, so only inference is timed")
-    elif values_per_channel(graph) == 1:
-        row.notes.append("a batch norm would see one value per channel, so training needs a batch of 2 or more")
-    else:
-        return True
-    return False
+def _conditioning_batch(report: Report) -> int:
+    values = values_per_channel(report.graph) or _STATISTICS_FROM
+    return max(min(ceil(_STATISTICS_FROM / values), affordable_batch(report)), ceil(_FEWEST_VALUES / values))

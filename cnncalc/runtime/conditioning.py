@@ -4,6 +4,7 @@ Fresh from initialisation, a deep network in eval mode overflows in FP16 or fade
 speed than real data does.
 """
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,6 +18,13 @@ from cnncalc.torch_state import flag
 _HEALTHY = (1 / 8, 8)  # root mean square of a layer's output
 
 
+def weighted_layers(module: nn.Module) -> Iterator[Any]:
+    """The convs and linear layers whose weights are stored, and not computed as under weight norm."""
+    for layer in module.modules():
+        if isinstance(layer, WEIGHTED) and isinstance(layer._parameters.get("weight"), nn.Parameter):
+            yield layer
+
+
 def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
     """In one pass, rescales the layers whose outputs are far from 1, and gives batch norms real statistics."""
     module.eval()
@@ -25,10 +33,10 @@ def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             if isinstance(layer, _BatchNorm):
                 undo.enter_context(flag(layer, "momentum", 1.0))
                 undo.enter_context(flag(layer, "training", True))
-            elif isinstance(layer, WEIGHTED) and isinstance(layer._parameters.get("weight"), nn.Parameter):
-                if not layer.weight.any():  # as many heads and residual branches start
-                    nn.init.kaiming_normal_(layer.weight)
-                undo.enter_context(layer.register_forward_hook(_rescale, prepend=True))
+        for layer in weighted_layers(module):
+            if not layer.weight.any():  # as many heads and residual branches start
+                nn.init.kaiming_normal_(layer.weight)
+            undo.enter_context(layer.register_forward_hook(_rescale, prepend=True))
         module(*inputs)
 
 

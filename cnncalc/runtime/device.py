@@ -18,6 +18,13 @@ from torch.profiler import ProfilerActivity
 
 from cnncalc import __version__
 from cnncalc.errors import MachineError
+from cnncalc.measured.rows import OUT_OF_MEMORY
+
+# What PyTorch raises for a model that it cannot run, such as one with an op that has no kernel at some precision.
+REFUSALS = (RuntimeError, ValueError, MemoryError)
+_OUT_OF_MEMORY_SIGNS = re.compile(
+    "can't allocate memory|(not enough|out of) memory|ALLOC(ATION)?_FAILED|size calculation overflowed"
+)
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 _THROTTLE_REASONS = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
@@ -129,6 +136,8 @@ class Cuda(Device):
     def __init__(self, index: int) -> None:
         self.torch_device = torch.device("cuda", index)
         self.properties = torch.cuda.get_device_properties(index)
+        self.cudnn_version = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize(index)  # makes the context, so that a GPU that is full or locked fails here
         self.handle = self.driver = None
         with suppress(pynvml.NVMLError):  # some boards have no NVML; the driver is then recorded as unknown
             pynvml.nvmlInit()
@@ -154,17 +163,18 @@ class Cuda(Device):
         torch.cuda.synchronize()
 
     def release_memory(self) -> None:
-        torch.cuda.empty_cache()
+        with suppress(RuntimeError):  # after a kernel has faulted, every call fails, and the row has said why
+            torch.cuda.empty_cache()
 
     def throttle_reasons(self) -> set[str]:
         bits = 0
         if self.handle:
             with suppress(pynvml.NVMLError):
-                bits = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
+                bits = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self.handle)
         return {reason for bit, reason in _THROTTLE_REASONS.items() if bits & bit}
 
     def environment(self) -> dict[str, Any]:
-        versions = {"driver": self.driver, "cuda": torch.version.cuda, "cudnn": torch.backends.cudnn.version()}  # type: ignore[no-untyped-call]
+        versions = {"driver": self.driver, "cuda": torch.version.cuda, "cudnn": self.cudnn_version}
         return super().environment() | {"device": self.properties.name} | versions
 
     @contextmanager
@@ -190,22 +200,30 @@ def open_device(name: str) -> Device:
         raise MachineError(
             f"there is no CUDA device: torch {torch.__version__} {cause}", "to time the CPU, use --device cpu"
         )
-    index = int(name.partition(":")[2] or torch.cuda.current_device())
-    if index >= count:
-        raise MachineError(f"there is no {name}: this machine has {count} CUDA device{'s' * (count > 1)}")
-    return Cuda(index)
+    with explaining_refusals(f"open {name}", "see what holds its memory with nvidia-smi"):
+        index = int(name.partition(":")[2] or torch.cuda.current_device())
+        if index >= count:
+            raise MachineError(f"there is no {name}: this machine has {count} CUDA device{'s' * (count > 1)}")
+        return Cuda(index)
 
 
 def is_out_of_memory(problem: BaseException) -> bool:
     """The CPU's allocator, cuDNN and cuBLAS each raise a plain RuntimeError for it."""
-    signs = (
-        "can't allocate memory",
-        "not enough memory",
-        "ALLOC_FAILED",
-        "out of memory",
-        "size calculation overflowed",
-    )
-    return isinstance(problem, torch.OutOfMemoryError | MemoryError) or any(sign in str(problem) for sign in signs)
+    return isinstance(problem, torch.OutOfMemoryError | MemoryError) or bool(_OUT_OF_MEMORY_SIGNS.search(str(problem)))
+
+
+def reason_for(refusal: BaseException) -> str:
+    return OUT_OF_MEMORY if is_out_of_memory(refusal) else str(refusal).strip().partition("\n")[0]
+
+
+@contextmanager
+def explaining_refusals(task: str, memory_help: str) -> Iterator[None]:
+    """`task` ends the phrase "PyTorch cannot"."""
+    try:
+        yield
+    except REFUSALS as refusal:
+        help = memory_help if is_out_of_memory(refusal) else None
+        raise MachineError(f"PyTorch cannot {task}: {reason_for(refusal)}", help) from refusal
 
 
 def require_memory(device: Device, needed: int) -> None:

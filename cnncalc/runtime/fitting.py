@@ -9,6 +9,7 @@ from torch.optim import Optimizer, lr_scheduler
 from cnncalc.measured.probe_settings import ProbeSettings, Schedule
 from cnncalc.measured.signals import Trial
 from cnncalc.runtime.passes import Workload
+from cnncalc.runtime.subject import Subject
 from cnncalc.torch_state import seeded
 
 # The loss takes logits, and could not fall far if it were given probabilities.
@@ -21,8 +22,10 @@ _TO_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
 class Lesson(Workload):
     """A workload whose targets depend on the seed and not on the model, and which keeps its last loss."""
 
-    last_loss = nan
-    seed = 0
+    def __init__(self, subject: Subject, inputs: tuple[Tensor, ...], precision: str, layout: str, seed: int) -> None:
+        super().__init__(subject, inputs, precision, layout)
+        self.seed = seed
+        self.last_loss = nan
 
     def forward(self) -> None:
         super().forward()

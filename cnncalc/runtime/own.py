@@ -1,7 +1,7 @@
 """The user's own module as the subject of checks and timings."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from copy import copy
 from functools import partial
 from typing import Any, Self
@@ -83,14 +83,23 @@ class Adapter(nn.Module):
         self.signature = signature_of(model)
         self.can_train = can_train
         self.forgets = True  # what a pass caches, so that each makes the calls that were recorded
+        self.overwrites_inputs = False  # found out while it forgets
         self.forgives_views = False
         self.watcher: partial[_Watcher] | None = None
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and self.can_train)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # The private copy has its plain tensor attributes on the CPU, wherever the original had them.
+        for state in map(vars, self.model.modules()):
+            state |= {name: fn(value) for name, value in state.items() if isinstance(value, Tensor)}
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        return self
+
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
-        args, kwargs = self.signature.bind(dict(zip(self.names, inputs)))
+        lent = [x.clone() for x in inputs] if self.forgets or self.overwrites_inputs else inputs
+        args, kwargs = self.signature.bind(dict(zip(self.names, lent)))
         try:
             if self.forgets or self.forgives_views or self.watcher:
                 returned = self._call_guarded(args, kwargs)
@@ -103,14 +112,14 @@ class Adapter(nn.Module):
                 raise explain(problem, f"running {self.title}") from problem
             self.forgives_views = True
             return self.forward(*inputs)
+        if self.forgets and any(x._version for x in lent):
+            self.overwrites_inputs = True
         return tuple([tensor for _, tensor in named_outputs(returned)])
 
     def _call_guarded(self, args: list[Any], kwargs: dict[str, Any]) -> Any:
         with ExitStack() as stack:
             if self.forgets:
                 stack.enter_context(left_untouched(walk(self.model)))
-                # Some modules write over their input.
-                args, kwargs = [x.clone() for x in args], {name: x.clone() for name, x in kwargs.items()}
             if self.forgives_views:
                 stack.enter_context(_ForgivingViews())
             if self.watcher:
@@ -140,12 +149,12 @@ class OwnSubject(Subject):
     def copy(self) -> "OwnSubject":
         twin = copy(self)
         twin.module = Adapter(private_copy(self.module.model), self.graph, self.module.can_train)
-        twin.module.forgets = False
+        twin.module.forgets, twin.module.overwrites_inputs = False, self.module.overwrites_inputs
         twin.module.train(self.module.training)
         return twin
 
     def inputs(self, device: torch.device | str) -> tuple[Tensor, ...]:
-        with aside():  # the values that the graph was recorded on, where it depends on them
+        with aside() if self.graph.ran_on_values else nullcontext():  # the values that the graph was recorded on
             made = [make_input(tensor.type, self.examples.get(tensor.name), "cpu") for tensor in self.graph.inputs]
         return tuple((x.float() if x.is_floating_point() else x).to(device) for x in made)
 
@@ -154,6 +163,9 @@ class OwnSubject(Subject):
 
     def holder(self, node: Node, weight: Weight) -> str:
         return f"model.{self.graph.holders[weight]}".rpartition(".")[0]
+
+    def weight_path(self, node: Node, name: str) -> str:
+        return f"model.{self.graph.holders.get(node.named_weights()[name])}"
 
     def watched(self) -> list[Node]:
         calls = [call for (_, name, _), call in self.graph.calls.items() if name != "below"]

@@ -1,7 +1,8 @@
 """The passes that are timed: inference, the two halves of training, and a whole training step."""
 
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -33,6 +34,12 @@ class Pass(NamedTuple):
 def in_layout(tensor: Tensor, layout: str) -> Tensor:
     format = _CHANNELS_LAST.get(tensor.dim()) if layout == "channels_last" else torch.contiguous_format
     return tensor.to(memory_format=format) if format else tensor
+
+
+def _random_target(output: Tensor) -> Tensor:
+    if output.dim() == 2 and output.shape[1] > 1:
+        return torch.randint(output.shape[1], output.shape[:1], device="cpu").to(output.device)
+    return torch.randn_like(output, dtype=torch.float32)
 
 
 class Workload:
@@ -81,13 +88,11 @@ class Workload:
         for index, output in enumerate(self.outputs):
             if not output.requires_grad:
                 continue
-            has_classes = output.dim() == 2 and output.shape[1] > 1
             if index not in self._targets:
-                labels = torch.randint(output.shape[1], output.shape[:1], device=self.device) if has_classes else None
-                self._targets[index] = torch.randn_like(output, dtype=torch.float32) if labels is None else labels
-            terms.append(
-                (functional.cross_entropy if has_classes else functional.mse_loss)(output.float(), self._targets[index])
-            )
+                self._targets[index] = _random_target(output)
+            target = self._targets[index]
+            distance = functional.mse_loss if target.is_floating_point() else functional.cross_entropy
+            terms.append(distance(output.float(), target))
         return sum(terms[1:], terms[0])
 
     def backward(self) -> None:
@@ -118,6 +123,10 @@ class Workload:
 
         def step() -> None:
             training()
+            if settings.optimizer == "sgd" and not optimizer.state:
+                # Fused SGD leaves its momentum uninitialised if the loss scaler skips the first step.
+                reached = (parameter for parameter in self.trainable if parameter.grad is not None)
+                optimizer.state.update({own: {"momentum_buffer": torch.zeros_like(own)} for own in reached})
             if settings.clip_norm or settings.clip_value:
                 self.scaler.unscale_(optimizer)
             if settings.clip_norm:
@@ -157,13 +166,28 @@ def capture(work: Pass) -> Pass:
     """The pass as CUDA graphs, one for each phase, which replay its kernels without the host."""
     side = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        work()
-    torch.cuda.current_stream().wait_stream(side)
-    work.prepare()
     pool = torch.cuda.graph_pool_handle()
     graphs = {name: torch.cuda.CUDAGraph() for name in work.phases}
-    for name, phase in work.phases.items():
-        with torch.cuda.graph(graphs[name], pool, side):
-            phase()
-    return Pass({name: graph.replay for name, graph in graphs.items()})
+    with torch.cuda.stream(side):  # a capture that fails does not put the stream back itself
+        with _refusing_to_wait():
+            work()
+        work.prepare()
+        for name, phase in work.phases.items():
+            with torch.cuda.graph(graphs[name], pool, side):
+                phase()
+    torch.cuda.current_stream().wait_stream(side)
+    replay = Pass({name: graph.replay for name, graph in graphs.items()})
+    replay()  # the first launch also uploads the graph
+    return replay
+
+
+@contextmanager
+def _refusing_to_wait() -> Iterator[None]:
+    """Code that waits for the GPU, as `item` does, fails cleanly here. Within a capture it would spoil later rows."""
+    previous = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):  # that the mode is a prototype
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            yield
+        finally:
+            torch.cuda.set_sync_debug_mode(previous)

@@ -1,24 +1,25 @@
 """`cnncalc probe`: builds each model, surveys it as it was initialised, and then fits a batch."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil, isfinite, prod
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.backends import cudnn
 
 from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
-from cnncalc.errors import Error, MachineError
+from cnncalc.errors import Error
 from cnncalc.measured.diagnosis import dead_relus, diagnose, judge_losses
 from cnncalc.measured.probe_settings import LARGEST_BATCH, Init, affordable_batch, read_probe_settings
+from cnncalc.measured.settings import Progress
 from cnncalc.measured.signals import Probe, Trial
 from cnncalc.resolve import Model
-from cnncalc.runtime.build import WEIGHTED, Network, initialise
-from cnncalc.runtime.device import default_device, is_out_of_memory, open_device, require_memory
+from cnncalc.runtime.build import Network, initialise
+from cnncalc.runtime.conditioning import weighted_layers
+from cnncalc.runtime.device import default_device, explaining_refusals, open_device, require_memory
 from cnncalc.runtime.fitting import Lesson, fit
-from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.subject import subject_of
 from cnncalc.runtime.survey import survey
 from cnncalc.torch_state import flag, fp32_precision, seeded
 
@@ -26,9 +27,7 @@ _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return on
 
 
 class Prober:
-    def __init__(
-        self, models: Sequence[Model], options: Mapping[str, object], progress: Callable[[str, int, int], None] | None
-    ) -> None:
+    def __init__(self, models: Sequence[Model], options: Mapping[str, object], progress: Progress | None) -> None:
         self.settings = read_probe_settings(options, default_device())
         self.device = open_device(self.settings.step.device)
         self.progress = progress
@@ -50,14 +49,11 @@ class Prober:
         try:
             with self.device.current(), flag(cudnn, "benchmark", False), flag(cudnn, "deterministic", True):
                 for index, (model, report) in enumerate(self.models):
-                    with seeded(where, self.settings.seed), torch.enable_grad():
+                    help = "give a smaller --batch or --input"
+                    with explaining_refusals(f"train {report.name}", help), seeded(where, self.settings.seed):
                         self._probe(model, report, index)
         except KeyboardInterrupt:
             self.result.interrupted = True
-        except (RuntimeError, MemoryError) as problem:
-            if not is_out_of_memory(problem):
-                raise
-            raise MachineError(f"{report.name} does not fit in memory", "give a smaller --batch or --input") from None
         return self.result
 
     def _probe(self, model: Model, report: Report, index: int) -> None:
@@ -66,9 +62,7 @@ class Prober:
                 self.progress(f"{report.name}: {activity}", index, len(self.models))
 
         def lesson(precision: str) -> Lesson:
-            made = Lesson(subject, inputs, precision, settings.step.layout_for(precision))
-            made.seed = settings.seed + 2
-            return made
+            return Lesson(subject, inputs, precision, settings.step.layout_for(precision), settings.seed + 2)
 
         settings, where, graph = self.settings, self.device.torch_device, report.graph
         announce("initial signals")
@@ -77,8 +71,8 @@ class Prober:
         init = "he" if isinstance(subject.module, Network) else "own"
         if settings.init and settings.init != init:
             _reinitialise(subject.module, settings.init)
-        with seeded(where, settings.seed + 1):  # the same for every model, and unrelated to the weights
-            inputs = _inputs(subject, where)
+        with seeded(where, settings.seed + 1):  # the same for every model and device, and unrelated to the weights
+            inputs = tuple(tensor.to(where) for tensor in subject.inputs("cpu"))
         with fp32_precision(where, tf32=False):
             signals = survey(lesson("fp32"))
         trial = Trial(report, settings.init or init, signals, *diagnose(graph, signals))
@@ -96,26 +90,13 @@ class Prober:
 
 def _default_batch(models: Sequence[Model]) -> int:
     """One for all, so that their figures can be compared."""
-    reports = [Report(model.graph()) for model in models]
+    reports = [Report(model.graph(training=True)) for model in models]
     fewest = min(values_per_channel(report.graph) or _ENOUGH_VALUES for report in reports)
     return min(max(min(map(affordable_batch, reports)), ceil(_ENOUGH_VALUES / fewest)), LARGEST_BATCH)
 
 
-def _inputs(subject: Subject, where: torch.device) -> tuple[Tensor, ...]:
-    """A user's module comes with inputs that no seed changes. They stay if it was given them, or depends on them."""
-    if isinstance(subject.module, Network) or subject.doubt:
-        return subject.inputs(where)
-    examples = getattr(subject, "examples", {})
-    return tuple(
-        torch.randn(x.shape, device=where) if x.is_floating_point() and tensor.name not in examples else x
-        for tensor, x in zip(subject.graph.inputs, subject.inputs(where))
-    )
-
-
 def _reinitialise(module: nn.Module, init: Init) -> None:
-    for layer in module.modules():
-        if not (isinstance(layer, WEIGHTED) and isinstance(layer._parameters.get("weight"), nn.Parameter)):
-            continue
+    for layer in weighted_layers(module):
         if init == "he":
             initialise(layer)
             continue

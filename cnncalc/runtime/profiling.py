@@ -1,23 +1,17 @@
 """`cnncalc profile`: plans the rows, measures each, and holds it to the budgets and the baseline."""
 
-from collections.abc import Callable
-
 from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.budgets import BUDGETS
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings
-from cnncalc.errors import MachineError
 from cnncalc.measured.plan import Plan
 from cnncalc.measured.rows import Profile, Row
-from cnncalc.measured.settings import Settings
+from cnncalc.measured.settings import Progress, Settings
 from cnncalc.resolve import Model
 from cnncalc.runtime.bench import Bench
 from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
 from cnncalc.runtime.device import default_device, open_device
-from cnncalc.torch_state import fp32_precision, seeded
-
-# Told what is being done, how many rows are finished, and how many there are.
-Progress = Callable[[str, int, int], None]
+from cnncalc.torch_state import fp32_precision
 
 _MOST_MEASUREMENTS = 3  # of a row that seems too slow
 
@@ -43,7 +37,7 @@ class Profiler:
 
     def _rows_of(self, model: Model) -> list[Row]:
         batches = self.settings.batch or (self.device.default_batch,)
-        if not self.settings.batch and values_per_channel(model.graph(batches[0])) == 1:
+        if not self.settings.batch and values_per_channel(model.graph(batches[0], training=True)) == 1:
             batches = (2,)  # batch norm cannot train on one value
         reports = [Report(model.graph(batch), model=model) for batch in batches]
         return [
@@ -56,7 +50,7 @@ class Profiler:
         try:
             with self.device.current():
                 for model, rows in self.rows:
-                    bench = Bench(model, self.device, self.settings, self._announce)
+                    bench = Bench(model, self.device, self.settings, self._announce, self._ceilings)
                     for row in rows:
                         self.result.rows.append(self._settled(bench, row))
         except KeyboardInterrupt:
@@ -80,7 +74,7 @@ class Profiler:
         return row
 
     def _measured(self, bench: Bench, blank: Row) -> Row:
-        row = Row(blank.report, blank.conditions, blank.layout, ceilings=self._ceilings(blank.precision))
+        row = Row(blank.eval_report, blank.conditions, blank.layout)
         bench.measure(row)
         if row.timings:
             row.findings.append(row.roofline_finding())
@@ -93,20 +87,11 @@ class Profiler:
         return row
 
     def _ceilings(self, precision: str) -> Ceilings:
-        try:
-            return self._measure_ceilings(precision)
-        except RuntimeError as problem:
-            reason = str(problem).partition("\n")[0]
-            raise MachineError(f"cannot multiply matrices in {precision} on this device: {reason}") from None
-
-    def _measure_ceilings(self, precision: str) -> Ceilings:
-        where = self.device.torch_device
-        # Where a CPU emulates half precision, it may well do so by way of FP32.
-        needed = [precision] if self.device.is_asynchronous else [precision, "fp32"]
-        for name in needed:
+        """A device that emulates half precision may well do so by way of FP32, so that rate counts too."""
+        for name in precision, "fp32":
             if name not in self._flops_per_s:
                 self._announce(f"measuring the device's {name} rate")
-                with seeded(where), fp32_precision(where, tf32=name == "tf32"):
+                with fp32_precision(self.device.torch_device, tf32=name == "tf32"):
                     self._flops_per_s[name] = measure_flops_per_s(self.device, name)
-                    self._bytes_per_s = self._bytes_per_s or measure_bytes_per_s(self.device)
-        return Ceilings(max(self._flops_per_s[name] for name in needed), self._bytes_per_s)
+        self._bytes_per_s = self._bytes_per_s or measure_bytes_per_s(self.device)
+        return Ceilings(max(self._flops_per_s[precision], self._flops_per_s["fp32"]), self._bytes_per_s)

@@ -52,6 +52,10 @@ class Subject:
         """The path of the submodule that has a weight, given the first node that reads it."""
         return node.name
 
+    def weight_path(self, node: Node, name: str) -> str:
+        """What `named_parameters` calls one of a node's weights."""
+        return f"{node.name}.{name}"
+
     def watched(self) -> list[Node]:
         """The nodes whose outputs `watching` shows."""
         return self.graph.nodes

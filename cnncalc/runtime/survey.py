@@ -77,10 +77,9 @@ def _measure_gradient(signal: Signal, gradient: Tensor | None) -> None:
 
 def _measure_weights(subject: Subject, signals: Signals) -> None:
     parameters = dict(subject.module.named_parameters(remove_duplicate=False))
-    own_paths = getattr(subject.graph, "holders", {})  # a user's module names its weights itself
     for node, signal in signals.items():
         for name, weight in node.named_weights().items():
-            parameter = parameters.get(f"model.{own_paths[weight]}" if weight in own_paths else f"{node.name}.{name}")
+            parameter = parameters.get(subject.weight_path(node, name))
             if parameter is None or parameter.grad is None or not parameter.numel():
                 continue
             gradient = parameter.grad.to_dense()
