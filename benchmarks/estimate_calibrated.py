@@ -12,7 +12,7 @@ from statistics import median
 from harness import Targets
 
 import cnncalc
-from cnncalc.estimation.latency import predict, read_setting
+from cnncalc.estimation.latency import predict, read_setting, setting_on
 from cnncalc.resolve import resolve
 from cnncalc.runtime.calibration import time_model
 from cnncalc.runtime.device import open_device
@@ -63,10 +63,9 @@ def time_held_out(device_name):
 
 def score(card, rows, targets):
     """Adds the prediction to each row."""
-    setting = read_setting(card.kind, None, None)
     print(f"{'model':20}{'batch':>6} {'pass':10}{'measured ms':>12}{'predicted':>11}{'error':>7}")
     for row in rows:
-        estimate = predict(cnncalc.analyze(row["model"], batch=row["batch"]), card, row["task"], *setting)
+        estimate = predict(resolve(row["model"]).graph(row["batch"]), card, row["task"], setting_on(card))
         row |= {"predicted_ms": estimate.ms, "basis": estimate.basis, "error": estimate.ms / row["ms"] - 1}
         print("{model:20}{batch:6} {task:10}{ms:12.2f}{predicted_ms:11.2f}{error:+7.0%}  {basis}".format(**row))
     for task in "inference", "training":

@@ -25,8 +25,9 @@ from cnncalc.analysis.cost import count
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.estimation.card import FOLDER, load_card
 from cnncalc.estimation.fitting import Observation, accuracy_of, fit_rates
+from cnncalc.estimation.kernels import Setting
 from cnncalc.estimation.terms import TERMS
-from cnncalc.estimation.work import Setting, has_attention, total, work_of
+from cnncalc.estimation.work import has_attention, total, work_of
 from cnncalc.graph.network import Graph
 from cnncalc.resolve import resolve
 
@@ -143,7 +144,7 @@ def fit_tables(options, targets):
     print(f"{'':28}{'CNNs':>5}{'fams':>7}" + f"{'mean':>9}{'median':>7}" * 3)
     for table in tables:
         observations = weighted([seen for seen, _ in found[table]])
-        fit = fit_rates(observations, table.task, table.setting)[0]._replace(half_norms=table.half_norms)
+        fit = fit_rates(observations, table.task, table.setting)._replace(half_norms=table.half_norms)
         fits[table.card].append(fit)
         cnns = [row for row in found[table] if not has_attention(row[0].amounts)]
         scores = fit.accuracy, macs_alone(cnns), fit.attention_accuracy

@@ -7,9 +7,10 @@ from cnncalc.errors import Error, LimitError, MachineError, SizeError
 
 if TYPE_CHECKING:
     from cnncalc.api import analyze, build, compare, diff, profile, verify
+    from cnncalc.calibrating import calibrate
     from cnncalc.checking import check
     from cnncalc.convolving import convolve
-    from cnncalc.estimation import calibrate, estimate
+    from cnncalc.estimation import estimate
     from cnncalc.explaining import explain
     from cnncalc.exporting import export
     from cnncalc.probing import probe
@@ -39,7 +40,7 @@ __all__ = [
 
 # Each function is imported on first use, so that no command starts slower for another's sake.
 _OUTSIDE_API = {
-    "calibrate": "estimation",
+    "calibrate": "calibrating",
     "check": "checking",
     "convolve": "convolving",
     "estimate": "estimation",

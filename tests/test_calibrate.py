@@ -6,11 +6,11 @@ import pytest
 
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
-from cnncalc.estimation.calibration import Calibration
-from cnncalc.estimation.measurements import Measurement, Run
+from cnncalc.estimation.calibration import Calibration, Measurement, Run
+from cnncalc.estimation.kernels import Setting
 from cnncalc.estimation.probes import probes
 from cnncalc.estimation.terms import TERMS
-from cnncalc.estimation.work import Setting, total, work_of
+from cnncalc.estimation.work import total, work_of
 
 
 def made_up_ms(report):

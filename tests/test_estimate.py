@@ -7,10 +7,10 @@ import pytest
 
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
-from cnncalc.estimation.card import Accuracy, card_names
-from cnncalc.estimation.latency import inference_ms, load_card
+from cnncalc.estimation.card import Accuracy, card_names, load_card
+from cnncalc.estimation.kernels import Setting
 from cnncalc.estimation.terms import TERMS
-from cnncalc.estimation.work import Setting, total, work_of
+from cnncalc.estimation.work import total, work_of
 
 GIB = 2**30
 
@@ -124,7 +124,7 @@ def test_a_datasheet_gives_a_bound():
 def test_every_card_loads_and_none_beats_its_datasheet(name):
     card, report = load_card(name), cnncalc.analyze("vgg16", batch=256)
     assert card.name == name and all(fit.rates.keys() == TERMS.keys() for fit in card.fits)
-    assert inference_ms(report, card).ms > 1e3 * report.totals.flops / card.flops_per_s["fp16"]
+    assert first("vgg16", name, 256)["inference_ms"] > 1e3 * report.totals.flops / card.flops_per_s["fp16"]
 
 
 def test_cards_go_by_the_names_that_they_are_sold_under():
@@ -133,17 +133,35 @@ def test_cards_go_by_the_names_that_they_are_sold_under():
 
 @pytest.mark.parametrize(
     ("model", "gpu", "batch"),
-    [("vgg16", "t4", 1), ("unet", "v100", 5000), ("lenet5", "l4", 7), ("torchvision:alexnet", "t4", 1)],
+    [
+        *(("vgg16", "t4", 1), ("unet", "v100", 5000), ("lenet5", "l4", 7), ("vit_b_16", "t4", 1024)),
+        ("linear(out=25000, input=25000)", "t4", 3),  # the weights' casts and gradients rule at small batches
+        ("torchvision:alexnet", "t4", 1),
+    ],
 )
 def test_the_largest_batch_fits_and_the_next_does_not(model, gpu, batch):
-    row = first(model, gpu, batch, optimizer="adamw")
+    assert_largest_batches(model, gpu, batch)
+
+
+def test_the_largest_batch_of_a_model_that_compares_every_pair_of_samples():
+    import torch
+
+    class Contrastive(torch.nn.Linear):
+        def forward(self, x):
+            features = super().forward(x)
+            return (features @ features.T).softmax(1)
+
+    assert_largest_batches(Contrastive(64, 64), "t4", 8, input=64)
+
+
+def assert_largest_batches(model, gpu, batch, **options):
+    options["optimizer"] = "adamw"
+    row = first(model, gpu, batch, **options)
     room = row["gpu_memory_bytes"] - row["reserve_bytes"]
     assert row["reserve_bytes"] > GIB
     for task in "inference", "training":
         largest = row[f"{task}_largest_batch"]
-        memories = [
-            cnncalc.analyze(model, batch=largest + n, precision="fp16", optimizer="adamw").memory for n in (0, 1)
-        ]
+        memories = [cnncalc.analyze(model, batch=largest + n, precision="fp16", **options).memory for n in (0, 1)]
         below, above = (getattr(memory, f"{task}_peak") for memory in memories)
         assert below <= room < above
 
@@ -164,6 +182,38 @@ def test_an_imported_model_costs_what_its_spec_does():
     ours, theirs = cnncalc.estimate(["resnet18", "torchvision:resnet18"], batch=256).to_dict()["results"]
     for key in "inference_ms", "training_ms":
         assert theirs[key] == pytest.approx(ours[key], rel=0.02)
+
+
+def test_no_backward_pass_is_timed_behind_a_detach():
+    import torch
+
+    class Probe(torch.nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x).detach())
+
+    detached, frozen = (
+        kind(torch.nn.Conv2d(3, 64, 3), torch.nn.Conv2d(64, 8, 1)) for kind in (Probe, torch.nn.Sequential)
+    )
+    detached(torch.ones(1, 3, 4, 4)).sum().backward()
+    assert detached[0].weight.grad is None
+    frozen[0].requires_grad_(False)
+    times = [first(model, "rtx3090", input="3x64x64")["training_ms"] for model in (detached, frozen)]
+    assert times[0] == pytest.approx(times[1], rel=1e-3)
+
+
+def test_a_bound_on_training_is_of_the_training_pass():
+    import torch
+
+    class Supervised(torch.nn.Sequential):
+        def forward(self, x):
+            auxiliary = [self[0](x)] if self.training else []
+            return self[1](x), *auxiliary
+
+    model = Supervised(torch.nn.Linear(8192, 8192), torch.nn.Linear(8192, 4096))
+    row = first(model, "a100", 8192, input=8192)
+    head_ms = 1e3 * 2 * 8192**2 * 4096 / 312e12
+    assert row["training_ms"] == pytest.approx(2 * (2 + 1) * head_ms)
+    assert row["layers"][0]["training_ms"] == pytest.approx(2 * head_ms)
 
 
 def test_an_uncounted_op_makes_it_a_bound():
@@ -234,6 +284,12 @@ def test_tf32_is_never_slower_than_fp32(gpu, model):
 def refitted(**changes):
     card = load_card("rtx4090")
     return card._replace(fits=(card.fits[0]._replace(**changes),))
+
+
+def test_a_precision_that_was_timed_needs_no_peak_rate():
+    card = refitted(precision="bf16")._replace(flops_per_s=load_card("t4").flops_per_s)
+    assert first("resnet18", card, precision="bf16")["inference_basis"] == "calibrated"
+    assert first("resnet18", card, precision="fp16")["inference_basis"] == "extrapolated"
 
 
 def test_fp32_gives_way_to_a_calibration_in_tf32():

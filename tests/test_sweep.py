@@ -108,10 +108,7 @@ def test_field_and_memory_budgets_agree_with_check():
 
 
 def test_latency_is_the_estimate_and_can_be_a_budget():
-    from cnncalc.estimation.latency import inference_ms, load_card
-
-    card = load_card("rtx4090")
-    small, large = (inference_ms(cnncalc.analyze("resnet18", batch=n), card).ms for n in (64, 256))
+    small, large = (cnncalc.estimate("resnet18", batch=n).to_dict()["results"][0]["inference_ms"] for n in (64, 256))
     rows = cnncalc.sweep("resnet18", {"batch": [64, 256]}, gpu="rtx4090", max_latency=(small + large) / 2).rows
     assert [(row["latency_ms"], row["fits"]) for row in rows] == [(small, True), (large, False)]
 

@@ -2,6 +2,8 @@
 
 from cnncalc.graph.network import Graph
 
+NEEDS_LARGER_BATCH = "a batch norm would see one value per channel, so training needs a batch of 2 or more"
+
 
 def values_per_channel(graph: Graph) -> int | None:
     """The fewest that any batch norm averages over."""

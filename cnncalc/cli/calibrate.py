@@ -3,10 +3,10 @@ from typing import Annotated
 
 from typer import Option
 
+from cnncalc import calibrating
 from cnncalc.cli.options import Format
 from cnncalc.cli.output import Destination, check_writable
 from cnncalc.cli.progress import progress_bar
-from cnncalc.estimation import calibration
 from cnncalc.render.files import write_file
 
 Text = str | None
@@ -15,7 +15,7 @@ Text = str | None
 def calibrate(
     device: Annotated[Text, Option(metavar="NAME", help="cuda, cuda:N or cpu. Default: CUDA if there is one.")] = None,
     max_time: Annotated[
-        Text, Option(metavar="TIME", help=f"How long to time networks for. Default: {calibration.DEFAULT_SECONDS}s.")
+        Text, Option(metavar="TIME", help=f"How long to time networks for. Default: {calibrating.DEFAULT_SECONDS}s.")
     ] = None,
     precision: Annotated[
         Text, Option(metavar="NAME", help="fp32, tf32, fp16 or bf16. Default: fp16 on CUDA, fp32 on a CPU.")
@@ -33,7 +33,7 @@ def calibrate(
     destination = Destination(format, None)
     check_writable(output, ())
     with progress_bar() as progress:
-        result = calibration.calibrate(
+        result = calibrating.calibrate(
             device, max_time=max_time, precision=precision, layout=layout, refit=refit, progress=progress
         )
     write_file(output, result.render("json"))

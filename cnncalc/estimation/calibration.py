@@ -1,24 +1,65 @@
-"""Fits a card to timings taken on the user's own device."""
+"""Timings taken on the user's own device, and the card that is fitted to them."""
 
-import os
 import re
-from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any, NamedTuple
 
-from cnncalc.analysis.footprint import Conditions
-from cnncalc.api import Quantity, require_torch
+from cnncalc.analysis.footprint import Conditions, DeviceKind, Precision
 from cnncalc.errors import Error, MachineError
-from cnncalc.estimation.card import Card, Task, find_card, read_json
-from cnncalc.estimation.latency import read_setting
-from cnncalc.estimation.measurements import Run, read_run
-from cnncalc.estimation.work import Setting, total, work_of
-from cnncalc.options import read_device
+from cnncalc.estimation.card import TASKS, Card, Task, find_card, one_of, positive, reading_card
+from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.terms import Layout
+from cnncalc.estimation.work import total, work_of
 from cnncalc.resolve import resolve
 from cnncalc.results import SCHEMA, Result
-from cnncalc.units import parse_seconds
 
-DEFAULT_SECONDS = 100
 _FEWEST_FAMILIES = 6
+
+
+class Measurement(NamedTuple):
+    family: str
+    network: dict[str, Any]  # a spec, with its input
+    batch: int
+    task: Task
+    median_ms: float
+
+
+class Run(NamedTuple):
+    """The raw timings, which the file keeps so that they can be fitted again."""
+
+    environment: dict[str, Any]
+    kind: DeviceKind
+    memory_bytes: int | None
+    cache_bytes: int
+    precision: Precision
+    layout: Layout
+    measurements: list[Measurement]
+    skipped: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._asdict() | {"measurements": [measurement._asdict() for measurement in self.measurements]}
+
+
+def read_run(data: Any, where: str) -> Run:
+    with reading_card(data, where):
+        return Run(
+            {**data["environment"], "device": str(data["environment"]["device"])},
+            one_of(DeviceKind, data, "kind"),
+            None if data["memory_bytes"] is None else int(positive(data, "memory_bytes")),
+            int(positive(data, "cache_bytes")),
+            one_of(Precision, data, "precision"),
+            one_of(Layout, data, "layout"),
+            [
+                Measurement(
+                    str(row["family"]),
+                    dict(row["network"]),
+                    max(int(positive(row, "batch")), 1),
+                    one_of(Task, row, "task"),
+                    positive(row, "median_ms"),
+                )
+                for row in data["measurements"]
+            ],
+            list(map(str, data["skipped"])),
+        )
 
 
 class Calibration(Result):
@@ -41,43 +82,12 @@ class Calibration(Result):
         return {"schema": SCHEMA, **self.card.to_dict(), **self.run.to_dict()}
 
 
-def calibrate(
-    device: str | None = None,
-    *,
-    max_time: Quantity = None,
-    precision: str | None = None,
-    layout: str | None = None,
-    refit: str | os.PathLike[str] | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
-) -> Calibration:
-    """Times small networks on this machine and fits the estimator to them. Give the result to `estimate` as `gpu`.
-
-    `refit` names an earlier calibration, whose timings are fitted again; nothing is then run.
-    """
-    if refit is not None:
-        if any(option is not None for option in (device, max_time, precision, layout)):
-            raise Error("a refit times nothing, so it takes no device, time, precision or layout", "leave them out")
-        path = os.fspath(refit)
-        return Calibration(read_run(read_json(path), path))
-    seconds = parse_seconds(DEFAULT_SECONDS if max_time is None else max_time)
-    if seconds <= 0:
-        raise Error(f"max-time must be above 0, not {max_time}")
-    name = None if device is None else read_device(device)
-    require_torch()
-    from cnncalc.runtime.calibration import time_probes
-    from cnncalc.runtime.device import default_device
-
-    name = name or default_device()
-    conditions, chosen = read_setting("cpu" if name == "cpu" else "cuda", precision, layout)
-    return Calibration(time_probes(name, conditions, chosen, seconds, progress or (lambda *_: None)))
-
-
 def _fit_card(run: Run) -> Card:
-    from cnncalc.estimation.fitting import Observation, fit_rates
+    from cnncalc.estimation.fitting import Observation, fit_rates  # NumPy is slow to import
 
     setting = Setting(Conditions(run.kind, run.precision), run.layout, run.cache_bytes)
     fits = []
-    for task in get_args(Task):
+    for task in TASKS:
         own = [row for row in run.measurements if row.task == task]
         if (families := len({row.family for row in own})) < _FEWEST_FAMILIES:
             message = f"only {families} kinds of network were timed, and a fit needs {_FEWEST_FAMILIES}"
@@ -88,7 +98,7 @@ def _fit_card(run: Run) -> Card:
             Observation(family, batch, total(work_of(resolve(network).graph(batch), task, setting)), ms)
             for family, network, batch, _, ms in own
         ]
-        fits.append(fit_rates(observations, task, setting)[0])
+        fits.append(fit_rates(observations, task, setting))
     title = run.environment["device"].removeprefix("CPU: ")
     if threads := run.environment.get("threads"):
         title += f", {threads} thread{'s' * (threads != 1)}"

@@ -1,12 +1,21 @@
-"""The largest batch that fits in a GPU's memory."""
+"""The largest batch that fits in a GPU's memory.
 
-from collections.abc import Callable
+The memory in use at one step of a pass is a straight line in the batch, and a peak is the highest of those lines. So a
+peak never bends downward, and a few readings of it are enough.
+"""
+
+from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
-from cnncalc.analysis.memory import measure_memory
+from cnncalc.analysis.memory import Memory, measure_memory
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
+from cnncalc.estimation.card import TASKS, Task
+from cnncalc.graph.network import Graph, Node, Tensor
+from cnncalc.graph.op import Facts
+from cnncalc.graph.tensor import TensorType
 from cnncalc.resolve import Model
 from cnncalc.spec.model import SpecModel
 
@@ -28,49 +37,95 @@ def reserve_bytes(memory_bytes: int) -> int:
 
 
 def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
-    """A peak is the highest of many sums, each a straight line in the batch, so it takes few readings of the model."""
-    weight_count = report.totals.params + report.totals.buffers
+    search = _Search(model, report, room)
+    training = search.largest("training")  # what it reads often settles inference too
+    return LargestBatches(search.largest("inference"), training)
+
+
+class _Search:
+    def __init__(self, model: Model, report: Report, room: int) -> None:
+        self.model, self.report, self.room = model, report, room
+        self.is_spec = isinstance(model, SpecModel)  # other models' code may do anything with the batch
+        self.peaks: dict[Task, dict[int, int]] = {"inference": {}, "training": {}}  # by batch
+        self._keep(report.graph.batch, report.memory, TASKS)
+
+    def largest(self, task: Task) -> int | None:
+        peaks, batch, weights = self.peaks[task], self.report.graph.batch, self.report.memory.weights
+        if peaks.get(batch, 0) <= weights:
+            return None
+        if self.room <= weights:
+            return 0
+        guess = self._in_proportion(batch, peaks[batch])
+        if getattr(self.report.graph, "ran_on_values", False):
+            # Reading it at a large batch would take that much real memory. Upward, the guess is a safe one.
+            return guess if guess >= batch else None
+        while all(peaks[low] < peaks[high] for low, high in pairwise(sorted(peaks))):
+            fits, overflows = self._bracket(peaks)
+            if overflows is not None and overflows <= fits + 1:
+                return fits
+            try:
+                self._read(task, overflows - 1 if overflows else _VAST if self.is_spec else max(guess, fits + 1))
+            except Error:
+                break
+        return None  # the model is written for one batch size
+
+    def _in_proportion(self, batch: int, peak: int) -> int:
+        """The batch that would fill the room if all but the weights grew with it."""
+        weights = self.report.memory.weights
+        return batch * (self.room - weights) // (peak - weights)
+
+    def _bracket(self, peaks: dict[int, int]) -> tuple[int, int | None]:
+        """The largest batch that is sure to fit, and the smallest that is sure not to."""
+        fitting, overflowing = [0], []
+        for batch, peak in peaks.items():
+            bound = self._in_proportion(batch, peak) if self.is_spec else batch - (peak > self.room)
+            if peak <= self.room:
+                fitting.append(bound)
+            else:
+                overflowing.append(bound + 1)
+        # The line through two readings lies above the peak between them, and below it beyond them.
+        for (low, low_peak), (high, high_peak) in pairwise(sorted(peaks.items())):
+            crossing = low + (self.room - low_peak) * (high - low) // (high_peak - low_peak)
+            if not low <= crossing < high:
+                overflowing.append(crossing + 1)
+            elif self.is_spec:
+                fitting.append(crossing)
+        return max(fitting), min(overflowing, default=None)
+
+    def _read(self, task: Task, batch: int) -> None:
+        report = self.report
+        differs = report.graph.differs_in_training
+        if self.is_spec:
+            graph = _at_batch(report.graph, batch)
+        else:
+            graph = self.model.graph(batch, explain_sizes=False, training=differs and task == "training")
+        memory = measure_memory(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
+        self._keep(batch, memory, [task] if differs else TASKS)
+
+    def _keep(self, batch: int, memory: Memory, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            if (peak := getattr(memory, f"{task}_peak")) is not None:
+                self.peaks[task][batch] = peak
+                if self.is_spec and batch >= _VAST:  # the quotient is the slope, which gives a second reading
+                    self.peaks[task][batch + 1] = peak + peak // batch
+
+
+def _at_batch(graph: Graph, batch: int) -> Graph:
+    """A spec's graph, in which every tensor starts with the batch, at another batch. Its MACs are left as they were."""
 
     @cache
-    def peaks(batch: int, training: bool) -> tuple[int | None, int | None]:
-        try:
-            graph = model.graph(batch, explain_sizes=False, training=training)
-        except Error:  # the model is written for one batch size
-            return None, None
-        memory = measure_memory(graph, graph, weight_count, report.conditions)
-        return memory.inference_peak, memory.training_peak
+    def resized(type: TensorType) -> TensorType:
+        return type.resized(0, batch)
 
-    memory, differs = report.memory, report.graph.differs_in_training
-    return LargestBatches(
-        _largest(report, memory.inference_peak, lambda batch: peaks(batch, False)[0], room),
-        _largest(report, memory.training_peak, lambda batch: peaks(batch, differs)[1], room),
-    )
+    @cache
+    def resized_facts(facts: Facts) -> Facts:
+        return Facts(facts.op, tuple(map(resized, facts.inputs)), tuple(map(resized, facts.outputs)), *facts[3:])
 
-
-def _largest(report: Report, peak: int | None, peak_at: Callable[[int], int | None], room: int) -> int | None:
-    weights, batch = report.memory.weights, report.graph.batch
-    if peak is None or peak <= weights:
-        return None
-    if room <= weights:
-        return 0
-    guess = batch * (room - weights) // (peak - weights)
-    if getattr(report.graph, "ran_on_values", False):
-        # Reading it at a large batch would take that much real memory. Upward, the first guess is a safe one.
-        return guess if peak <= room else None
-    fits, overflows = (batch, None) if peak <= room else (0, batch)
-    if isinstance(report.model, SpecModel) and (vast := peak_at(_VAST)):
-        slope, intercept = divmod(vast, _VAST)  # of the steepest line
-        guess = (room - intercept) // slope
-        if guess >= batch and peak == intercept + slope * batch:
-            return guess
-        overflows = min(guess + 1, overflows or guess + 1)
-    while overflows is None or overflows > fits + 1:
-        tried = max(guess if overflows is None else min(guess, overflows - 1), fits + 1)
-        if (found := peak_at(tried)) is None or (found - peak) * (tried - batch) <= 0:
-            return None
-        fits, overflows = (tried, overflows) if found <= room else (fits, tried)
-        guess = tried + (room - found) * (tried - batch) // (found - peak)
-        if not min(batch, tried) < guess + 1 < max(batch, tried):  # beyond its ends, a secant lies below the peak
-            overflows = min(guess + 1, overflows or guess + 1)
-        batch, peak = tried, found
-    return fits
+    copy = Graph(graph.name, batch)
+    tensors = {tensor: copy.add_input(tensor.name, resized(tensor.type)) for tensor in graph.inputs}
+    for index, node in enumerate(graph.nodes):
+        facts, inputs = resized_facts(node.facts), [tensors[tensor] for tensor in node.inputs]
+        tensors[node.output] = output = Tensor(node.name, facts.outputs[0], index)
+        copy.nodes.append(Node(node.name, facts, inputs, [output], node.weights, inputs))
+    copy.outputs = {name: tensors[tensor] for name, tensor in graph.outputs.items()}
+    return copy

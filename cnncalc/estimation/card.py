@@ -1,4 +1,4 @@
-"""What is known of a device: its datasheet, and the rates fitted to timings taken on it."""
+"""What is known of a device: its peak rates, and the rates fitted to timings taken on it."""
 
 import json
 import os
@@ -7,12 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 from cnncalc.analysis.footprint import DeviceKind, Precision
-from cnncalc.errors import Error, unknown
+from cnncalc.errors import Error
 from cnncalc.estimation.terms import TERMS, Layout
 from cnncalc.text import shorten
+
+if TYPE_CHECKING:
+    from cnncalc.estimation.calibration import Calibration
+
+CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
 
 FORMAT, VERSION = "cnncalc-card", 1
 FOLDER = Path(__file__).with_name("cards")
@@ -21,6 +26,7 @@ _DOUBTFUL_ERROR = 0.2
 _RECALIBRATE = "make a new one with cnncalc calibrate"
 
 Task = Literal["inference", "training"]
+TASKS: tuple[Task, ...] = get_args(Task)
 
 
 class Accuracy(NamedTuple):
@@ -69,7 +75,7 @@ class Card(NamedTuple):
     memory_bytes: int | None
     cache_bytes: int
     bytes_per_s: float | None
-    flops_per_s: Mapping[str, float]  # dense peaks by precision; empty without a datasheet
+    flops_per_s: Mapping[str, float]  # dense peaks by precision; empty where they are unknown
     source: str
     fits: tuple[Fit, ...]
 
@@ -81,18 +87,18 @@ def card_names() -> list[str]:
     return sorted(name.removesuffix(".json") for name in os.listdir(FOLDER) if name.endswith(".json"))
 
 
-def load_card(name_or_path: str | os.PathLike[str]) -> Card:
-    """A card that comes with cnncalc, or the file that `calibrate` saved."""
-    text = os.fspath(name_or_path) if isinstance(name_or_path, os.PathLike) else str(name_or_path)
-    is_path = isinstance(name_or_path, os.PathLike) or text.lower().endswith(".json")
-    if not is_path and (card := find_card(text)):
+def load_card(given: CardLike) -> Card:
+    """A card that comes with cnncalc, the file that `calibrate` saved, or its result."""
+    if isinstance(card := getattr(given, "card", given), Card):
         return card
+    text = os.fspath(given) if isinstance(given, os.PathLike) else str(given)
+    is_path = isinstance(given, os.PathLike) or text.lower().endswith(".json")
+    if not is_path and (shipped := find_card(text)):
+        return shipped
     if is_path or os.path.exists(text):
         return read_card(read_json(text), text)
-    names = card_names()
-    error = unknown("GPU", text, names)
-    error.help = f"choose from {', '.join(names)}, or give the file that cnncalc calibrate saves"
-    raise error
+    choices = f"choose from {', '.join(card_names())}, or give the file that cnncalc calibrate saves"
+    raise Error(f"unknown GPU '{shorten(text)}'", choices)
 
 
 def find_card(name: str) -> Card | None:
@@ -131,9 +137,8 @@ def reading_card(data: Any, where: str) -> Iterator[None]:
     try:
         yield
     except (KeyError, IndexError, TypeError, ValueError) as problem:
-        reason = {KeyError: f"{problem} is missing", ValueError: str(problem)}.get(
-            type(problem), "a value is misshapen"
-        )
+        reasons = {KeyError: f"{problem} is missing", ValueError: str(problem)}
+        reason = reasons.get(type(problem), "a value is misshapen")
         raise Error(f"the calibration file {where} is damaged: {shorten(reason, 100)}", _RECALIBRATE) from None
 
 
@@ -176,7 +181,7 @@ def _read_accuracy(data: Any) -> Accuracy:
 
 def positive(data: Any, key: str | int, or_zero: bool = False) -> float:
     value = data[key]
-    if type(value) not in (int, float) or not (0 < value < 1e30 or (or_zero and value == 0)):
+    if type(value) not in (int, float) or not (1e-30 < value < 1e30 or (or_zero and value == 0)):
         raise ValueError(f"'{key}' must be a number above 0")
     return float(value)
 

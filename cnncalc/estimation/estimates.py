@@ -1,32 +1,24 @@
 """Time and memory of models on cards, without running anything."""
 
-import os
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-from cnncalc.analysis.batch_statistics import values_per_channel
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.cost import tensors_needing_gradients
-from cnncalc.analysis.footprint import Conditions
 from cnncalc.api import report_of, several
 from cnncalc.errors import Error
 from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
-from cnncalc.estimation.card import Card, Task, load_card
-from cnncalc.estimation.latency import Estimate, predict, read_setting
-from cnncalc.estimation.terms import Layout
+from cnncalc.estimation.card import TASKS, Card, CardLike, Task, load_card
+from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.latency import predict, setting_on
 from cnncalc.graph.network import Graph
 from cnncalc.options import read_batch
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve_all
 from cnncalc.results import SCHEMA, Result
 from cnncalc.units import format_bytes
 
-if TYPE_CHECKING:
-    from cnncalc.estimation.calibration import Calibration
-
-CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
-
 DEFAULT_GPU = "rtx4090"
-TASKS: tuple[Task, ...] = ("inference", "training")
 _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
@@ -34,21 +26,20 @@ def _why_no_training(graph: Graph) -> str | None:
     if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
         return "no output depends on a trainable weight"
     if values_per_channel(graph) == 1:
-        return "a batch norm would see one value per channel, so training needs a batch of 2 or more"
+        return NEEDS_LARGER_BATCH
     return None
 
 
 class Prediction:
     """One model on one card."""
 
-    def __init__(self, model: Model, card: Card, batch: int, conditions: Conditions, layout: Layout) -> None:
-        self.card, self.batch, self.conditions, self.layout = card, batch, conditions, layout
-        self.report = report = report_of(model, batch, conditions)
+    def __init__(self, model: Model, card: Card, batch: int, setting: Setting) -> None:
+        self.card, self.batch, self.conditions, self.layout = card, batch, setting.conditions, setting.layout
+        self.report = report = report_of(model, batch, setting.conditions)
+        self._graphs = {"inference": report.graph, "training": report.training_graph}
         self.why_no_training = _why_no_training(report.training_graph)
         tasks = TASKS[:1] if self.why_no_training else TASKS
-        self.times: dict[Task, Estimate] = {
-            task: predict(report, card, task, conditions, layout, by_layer=True) for task in tasks
-        }
+        self.times = {task: predict(self._graphs[task], card, task, setting, by_layer=True) for task in tasks}
         self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}
         self.reserve = self.room = None
         self.largest = LargestBatches()
@@ -70,8 +61,9 @@ class Prediction:
     def layers_ms(self) -> dict[Task, list[float | None]]:
         """Beside the nodes of the inference graph. None for a layer of unknown cost, or one that training lacks."""
         found = {}
-        for (task, time), graph in zip(self.times.items(), (self.report.graph, self.report.training_graph)):
-            by_name = {node.name: ms for node, ms in zip(graph.nodes, time.layers_ms) if node.op.is_counted}
+        for task, time in self.times.items():
+            nodes = self._graphs[task].nodes
+            by_name = {node.name: ms for node, ms in zip(nodes, time.layers_ms, strict=True) if node.op.is_counted}
             found[task] = [by_name.get(node.name) for node in self.report.graph.nodes]
         return found
 
@@ -151,17 +143,13 @@ def estimate(
     """
     if not several(model):
         raise Error("estimate needs a model", "for example, cnncalc estimate resnet50 --gpu rtx4090 --batch 256")
-    cards = [_card_of(given) for given in (gpu if type(gpu) in (list, tuple) else [gpu]) or [None]]  # type: ignore[union-attr]
-    settings = [read_setting(card.kind, precision, layout, optimizer) for card in cards]
+    gpus: Any = gpu if type(gpu) in (list, tuple) else [] if gpu is None else [gpu]  # a Card is a tuple too
+    cards = [load_card(given) for given in gpus or [DEFAULT_GPU]]
+    settings = [setting_on(card, precision, layout, optimizer) for card in cards]
     return Estimates(
         [
-            Prediction(resolved, card, _DEFAULT_BATCH[card.kind] if batch is None else read_batch(batch), *setting)
+            Prediction(resolved, card, _DEFAULT_BATCH[card.kind] if batch is None else read_batch(batch), setting)
             for resolved in resolve_all(several(model), input, args)
             for card, setting in zip(cards, settings)
         ]
     )
-
-
-def _card_of(given: Any) -> Card:
-    card = getattr(given, "card", given)
-    return card if isinstance(card, Card) else load_card(DEFAULT_GPU if given is None else given)

@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from cnncalc.analysis.footprint import DeviceKind
 from cnncalc.estimation.card import Accuracy, Fit, Task
+from cnncalc.estimation.kernels import Setting
 from cnncalc.estimation.terms import OVERLAP, STREAMING, TERMS, Unit
-from cnncalc.estimation.work import Setting, has_attention
+from cnncalc.estimation.work import has_attention
 
 Array = NDArray[np.float64]
 
@@ -78,13 +79,12 @@ class _Problem:
         return log_rates
 
 
-def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting) -> tuple[Fit, list[float]]:
-    """Also each measurement over its prediction by a fit without its family."""
+def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting) -> Fit:
     conditions = setting.conditions
     problem = _Problem(observations, conditions.device)
     families = np.array([seen.family for seen in observations])
     log_rates = problem.solve(np.ones(len(families), dtype=bool))
-    ratios = np.ones(len(families))
+    ratios = np.ones(len(families))  # each measurement over its prediction by a fit without its family
     for family in set(families):
         left_out = families == family
         ratios[left_out] = np.exp(-problem.errors(problem.solve(~left_out, log_rates))[0][left_out])
@@ -92,7 +92,7 @@ def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting)
     batches = sorted(seen.batch for seen in observations)
     attends = np.array([has_attention(seen.amounts) for seen in observations])
     is_split = min(attends.sum(), (~attends).sum()) >= _FEWEST_FOR_A_BAND
-    fit = Fit(
+    return Fit(
         task,
         conditions.precision,
         setting.layout,
@@ -103,7 +103,6 @@ def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting)
         accuracy_of(ratios[~attends] if is_split else ratios),
         accuracy_of(ratios[attends] if is_split else ratios),
     )
-    return fit, ratios.tolist()
 
 
 def accuracy_of(ratios: Sequence[float] | Array) -> Accuracy:

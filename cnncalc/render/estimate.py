@@ -83,7 +83,8 @@ def _notes(rows: list[Prediction]) -> Document:
     legend += ["An extrapolation (~) can be far outside it."] * any(time.basis == "extrapolated" for time in times)
     legend += ["Real times are often several times a bound."] * (not first.card.fits)
     if not all(row.why_no_training for row in rows):
-        legend.append(f"Training is a whole step with {first.conditions.optimizer}.")
+        optimizer = first.conditions.optimizer
+        legend.append(f"Training is a whole step with {'no optimiser' if optimizer == 'none' else optimizer}.")
     if first.reserve and first.card.memory_bytes:
         legend.append(
             f"The max batch leaves {format_bytes(first.reserve)} of {format_bytes(first.card.memory_bytes)} "

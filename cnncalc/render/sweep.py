@@ -83,8 +83,8 @@ def _notes(sweep: Sweep) -> Iterator[str]:
         conditions = job.setting.conditions
         precision = f"{'mixed ' * conditions.is_mixed}{conditions.precision}"
         yield f"Memory: {precision} on {conditions.device}, with {conditions.optimizer}."
-    if card := job.setting.card:
-        precision = job.setting.latency_precision or ("fp32" if card.kind == "cpu" else "fp16")
+    if (card := job.setting.card) and job.setting.on_card:
+        precision = job.setting.on_card.conditions.precision
         yield (
             f"Latency: estimated inference time of a batch on {card.name}, eager, in {precision}. "
             "cnncalc estimate gives its error band."

@@ -9,8 +9,8 @@ from torch.backends import cudnn
 
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
-from cnncalc.estimation.card import Task
-from cnncalc.estimation.measurements import Measurement, Run
+from cnncalc.estimation.calibration import Measurement, Run
+from cnncalc.estimation.card import TASKS, Task
 from cnncalc.estimation.probes import probes
 from cnncalc.estimation.terms import Layout
 from cnncalc.measured.settings import Settings
@@ -66,7 +66,7 @@ def time_model(
     batch: int,
     conditions: Conditions,
     layout: Layout = "contiguous",
-    tasks: Iterable[Task] = ("inference", "training"),
+    tasks: Iterable[Task] = TASKS,
     seconds: float | None = None,
 ) -> dict[Task, Timing]:
     """As an estimate has it: eager, with cuDNN's tuner on. Training is a whole step."""

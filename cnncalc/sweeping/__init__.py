@@ -1,9 +1,8 @@
 """`cnncalc.sweep`: many designs of one model, under budgets."""
 
-import os
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cnncalc.analysis.budgets import read_limits
 from cnncalc.api import Quantity
@@ -20,6 +19,9 @@ from cnncalc.sweeping.result import Progress, Ranking, Sweep
 from cnncalc.sweeping.store import Order
 from cnncalc.sweeping.workers import cores, evaluate_all
 from cnncalc.text import shorten
+
+if TYPE_CHECKING:
+    from cnncalc.estimation.card import CardLike
 
 Names = str | Sequence[str] | None
 
@@ -42,7 +44,7 @@ def prepare(
     device: str = "cuda",
     precision: str | None = None,
     optimizer: str = "sgd",
-    gpu: str | os.PathLike[str] | None = None,
+    gpu: "CardLike | None" = None,
     max_params: Quantity = None,
     max_macs: Quantity = None,
     max_memory: Quantity = None,
@@ -89,9 +91,11 @@ def prepare(
 
     setting = Setting(read_conditions(device, precision or "fp32", optimizer))
     if gpu:
-        from cnncalc.estimation.latency import load_card
+        from cnncalc.estimation.card import load_card
+        from cnncalc.estimation.latency import setting_on
 
-        setting = Setting(setting.conditions, load_card(gpu), setting.conditions.precision if precision else None)
+        card = load_card(gpu)
+        setting = Setting(setting.conditions, card, setting_on(card, precision))
     figures = [name for name in reversed(FIGURES) if name in wanted]
     job = Job(model, input, args, read_batch(batch), grid, figures, limits, setting)
     start = time.perf_counter()

@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cnncalc.analysis.budgets import least_field
 from cnncalc.analysis.cost import Totals, count
-from cnncalc.analysis.footprint import Conditions, Precision
+from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.resolve import Model
 from cnncalc.units import format_bytes, format_milliseconds
 
 if TYPE_CHECKING:
-    from cnncalc.estimation.latency import Card, Estimate
+    from cnncalc.estimation import kernels
+    from cnncalc.estimation.card import Card
+    from cnncalc.estimation.latency import Estimate
 
 
 class Setting(NamedTuple):
@@ -20,7 +22,7 @@ class Setting(NamedTuple):
 
     conditions: Conditions
     card: "Card | None" = None
-    latency_precision: Precision | None = None
+    on_card: "kernels.Setting | None" = None  # its default precision differs
 
 
 class Design:
@@ -39,10 +41,10 @@ class Design:
 
     @cached_property
     def latency(self) -> "Estimate":
-        from cnncalc.estimation.latency import inference_ms
+        from cnncalc.estimation.latency import predict
 
-        assert self.setting.card
-        return inference_ms(self.report, self.setting.card, self.setting.latency_precision)
+        assert self.setting.card and self.setting.on_card
+        return predict(self.graph, self.setting.card, "inference", self.setting.on_card)
 
 
 class Figure(NamedTuple):
