@@ -14,6 +14,7 @@ import pytest
 
 import cnncalc
 from cnncalc.sweeping import workers
+from cnncalc.sweeping.grid import Grid
 
 NET = """
 input: 3x8x8
@@ -94,6 +95,25 @@ def test_an_invalid_design_is_a_row_with_its_reason(cli):
     assert "11x11 window does not fit" in invalid["reason"]
 
 
+SKIP = {
+    "input": "4x24x24",
+    "layers": [{"add": {"branches": [[], [{"max_pool": 4}, {"upsample": 4}]]}}],  # takes the multiples of 4
+}
+
+
+def test_a_size_that_does_not_fit_names_the_nearest_that_do():
+    reasons = [row["reason"] for row in cnncalc.sweep(SKIP, {"input": "24..100"}).rows]
+    assert reasons[0] is None
+    assert reasons[1].endswith("24x24 and 28x28 do") and reasons[7].endswith("28x28 and 32x32 do")
+    assert sum(reason.endswith(" do") for reason in reasons if reason) == 20
+
+
+def test_a_memory_budget_says_when_a_batch_norm_cannot_train():
+    spec = {"input": 8, "layers": [{"linear": 4}, "batch_norm"]}
+    one, two = (cnncalc.sweep(spec, {"batch": [batch]}, max_memory="1GiB").warnings for batch in (1, 2))
+    assert "batch of 2 or more" in one[0] and not two
+
+
 def test_nothing_fitting_exits_1_and_budgets_come_from_the_configuration(cli, folder):
     (folder / "pyproject.toml").write_text('[tool.cnncalc]\nmax-params = 100\nmax-latency = "1ms"')
     outcome = cli("sweep", "net.yaml", *GRID)
@@ -160,6 +180,7 @@ def test_a_sample_is_seeded_distinct_and_drawn_from_a_grid_of_any_size():
         ("--vary width=1 --sort mac", "did you mean macs"),
         ("--vary width=1 --pareto macs:low", "unknown direction"),
         ("--vary width=1 --max-latency 5ms", "--gpu"),
+        ("--vary width=1 --gpu t4 --precision bf16", "t4 has no bf16"),
     ],
 )
 def test_bad_options_exit_2(cli, arguments, message):
@@ -178,6 +199,18 @@ def test_a_big_sweep_streams_the_same_rows_that_it_writes_to_a_file(cli, folder)
     for text in (folder / "all.csv").read_text(), cli(*big, "--format", "csv").out:
         assert [row["width"] for row in csv.DictReader(io.StringIO(text))] == list(map(str, range(1101)))
     assert len(cli(*big).out.splitlines()) < 60
+
+
+def test_ctrl_c_keeps_the_file_of_an_earlier_big_sweep(cli, folder, monkeypatch):
+    def three_then_ctrl_c(grid):
+        yield from range(3)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Grid, "numbers", three_then_ctrl_c)
+    (folder / "all.csv").write_text("earlier")
+    assert cli("sweep", "net.yaml", "--vary", "width=1..2000", "-o", "all.csv").status == 130
+    assert (folder / "all.csv").read_text() == "earlier"
+    assert len((folder / "all.partial.csv").read_text().splitlines()) == 1 + 3
 
 
 def test_rows_are_not_kept_in_memory():

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.advice import Advice, advise
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.budgets import Limits, Verdict, judge_report
 from cnncalc.analysis.report import Report
 from cnncalc.results import SCHEMA, Result
@@ -35,7 +36,13 @@ class Check(Result):
 
     @property
     def warnings(self) -> list[str]:
-        return [warning for model in self.models for warning in model.report.warnings]
+        found = []
+        for report, verdicts, _ in self.models:
+            found += report.warnings
+            has_peak = any(verdict.budget.key == "max_memory" for verdict in verdicts)
+            if has_peak and values_per_channel(report.training_graph) == 1:
+                found.append(f"{report.name}: {NEEDS_LARGER_BATCH}")
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         results = [

@@ -107,16 +107,17 @@ def sweep(
         jobs=jobs,
     )
     in_pieces = destination.format in ("csv", "json") and result.job.grid.count > LONGEST_TABLE
-    pieces = Pieces(result, destination.format)
     if in_pieces and not (output or sort or front or top):
-        _stream(result, pieces)
+        _stream(result, Pieces(result, destination.format))
     else:
         with _progress() as progress:
             result.run(progress=progress)
-        if in_pieces:
-            _write(pieces.whole(), output)
-    if not in_pieces:
-        destination.finish(result)
+        if not in_pieces:
+            destination.finish(result)
+        if output and result.interrupted and output.is_file():
+            output = output.with_suffix(f".partial{output.suffix}")
+            say("warning", f"the earlier file is kept, and what was finished goes to {output}", "yellow")
+        _write(Pieces(result, destination.format).whole(), output)
     destination.draw(result)
     _finish(result)
 

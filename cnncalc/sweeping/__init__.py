@@ -101,7 +101,7 @@ def prepare(
     start = time.perf_counter()
     evaluator = Evaluator(job)
     outcomes = evaluate_all(evaluator, _read_count("jobs", jobs) or cores(), time.perf_counter() - start)
-    return Sweep(evaluator.model.name, job, ranking, outcomes)
+    return Sweep(evaluator.model.name, job, ranking, evaluator.with_size_hints(outcomes))
 
 
 def _read_count(name: str, given: int | None) -> int | None:

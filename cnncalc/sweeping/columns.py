@@ -8,6 +8,7 @@ from cnncalc.analysis.budgets import least_field
 from cnncalc.analysis.cost import Totals, count
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
+from cnncalc.graph.network import Graph
 from cnncalc.resolve import Model
 from cnncalc.units import format_bytes, format_milliseconds
 
@@ -26,10 +27,10 @@ class Setting(NamedTuple):
 
 
 class Design:
-    def __init__(self, model: Model, batch: int, setting: Setting) -> None:
+    def __init__(self, model: Model, graph: Graph, setting: Setting) -> None:
         self.model = model
         self.setting = setting
-        self.graph = model.graph(batch, explain_sizes=False)
+        self.graph = graph
 
     @cached_property
     def report(self) -> Report:

@@ -106,9 +106,10 @@ class Grid:
         draw = Random(self.seed).randrange
         return (draw(n * self.size // self.count, (n + 1) * self.size // self.count) for n in range(self.count))
 
-    def positions(self, number: int) -> list[int]:
-        found = []
+    def locate(self, number: int) -> tuple[list[int], list[Value]]:
+        """A design's position along each varied argument, and its value there."""
+        positions: list[int] = []
         for size in reversed(self._sizes):
             number, position = divmod(number, size)
-            found.append(position)
-        return found[::-1]
+            positions.insert(0, position)
+        return positions, list(map(Varied.value, self.varied, positions))

@@ -1,12 +1,14 @@
 """Evaluating designs, in this process or in a worker."""
 
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
+from contextlib import closing
 from fractions import Fraction
 from math import inf
 from typing import Any, NamedTuple
 
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.budgets import BUDGETS, Limits
-from cnncalc.errors import Error, MachineError
+from cnncalc.errors import Error, MachineError, SizeError
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.options import read_batch
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve, set_argument
@@ -17,13 +19,20 @@ from cnncalc.sweeping.grid import Grid
 Row = dict[str, Any]
 
 _BASES = {"rough": "rough", "extrapolated": "an extrapolation", "bound": "a lower bound"}
+_MOST_HINTS = 20
+
+
+class Clash(NamedTuple):
+    number: int  # of the design
+    help: str | None  # as it is without a search for sizes that work
 
 
 class Outcome(NamedTuple):
     row: Row
     keys: list[float | None]  # what the varied columns and then the figures sort by
     warnings: list[str]
-    latency_notes: list[str]
+    notes: list[str]  # on how far its figures hold
+    clash: Clash | None
 
 
 class Job(NamedTuple):
@@ -61,32 +70,54 @@ class Evaluator:
                 (model,) = set_argument([model], axis.name, value)
         return model, batch
 
+    def _design(self, values: list[Value], explain_sizes: bool = False) -> Design:
+        model, batch = self._choose(values)
+        size = batch if type(batch) is int and batch > 0 else read_batch(show(batch))
+        return Design(model, model.graph(size, explain_sizes), self.job.setting)
+
     def evaluate(self, number: int) -> Outcome:
         job = self.job
-        positions = job.grid.positions(number)
-        values = [axis.value(position) for axis, position in zip(job.grid.varied, positions)]
+        positions, values = job.grid.locate(number)
         figures: dict[str, float | None] = dict.fromkeys(job.figures)
         warnings: list[str] = []
         notes: list[str] = []
+        clash = None
         try:
-            model, batch = self._choose(values)
-            design = Design(model, batch if type(batch) is int and batch > 0 else read_batch(show(batch)), job.setting)
+            design = self._design(values)
             warnings += design.graph.warnings
             if uncounted := [node.describe() for node in design.graph.nodes if not node.op.is_counted]:
                 raise Error(f"these ops could not be counted: {', '.join(dict.fromkeys(uncounted))}")
             figures |= {name: FIGURES[name].read(design) for name in self._wanted}
             reason = self._missed_budgets(figures)
-            if "latency_ms" in figures and design.latency.basis != "calibrated":
-                notes = [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
+            notes += _doubts(design, job)
         except MachineError:
             raise
         except Error as error:
             reason = error.message + (f" ({error.layer})" if error.layer else "")
+            clash = Clash(number, error.help) if isinstance(error, SizeError) else None
         row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
         row |= {name: "global" if value == inf else value for name, value in figures.items()}
         keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
         row |= {"fits": not reason, "reason": reason or None}
-        return Outcome(row, [*keys, *figures.values()], warnings, notes)
+        return Outcome(row, [*keys, *figures.values()], warnings, notes, clash)
+
+    def with_size_hints(self, outcomes: Generator[Outcome, None, None]) -> Generator[Outcome, None, None]:
+        """The first few clashes of sizes also name the nearest inputs that work. Each search builds many designs."""
+        left = _MOST_HINTS
+        with closing(outcomes):
+            for outcome in outcomes:
+                if outcome.clash and left > 0:
+                    if hint := self._size_hint(outcome.clash):
+                        outcome.row["reason"] += f"; {hint}"
+                    left -= 1 if hint else _MOST_HINTS // 2  # a search that finds nothing takes the longest
+                yield outcome
+
+    def _size_hint(self, clash: Clash) -> str | None:
+        try:
+            self._design(self.job.grid.locate(clash.number)[1], explain_sizes=True)
+        except Error as error:
+            return None if error.help == clash.help else error.help
+        return None
 
     def _missed_budgets(self, figures: dict[str, float | None]) -> str:
         missed = []
@@ -96,6 +127,15 @@ class Evaluator:
                 how = "unknown" if value is None else "too small" if key.startswith("min") else "over budget"
                 missed.append(f"{budget.title} {how}")
         return ", ".join(missed)
+
+
+def _doubts(design: Design, job: Job) -> list[str]:
+    found = []
+    if "latency_ms" in job.figures and design.latency.basis != "calibrated":
+        found += [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
+    if "training_peak" in job.figures and values_per_channel(design.report.training_graph) == 1:
+        found.append(NEEDS_LARGER_BATCH)
+    return found
 
 
 def _plain(name: str, value: Value) -> object:

@@ -42,7 +42,7 @@ class Sweep(Result):
         self._store = Store([*self.varied, *self.figures])
         self._largest_id: int | None = None
         self._warnings: dict[str, None] = {}
-        self._latency_notes: dict[str, None] = {}  # of few kinds, so none is left out
+        self._notes: dict[str, None] = {}  # of few kinds, so none is left out
 
     def run(self, on_row: Callable[[Row], None] | None = None, progress: Progress | None = None) -> "Sweep":
         """`on_row` gets each row as it is evaluated, before `pareto` and `largest` can be known."""
@@ -52,7 +52,7 @@ class Sweep(Result):
                     self._store.add(outcome)
                     if outcome.warnings and len(self._warnings) < _MOST_WARNINGS:
                         self._warnings.update(dict.fromkeys(outcome.warnings))
-                    self._latency_notes.update(dict.fromkeys(outcome.latency_notes))
+                    self._notes.update(dict.fromkeys(outcome.notes))
                     if on_row:
                         on_row(outcome.row)
                     if progress:
@@ -99,7 +99,7 @@ class Sweep(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"{self.name}: {warning}" for warning in self._warnings | self._latency_notes]
+        found = [f"{self.name}: {warning}" for warning in self._warnings | self._notes]
         if self.interrupted:
             found.append(f"interrupted: only the first {self.evaluated:,} of {self.job.grid.count:,} designs count")
         return found
