@@ -22,9 +22,11 @@ class Mixed(nn.Module):
         self.norms = nn.Sequential(nn.LayerNorm(8), nn.LayerNorm(8), nn.LayerNorm(8, elementwise_affine=False))
         self.qkv = nn.Linear(8, 24)
         self.head = nn.Linear(8, 1)
+        self.gain = nn.Parameter(torch.tensor([0.3]))
 
     def forward(self, x):
         x = self.up(self.tied(self.twice(self.twice(self.stem(x)))))
+        x = x * self.gain + torch.tensor([1.0, 2, 3, 4, 5, 6, 7, 9]).view(8, 1, 1)
         x = nn.functional.interpolate(x, scale_factor=0.5, mode="bilinear")
         query, key, value = self.qkv(self.norms(x.flatten(2).transpose(1, 2))).chunk(3, -1)
         return self.head(((query @ key.transpose(1, 2)).softmax(-1) @ value).mean(1))
@@ -46,6 +48,24 @@ def test_an_export_with_dynamic_axes(folder, options):
     assert report.totals.macs == module_macs(module, 3, 3, 24, 32)
     assert report.totals.params == sum(weight.numel() for weight in module.parameters())
     assert {"stem.0", "stem.1", "stem.2", "up", "head"} <= {node.name for node in report.graph.nodes}
+
+
+class Tied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 4)
+        self.register_buffer("mean", torch.rand(4))
+        self.plain = torch.rand(4)
+
+    def forward(self, x):
+        positions = torch.arange(12.0).view(3, 4).sin()
+        return ((self.table(x) - self.mean.view(1, 1, 4)) * self.plain + positions) @ self.table.weight.T
+
+
+def test_what_the_dynamo_exporter_folds_keeps_its_role(folder):
+    torch.onnx.export(Tied().eval(), (torch.zeros(1, 3, dtype=torch.int64),), "m.onnx", dynamo=True)
+    totals = cnncalc.analyze("m.onnx").totals
+    assert (totals.params, totals.buffers, totals.macs) == (20, 4, 60)
 
 
 @pytest.mark.parametrize("name", ["shufflenet_v2_x1_0", "mobilenet_v3_small"])

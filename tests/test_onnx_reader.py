@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import onnx
@@ -96,9 +97,48 @@ def test_padding(save, op, attributes, size):
     assert figures(path) == ([1, 3, size, size], 81, 81 * (size**2 if op == "Conv" else 64))
 
 
+@pytest.mark.parametrize(
+    ("step", "stored"),
+    [
+        (node("ConvTranspose", "x w", "y", strides=[3, 3], auto_pad="SAME_UPPER"), {"w": ones(3, 3, 2, 2)}),
+        (node("MaxPool", "x", "y", kernel_shape=[3, 3], strides=[2, 4], pads=[2, 2, 2, 2], ceil_mode=1), {}),
+        (node("MaxPool", "x", "y", kernel_shape=[1, 1], strides=[4, 4], auto_pad="SAME_LOWER"), {}),
+        (node("Slice", "x s e a t", "y"), {"s": [-30], "e": [-40], "a": [-1], "t": [-1]}),
+        (node("ArgMax", "x", "y", axis=-3, keepdims=0), {}),
+    ],
+)
+def test_corner_cases_against_shape_inference(save, step, stored):
+    model = onnx.load(save([step], opset=22, **stored))
+    model.graph.output[0].ClearField("type")
+    (output,) = onnx.shape_inference.infer_shapes(model, strict_mode=True).graph.output
+    assert figures("m.onnx")[0] == [dim.dim_value for dim in output.type.tensor_type.shape.dim]
+
+
+def test_a_label_map_keeps_its_receptive_field(save):
+    path = save([node("Conv", "x w", "a"), node("ArgMax", "a", "y", axis=1)], w=ones(4, 3, 3, 3))
+    assert cnncalc.analyze(path).to_dict()["layers"][-1]["receptive_field"] == [3, 3]
+
+
+def test_a_deformable_conv(save):
+    nodes = [node("Conv", "x v", "offsets"), node("DeformConv", "x w offsets b", "y")]
+    path = save(nodes, opset=19, v=ones(18, 3, 3, 3), w=ones(4, 3, 3, 3), b=ones(4))
+    assert figures(path) == ([1, 4, 6, 6], 486 + 112, (486 + 108) * 36)
+
+
+def test_nodes_in_any_order(save):
+    nodes = [node("Conv", "a w", "b"), node("Tanh", "b", "y"), node("Relu", "x", "a")]
+    assert ops(save(nodes, w=ones(3, 3, 1, 1))) == ["relu", "conv", "tanh"]
+
+
 def test_tied_weights_count_once(save):
     nodes = [node("Conv", "x w", "a"), node("Identity", "w", "same"), node("Conv", "a same", "y")]
     assert figures(save(nodes, w=ones(3, 3, 1, 1))) == ([1, 3, 8, 8], 9, 2 * 9 * 64)
+
+
+def test_a_matrix_tied_to_its_transpose_can_be_built(save):
+    path = save([node("Gemm", "x w", "code"), node("Gemm", "code w", "y", transB=1)], (1, 6), w=ones(6, 4))
+    assert figures(path) == ([1, 6], 24, 48)
+    assert cnncalc.verify(path).passed
 
 
 def test_shape_arithmetic_leaves_no_layers(save):
@@ -127,6 +167,40 @@ def test_scalars_and_scales_are_not_parameters(save):
     path = save(nodes, keep=ones(2), twice=2 * ones(2), **scalars)
     assert figures(path) == ([1, 3, 16, 16], 0, 0)
     assert ops(path) == ["scale", "upsample", "relu6"]
+
+
+def test_what_sizes_are_computed_from_is_not_a_parameter(save):
+    nodes = [
+        node("Shape", "x", "shape"),
+        node("Cast", "shape", "old", to=TensorProto.FLOAT),
+        node("Mul", "old factors", "scaled"),
+        node("Floor", "scaled", "whole"),
+        node("Cast", "whole", "sizes", to=TensorProto.INT64),
+        node("Resize", "x   sizes", "y"),
+    ]
+    assert figures(save(nodes, factors=np.float32([1, 1, 1.5, 1.5]))) == ([1, 3, 12, 12], 0, 0)
+
+
+def test_a_matrix_computed_from_sizes_is_not_a_parameter(save):
+    nodes = [node("Shape", "x", "shape", start=2), node("ConstantOfShape", "shape", "m"), node("MatMul", "x m", "y")]
+    assert figures(save(nodes)) == ([1, 3, 8, 8], 0, 192 * 8)
+
+
+def test_a_constant_that_a_simplifier_stored_is_not_a_parameter(save):
+    anchors = "/head/Constant_9_output_0"
+    assert figures(save([node("Add", f"x {anchors}", "y")], **{anchors: ones(8, 8)}))[1] == 0
+
+
+def test_weights_in_constant_nodes(save):
+    stored = {"w": ones(4, 3, 1, 1), "gain": ones(4, 1, 1)}
+    constants = [node("Constant", "", name, value=numpy_helper.from_array(array)) for name, array in stored.items()]
+    assert figures(save([*constants, node("Conv", "x w", "a"), node("Mul", "a gain", "y")]))[1] == 12 + 4
+
+
+def test_a_kernel_that_is_an_input_is_not_a_parameter(save):
+    nodes = [node("Conv", "x w", "a"), node("Conv", "a template", "y")]
+    path = save(nodes, {"x": (1, 3, 8, 8), "template": (1, 4, 3, 3)}, w=ones(4, 3, 1, 1))
+    assert figures(path) == ([1, 1, 6, 6], 12, 12 * 64 + 36 * 36)
 
 
 def test_a_weight_computed_from_parameters(save):
@@ -172,6 +246,20 @@ def test_quantised_graphs(save, style):
     read = {name for step in QUANTISED[style] for name in step.input}
     path = save(QUANTISED[style], **{name: array for name, array in stored.items() if name in read})
     assert figures(path) == ([1, 4, 6, 6], 112, 108 * 36)
+    assert ops(path) == ["conv"]
+    assert cnncalc.analyze(path).totals.backward_macs == 108 * 36
+
+
+def test_ops_that_onnxruntime_fuses(save):
+    own = {"domain": "com.microsoft"}
+    nodes = [
+        node("MatMulNBits", "x packed scales", "a", K=32, N=6, bits=4, block_size=16, **own),
+        node("BiasGelu", "a b", "g", **own),
+        node("QuickGelu", "g", "s", alpha=1.0, **own),
+        node("FusedMatMul", "s s", "y", transB=1, **own),
+    ]
+    path = save(nodes, (1, 5, 32), packed=ones(6, 2, 8, dtype="uint8"), scales=ones(12), b=ones(6))
+    assert figures(path) == ([1, 5, 5], 192 + 6, 5 * 192 + 25 * 6)
 
 
 def test_external_data_is_not_needed(save):
@@ -199,6 +287,20 @@ def test_recurrent_layers(save):
     assert figures(path, batch=2) == ([7, 2, 2, 5], 120 + 200 + 80, 7 * 2 * (120 + 200))
 
 
+def test_the_steps_of_a_sequence_are_not_its_batch(save):
+    path = save([node("GRU", "x w r", "y", hidden_size=5)], (7, 1, 3), w=ones(1, 15, 3), r=ones(1, 15, 5))
+    assert figures(path) == ([7, 1, 1, 5], 120, 7 * 120)
+
+
+def test_an_image_without_a_batch(save):
+    path = save([node("Unsqueeze", "x axes", "a"), node("Conv", "a w", "y")], (3, 8, 8), axes=[0], w=ones(4, 3, 3, 3))
+    assert figures(path, input=10) == ([1, 4, 8, 8], 108, 108 * 64)
+    report = cnncalc.analyze(path).to_dict()
+    assert (report["inputs"][0]["shape"], report["totals"]["receptive_field"]) == ([3, 8, 8], [3, 3])
+    with pytest.raises(cnncalc.Error, match="has a batch axis"):
+        cnncalc.analyze(path, batch=2)
+
+
 def test_functions_are_inlined(save):
     conv = node("Conv", "a k", "b")
     conv.attribute.append(helper.make_attribute_ref("strides", onnx.AttributeProto.INTS))
@@ -219,6 +321,20 @@ def test_dynamic_axes_need_an_input(save, cli):
 def test_several_inputs(save):
     path = save([node("Concat", "a b", "y", axis=1)], {"a": ("N", 3, "H", "W"), "b": ("N", 1, "H", "W")})
     assert figures(path, input={"a": "3x5x6"}, batch=2)[0] == [2, 4, 5, 6]
+
+
+@pytest.mark.parametrize("name", ["?", "any"])
+def test_the_batch_does_not_size_other_axes_of_its_name(save, name):
+    path = save([node("Conv", "x w", "y")], (name, 3, name, name), w=ones(4, 3, 1, 1))
+    with pytest.raises(cnncalc.Error, match="is dynamic along"):
+        cnncalc.analyze(path)
+
+
+@pytest.mark.parametrize("other", [("N",), ("N", 2), ("N", 64, 64)])
+def test_a_bare_size_leaves_the_other_inputs_alone(save, other):
+    path = save([node("Neg", "x", "y")], {"x": ("N", 3, "H", "W"), "other": other}, dtype=TensorProto.INT64)
+    shapes = [input["shape"] for input in cnncalc.analyze(path, input=10).to_dict()["inputs"]]
+    assert shapes == [[1, 3, 10, 10], [1, *other[1:]]]
 
 
 def test_channels_last(save):
@@ -283,9 +399,17 @@ def test_a_branch_is_counted_only_if_its_condition_is_known(save):
         "If", "c", "y", then_branch=branch(node("Conv", "x w", "t")), else_branch=branch(node("Neg", "x", "e"))
     )
     assert figures(save([choice], c=True, w=ones(3, 3, 1, 1))) == ([1, 3, 8, 8], 9, 576)
+    assert figures(save([choice], c=False, w=ones(3, 3, 1, 1))) == ([1, 3, 8, 8], 9, 0)
     nodes = [node("ReduceMax", "x", "most", keepdims=0), node("Cast", "most", "c", to=TensorProto.BOOL), choice]
     report = cnncalc.analyze(save(nodes, w=ones(3, 3, 1, 1)))
     assert ([layer.describe() for layer in report.uncounted], report.totals.params) == (["If"], 9)
+
+
+def test_the_weights_inside_an_uncounted_subgraph(save):
+    kernel = numpy_helper.from_array(ones(3, 3, 1, 1), "w")
+    body = helper.make_graph([node("Conv", "item w", "out")], "body", [info("item")], [info("out")], [kernel])
+    report = cnncalc.analyze(save([node("Scan", "x", "y", body=body, num_scan_inputs=1)], (1, 1, 3, 8, 8)))
+    assert (report.complete, report.totals.params) == (False, 9)
 
 
 def test_names_are_unique_and_none_is_a_prefix(save):
@@ -320,12 +444,29 @@ def test_a_file_cut_short_anywhere(save):
             cnncalc.analyze("cut.onnx")
 
 
+def test_damaged_files_give_a_report_or_an_error(save):
+    stored = {"scale": np.float32(1), "zero": np.uint8(0), "scales": ones(4), "zeros": ones(4, dtype="int8")}
+    nodes = [*QUANTISED["qdq"], node("MaxPool", "y", "z", kernel_shape=[2, 2]), node("Shape", "z", "s", start=1)]
+    whole = Path(save(nodes, w=ones(4, 3, 1, 1, dtype="int8"), b=ones(4, dtype="int32"), **stored)).read_bytes()
+    random, refused = Random(0), 0
+    for _ in range(300):
+        damaged = bytearray(whole)
+        damaged[random.randrange(len(whole))] = random.randrange(256)
+        Path("damaged.onnx").write_bytes(damaged)
+        try:
+            json.dumps(cnncalc.analyze("damaged.onnx").to_dict())
+        except cnncalc.Error:
+            refused += 1
+    assert 0 < refused < 300
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [
         (node("Conv", "x", "y"), "lacks its input 2"),
         (node("Conv", "x w", "y", strides=[0, 0]), "cannot have strides"),
-        (node("Conv", "x missing", "y"), "'missing' is read before"),
+        (node("Conv", "x missing", "y"), "no node writes the tensor 'missing'"),
+        (node("Conv", "y w", "y"), "form a cycle"),
         (node("MaxPool", "x", "y"), "cannot have kernel_shape"),
         (node("Softmax", "x", "y", axis=9), "names axis 9"),
         (node("Cast", "x", "y"), "Cast node is not valid"),

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph
-from cnncalc.graph.tensor import CHANNEL, VECTOR
-from cnncalc.readers.onnx.inputs import choose_inputs, exported_inputs, fixed_batch
+from cnncalc.graph.tensor import VECTOR
+from cnncalc.readers.onnx.inputs import Input, choose_types, exported_types, fixed_batch, read_inputs
 from cnncalc.readers.onnx.program import Program, read_program
 from cnncalc.readers.onnx.walk import walk
 from cnncalc.spec.inputs import InputRequest, layout_doubt
@@ -17,6 +17,7 @@ from cnncalc.spec.values import Value
 class OnnxModel(NamedTuple):
     name: str
     program: Program
+    inputs: list[Input]
     requests: tuple[InputRequest, ...] = ()
 
     def with_input(self, request: InputRequest) -> "OnnxModel":
@@ -26,15 +27,15 @@ class OnnxModel(NamedTuple):
         raise Error(f"{self.name} has no argument '{name}'", "an ONNX file takes only --input and --batch")
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
-        inputs = choose_inputs(self.name, self.program, self.requests, batch)
-        exported = exported_inputs(self.program, inputs)
-        maps = {name: type for name, type in inputs.items() if type.roles.startswith(VECTOR) and CHANNEL in type.roles}
+        types = choose_types(self.name, self.inputs, self.requests, batch)
+        exported = exported_types(self.inputs, types)
+        maps = {name: type for name, type in types.items() if type.roles.startswith(VECTOR)}
         doubt = layout_doubt(maps) if self.requests else None
-        own_batch = fixed_batch(self.program) or batch
+        own_batch = fixed_batch(self.inputs) or batch
         # Exporters write the sizes that they saw into reshapes. A pass at those sizes shows which ones they are.
-        original = walk(self.name, self.program, exported, own_batch) if exported != inputs else None
+        original = walk(self.name, self.program, exported, own_batch) if exported != types else None
         try:
-            graph = walk(self.name, self.program, inputs, batch, original).graph
+            graph = walk(self.name, self.program, types, batch, original).graph
         except Error as error:
             if original and batch == 1 != own_batch:
                 graph = self.graph(own_batch)
@@ -52,4 +53,5 @@ class OnnxModel(NamedTuple):
 
 def open_model(path_like: "str | os.PathLike[str]") -> OnnxModel:
     path = Path(os.fspath(path_like).strip())
-    return OnnxModel(path.stem, read_program(path))
+    program = read_program(path)
+    return OnnxModel(path.stem, program, read_inputs(program))

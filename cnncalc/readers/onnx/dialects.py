@@ -1,6 +1,8 @@
 """Quantised and fused ops, as the plain ones that cost the same."""
 
-from cnncalc.readers.onnx.program import Step
+from typing import Any
+
+from cnncalc.readers.onnx.steps import Step
 
 # The plain op, and which inputs are its own; the others are scales and zero points.
 _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -29,8 +31,18 @@ _PLAIN |= {
         "FusedConv": ("Conv", (0, 1, 2)),
         "FusedGemm": ("Gemm", (0, 1, 2)),
         "Gelu": ("Gelu", (0,)),
+        "BiasGelu": ("Add", (0, 1)),
+        "QuickGelu": ("Swish", (0,)),
     }.items()
 }
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "com.microsoft.BiasGelu": {"activation": "Gelu"},
+    "com.microsoft.QuickGelu": {"alpha": 1.702},
+}
+
+
+def plain_op(step: Step) -> str:
+    return _PLAIN[step.op][0] if step.op in _PLAIN and not step.attributes.get("channels_last") else step.op
 
 
 def as_plain(step: Step) -> list[Step]:
@@ -38,11 +50,12 @@ def as_plain(step: Step) -> list[Step]:
         return [step]
     op, indices = _PLAIN[step.op]
     inputs = tuple(step.inputs[index] for index in indices if index < len(step.inputs))
-    steps = [step._replace(op=op, inputs=inputs)]
+    attributes = _DEFAULTS.get(step.op, {}) | step.attributes
+    steps = [step._replace(op=op, inputs=inputs, attributes=attributes)]
     if step.op.endswith("FusedConv") and any(step.inputs[3:]):
         steps.append(step._replace(op="Add", inputs=(*step.outputs, step.inputs[3]), attributes={}))
-    if activation := step.attributes.get("activation"):
+    if activation := attributes.get("activation"):
         names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
-        attributes = dict(zip(names, step.attributes.get("activation_params", ())))
-        steps.append(step._replace(op=activation, inputs=step.outputs, attributes=attributes))
+        settings = dict(zip(names, attributes.get("activation_params", ())))
+        steps.append(step._replace(op=activation, inputs=step.outputs, attributes=settings))
     return steps

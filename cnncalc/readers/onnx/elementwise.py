@@ -5,17 +5,16 @@ from dataclasses import replace
 from math import isclose, isfinite
 from typing import Any
 
-from cnncalc.errors import SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, merge, tokens
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Copy, Expand, Pointwise, Standardize
+from cnncalc.graph.ops.foreign import Copy, Pointwise, Standardize
 from cnncalc.graph.ops.norm import GroupNorm
 from cnncalc.graph.tensor import TOKENS, TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
-from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float, plain_type
+from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float
 
 _ACTIVATIONS: dict[str, Op] = {
     "Relu": activation.ReLU(),
@@ -40,12 +39,15 @@ _MERGES: dict[str, type[merge.Elementwise]] = {
     "Mul": merge.Multiply,
 }
 _GATED: dict[type[Op], Op] = {activation.Sigmoid: activation.SiLU(), activation.Hardsigmoid: activation.Hardswish()}
+# What dynamic quantisation multiplies a product by, to undo its scales.
+_RESCALING = constant((), "float32")
 
 
 def _is_scalar(value: Value, beside: Sequence[Value]) -> bool:
     """A stored number that changes no shape is part of the op, and leaves no layer."""
     rank = max((len(other.type.shape) for other in beside if other is not value), default=-1)
-    return isinstance(value, Stored) and value.type.elements == 1 and len(value.type.shape) <= rank
+    is_number = isinstance(value, Stored) and value.type.elements == 1 and not value.origin.is_weight
+    return is_number and len(value.type.shape) <= rank
 
 
 def _tensors(r: Reading, operands: Sequence[Value]) -> list[Tensor]:
@@ -54,7 +56,7 @@ def _tensors(r: Reading, operands: Sequence[Value]) -> list[Tensor]:
 
 
 def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
-    tensors = [*_tensors(r, operands), *(r.as_tensor(weight, is_weight=True) for weight in weights)]
+    tensors = [*_tensors(r, operands), *map(r.as_weight, weights)]
     return r.add(Pointwise(function=name), *tensors)
 
 
@@ -155,6 +157,8 @@ def _logic(r: Reading) -> Value:
 @rule(*_MERGES, "Div")
 def _arithmetic(r: Reading) -> Value:
     operands = r.operands()
+    if r.step.op == "Mul" and any(value is _RESCALING for value in operands):
+        return next((value for value in operands if isinstance(value, Tensor)), _RESCALING)
     if r.attribute("broadcast") and "axis" in r.step.attributes:  # before opset 7
         source, other = operands
         missing = len(source.type.shape) - r.attribute("axis") - len(other.type.shape)
@@ -164,7 +168,7 @@ def _arithmetic(r: Reading) -> Value:
         return operands[0]
     if len(operands) == 2:
         for index in (0, 1) if r.step.op in ("Add", "Mul") else (0,):
-            if layer := _as_layer(r, index, operands[index], operands[1 - index]):
+            if layer := _as_layer(r, operands[index], operands[1 - index]):
                 return layer
     merger, tensors = _MERGES.get(r.step.op), _tensors(r, operands)
     if not merger or len(tensors) == 1:
@@ -173,28 +177,29 @@ def _arithmetic(r: Reading) -> Value:
     return r.add(merger(from_last_axis=not alike), *tensors)
 
 
-def _as_layer(r: Reading, index: int, source: Value, other: Value) -> Tensor | None:
+def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
     """The layer that this sum or product completes or is: a bias, a gated activation, a scale or an embedding."""
     if not isinstance(source, Tensor) or not source.type.shape:
         return None
-    op, name, type = r.step.op, r.step.inputs[index], source.type
+    op, type = r.step.op, source.type
     if isinstance(other, Tensor):
-        gate = r.private_node(name, "Sigmoid", "HardSigmoid") if op == "Mul" else None
+        gate = r.private_node(source, "Sigmoid", "HardSigmoid") if op == "Mul" else None
         gated = gate and gate.inputs[0] is other and _GATED.get(gate.op.__class__)
         return r.merge_into(gate, gated) if gate and gated else None
-    if op == "Add" and (node := r.private_node(name, "MatMul", "Gemm", "Conv", "ConvTranspose")):
+    can_be_bias = op == "Add" and other.is_whole and other.origin.role != "constant"
+    if can_be_bias and (node := r.private_node(source, "MatMul", "Gemm", "Conv", "ConvTranspose")):
         layer = node.op
-        if isinstance(layer, Linear | Convolution) and not layer.bias and other.is_whole:
+        if isinstance(layer, Linear | Convolution) and not layer.bias:
             axis = len(type.shape) - 1 if isinstance(layer, Linear) else 1
             if other.type.shape and _is_per_channel(other, type, axis):
                 return r.merge_into(node, replace(layer, bias=True), other)
-    if op == "Add" and (affine := _affine_norm(r, name, other)):
+    if can_be_bias and (affine := _affine_norm(r, source, other)):
         return affine
     if op in ("Mul", "Div") and _is_scalar(other, [source]) and other.values and is_float(type.dtype):
         (factor,) = other.values
         if factor and isfinite(factor):
             return r.add(activation.Scale(factor if op == "Mul" else 1 / factor), source)
-    if other.origin.is_learned and other.is_whole and not other.origin.is_buffer:
+    if other.origin.role == "parameter" and other.is_whole:
         if op == "Mul" and _is_per_channel(other, type, type.channel_axis):
             return r.add(activation.Scale(), source, weights=[other])
         if op == "Add" and type.roles == TOKENS and other.type.shape == (1, *type.shape[1:]):
@@ -202,58 +207,36 @@ def _as_layer(r: Reading, index: int, source: Value, other: Value) -> Tensor | N
     return None
 
 
-def _affine_norm(r: Reading, name: str, bias: Stored) -> Tensor | None:
+def _affine_norm(r: Reading, source: Tensor, bias: Stored) -> Tensor | None:
     """Gives a group norm the scale and the bias that follow it."""
-    scale = r.private_node(name, "Mul")
+    scale = r.private_node(source, "Mul")
     if not scale or not isinstance(scale.op, activation.Scale) or not scale.weights or scale is not r.graph.nodes[-1]:
         return None
-    norm = next(filter(None, (r.private_node(read, "Reshape") for read in r.sources[scale].inputs)), None)
+    norm = r.private_node(scale.inputs[0], "Reshape")
     if not norm or not isinstance(norm.op, GroupNorm) or not _is_per_channel(bias, norm.output.type, 1):
         return None
     norm.weights = r.graph.nodes.pop().weights
     return r.merge_into(norm, replace(norm.op, affine=True), bias)
 
 
-def _converted(r: Reading, name: str, dtype: str) -> Value:
+def _converted(r: Reading, dtype: str) -> Value:
     source = r.value(0)
     if isinstance(source, Stored):
         return Stored(source.type._replace(dtype=dtype), source.origin)
-    op = Copy(name, dtype) if name == "cast" else Pointwise(function=name, dtype=dtype)
-    return source if source.type.dtype == dtype else r.add(op, source)
+    return source if source.type.dtype == dtype else r.add(Copy("cast", dtype), source)
 
 
 @rule("Cast", "CastLike")
 def _cast(r: Reading) -> Value:
-    return _converted(r, "cast", r.value(1).type.dtype if r.has(1) else DTYPES[r.attribute("to")])
+    return _converted(r, r.value(1).type.dtype if r.has(1) else DTYPES[r.attribute("to")])
 
 
-@rule("QuantizeLinear")
+@rule("QuantizeLinear", "DequantizeLinear")
 def _quantize(r: Reading) -> Value:
-    return _converted(r, "quantize", r.value(2).type.dtype if r.has(2) else DTYPES[r.attribute("output_dtype") or 2])
-
-
-@rule("DequantizeLinear")
-def _dequantize(r: Reading) -> Value:
-    result = _converted(r, "dequantize", r.value(1).type.dtype)
-    if isinstance(result, Stored) and r.step.inputs[0] in r.program.initializers and result.type.elements > 1:
-        return result._replace(origin=result.origin._replace(is_learned=True))  # a bias is stored as int32
-    return result
+    """A quantised graph is read as the float model that it stands for."""
+    return r.value(0) if is_float(r.value(0).type.dtype) else _converted(r, "float32")
 
 
 @rule("DynamicQuantizeLinear")
 def _dynamic_quantize(r: Reading) -> list[Value]:
-    """Its scale and zero point stand for the stored ones of static quantisation."""
-    return [_converted(r, "quantize", "uint8"), constant((), "float32"), constant((), "uint8")]
-
-
-@rule("Expand")
-def _expand(r: Reading) -> Value:
-    source, wanted = r.value(0), r.setting("shape", 1)
-    shape = merge.broadcast_shapes([source.type.shape, wanted])
-    if shape is None or min(shape, default=0) < 0:
-        raise SizeError(f"cannot expand {source.type} to {list(wanted)}")
-    if shape == source.type.shape:
-        return source
-    if isinstance(source, Stored):
-        return Stored(plain_type(shape, source.type.dtype), source.origin)
-    return r.add(Expand(shape), source)
+    return [r.value(0), _RESCALING, constant((), "uint8")]

@@ -4,20 +4,22 @@ from cnncalc.graph.network import Tensor
 from cnncalc.graph.ops.foreign import Opaque, Rearrange
 from cnncalc.graph.tensor import UNKNOWN, TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name
-from cnncalc.readers.onnx.stored import DTYPES, Stored, plain_type
+from cnncalc.readers.onnx.stored import DTYPES, Role, Stored, plain_type
 
 WITHOUT_MACS = {
     *("Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "Pad", "Resize", "Upsample", "Expand", "Tile", "Range"),
     *("GatherND", "GatherElements", "Scatter", "ScatterND", "ScatterElements", "OneHot", "Trilu", "EyeLike", "CumSum"),
-    *("ArgMax", "ArgMin", "TopK", "NonZero", "Compress", "Unique", "NonMaxSuppression", "ReverseSequence", "Col2Im"),
+    *("TopK", "NonZero", "Compress", "Unique", "NonMaxSuppression", "ReverseSequence", "Col2Im"),
     *("GridSample", "RoiAlign", "MaxRoiPool", "MaxUnpool", "AveragePool", "LpPool", "CenterCropPad", "ConstantOfShape"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
     *("MeanVarianceNormalization", "RotaryEmbedding", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
     *("CumProd", "LogCumSumExp", "TensorScatter"),
 }
-# The inputs that are weights wherever the file keeps them, and those that never are.
-_WEIGHT_INPUTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "MatMul": (1,), "BatchNormalization": (1, 2)}
-_BUFFER_INPUTS = {"BatchNormalization": (3, 4)}
+# The roles of inputs that are weights wherever the file keeps them, by index.
+_WEIGHT_INPUTS: dict[str, dict[int, Role]] = {
+    **{op: {1: "parameter", 2: "parameter"} for op in ("Conv", "ConvTranspose", "Gemm", "MatMul")},
+    "BatchNormalization": {1: "parameter", 2: "parameter", 3: "buffer", 4: "buffer"},
+}
 
 
 class Unshaped(TensorType):
@@ -54,19 +56,18 @@ def read_without_rule(r: Reading) -> list[Value]:
 
 def _tensors_read(r: Reading) -> list[Tensor]:
     """With the weights, so that they are still counted, and all that the step's subgraphs take from outside."""
-    step = r.step
+    roles = _WEIGHT_INPUTS.get(r.step.op, {})
     found: list[Value] = []
-    for index, name in enumerate(step.inputs):
-        if isinstance(value := r.values.get(name), Stored):
-            is_buffer = index in _BUFFER_INPUTS.get(step.op, ())
-            if is_buffer or index in _WEIGHT_INPUTS.get(step.op, ()):
-                value = value._replace(origin=value.origin._replace(is_learned=True, is_buffer=is_buffer))
-        found += [value] if name and value else []
-    for body in step.bodies:
-        names = (*(name for inner in body.all_steps() for name in inner.inputs), *body.outputs)
-        found += [r.values[name] for name in dict.fromkeys(names) if name in r.values]
-        found += [value for value in body.constants.values() if value.origin.is_learned]
-    return [r.as_tensor(value) for value in found if isinstance(value, Tensor) or value.origin.is_learned]
+    for index, name in enumerate(r.step.inputs):
+        if name:
+            value = r.values[name]
+            if index in roles and isinstance(value, Stored) and value.origin.role in ("open", "parameter"):
+                value = value.with_role(roles[index])
+            found.append(value)
+    for body in r.step.bodies:
+        found += [r.values[name] for name in body.captured]
+        found += [value for inner in body.with_subgraphs() for value in inner.constants.values()]
+    return [r.as_tensor(value) for value in found if isinstance(value, Tensor) or value.origin.is_weight]
 
 
 def _declared(r: Reading, name: str) -> TensorType | None:
@@ -105,7 +106,9 @@ def _infer(r: Reading) -> dict[str, TensorType]:
     found = {}
     for name, output in outputs.items():
         tensor = output.tensor_type
-        if tensor.HasField("shape") and all(dim.HasField("dim_value") for dim in tensor.shape.dim):
+        if tensor.HasField("shape") and all(
+            dim.HasField("dim_value") and dim.dim_value >= 0 for dim in tensor.shape.dim
+        ):
             sizes = tuple(dim.dim_value for dim in tensor.shape.dim)
             found[name] = plain_type(sizes, DTYPES.get(tensor.elem_type, "float32"))
     return found

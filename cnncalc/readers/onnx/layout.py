@@ -9,8 +9,8 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import layout
-from cnncalc.graph.ops.foreign import Transpose, View
-from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.foreign import Expand, Transpose, View
+from cnncalc.graph.ops.merge import Concat, broadcast_shapes
 from cnncalc.graph.ops.norm import GroupNorm, InstanceNorm
 from cnncalc.graph.ops.products import Embedding
 from cnncalc.graph.ops.tokens import ClassToken
@@ -80,7 +80,7 @@ def _resolve(source: Shape, wanted: Sequence[int], allow_zero: bool) -> Shape:
 
 @rule("Reshape")
 def _reshape(r: Reading) -> Value:
-    source, wanted, allow_zero = r.value(0), r.setting("shape", 1), bool(r.attribute("allowzero"))
+    source, wanted, allow_zero = r.value(0), r.setting(1, "shape"), bool(r.attribute("allowzero"))
     if r.has(1) and r.is_frozen(1) and r.original and (exported := r.as_exported(0)):
         old, batches = exported.type.shape, (r.original.graph.batch, r.graph.batch)
         wanted = thaw(wanted, old, _resolve(old, wanted, allow_zero), source.type.shape, batches)
@@ -90,8 +90,8 @@ def _reshape(r: Reading) -> Value:
 
 def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
     """One layer in place of the last two and this reshape, if together they deal out the channels."""
-    swap = r.private_node(r.step.inputs[0], "Transpose")
-    split = swap and r.private_node(r.sources[swap].inputs[0], "Reshape")
+    swap = r.private_node(r.value(0), "Transpose")
+    split = swap and r.private_node(swap.inputs[0], "Reshape")
     if not swap or not split or r.graph.nodes[-2:] != [split, swap] or not isinstance(swap.op, layout.Transposing):
         return None
     (source,), grouped = split.inputs, split.output.type
@@ -105,8 +105,8 @@ def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
 
 def _group_norm(r: Reading, shape: Shape) -> Tensor | None:
     """PyTorch writes a group norm as an instance norm between two reshapes."""
-    norm = r.private_node(r.step.inputs[0], "InstanceNormalization")
-    split = norm and r.private_node(r.sources[norm].inputs[0], "Reshape")
+    norm = r.private_node(r.value(0), "InstanceNormalization")
+    split = norm and r.private_node(norm.inputs[0], "Reshape")
     if not norm or not split or r.graph.nodes[-2:] != [split, norm] or not isinstance(norm.op, InstanceNorm):
         return None
     (source,), (batch, groups, *_) = split.inputs, split.output.type.shape
@@ -130,14 +130,14 @@ def _flatten(r: Reading) -> Value:
 @rule("Squeeze")
 def _squeeze(r: Reading) -> Value:
     shape = r.value(0).type.shape
-    axes = [r.axis(axis, len(shape)) for axis in r.setting("axes", 1, ())]
+    axes = [r.axis(axis, len(shape)) for axis in r.setting(1, "axes", ())]
     kept = (size for axis, size in enumerate(shape) if (axis not in axes if axes else size != 1))
     return reshaped(r, r.value(0), tuple(kept))
 
 
 @rule("Unsqueeze")
 def _unsqueeze(r: Reading) -> Value:
-    shape, axes = list(r.value(0).type.shape), r.setting("axes", 1)
+    shape, axes = list(r.value(0).type.shape), r.setting(1, "axes")
     for axis in sorted([r.axis(axis, len(shape) + len(axes)) for axis in axes]):
         shape.insert(axis, 1)
     return reshaped(r, r.value(0), tuple(shape))
@@ -169,10 +169,11 @@ def _sliced(r: Reading, source: Tensor, axis: int, units: range) -> Tensor:
 
 
 def slices(r: Reading) -> dict[int, slice]:
-    starts, rank = r.setting("starts", 1), len(r.value(0).type.shape)
-    axes, steps = r.setting("axes", 3, range(len(starts))), r.setting("steps", 4, (1,) * len(starts))
-    bounds = zip(starts, r.setting("ends", 2), steps, strict=True)
-    return {r.axis(axis, rank): slice(*bound) for axis, bound in zip(axes, bounds, strict=True)}
+    starts, shape = r.setting(1, "starts"), r.value(0).type.shape
+    axes = [r.axis(axis, len(shape)) for axis in r.setting(3, "axes", range(len(starts)))]
+    bounds = zip(axes, starts, r.setting(2, "ends"), r.setting(4, "steps", (1,) * len(starts)), strict=True)
+    # A start before the first unit is the first unit, even going backwards, where Python would give nothing.
+    return {axis: slice(max(start, -shape[axis]), end, step) for axis, start, end, step in bounds}
 
 
 def _former_size(r: Reading, axis: int) -> int | None:
@@ -194,14 +195,18 @@ def _slice(r: Reading) -> Value:
     return result
 
 
+def split_sizes(r: Reading, total: int) -> Sequence[int]:
+    count = len(r.step.outputs)
+    each = -(-total // count)
+    return r.setting(1, "split") or (each,) * (count - 1) + (total - each * (count - 1),)
+
+
 @rule("Split")
 def _split(r: Reading) -> list[Value]:
-    sizes, source, count = r.setting("split", 1), r.tensor(), len(r.step.outputs)
+    source = r.tensor()
     axis = r.axis(r.attribute("axis", 0), len(source.type.shape))
     total = source.type.shape[axis]
-    if not sizes:
-        each = -(-total // count)
-        sizes = (each,) * (count - 1) + (total - each * (count - 1),)
+    sizes = split_sizes(r, total)
     if sum(sizes) != total or min(sizes) < 0:
         raise SizeError(f"cannot split the {total} along an axis of {source.type} into {list(sizes)}")
     return [_sliced(r, source, axis, range(stop - size, stop)) for size, stop in zip(sizes, accumulate(sizes))]
@@ -214,8 +219,10 @@ def _gather(r: Reading) -> Value:
     axis = r.axis(r.attribute("axis", 0), len(sizes))
     shape = (*sizes[:axis], *indices.type.shape, *sizes[axis + 1 :])
     if isinstance(indices, Tensor):
-        if isinstance(table, Stored) and len(sizes) == 2 and axis == 0 and is_float(table.type.dtype):
-            return r.add(Embedding(sizes[0], sizes[1], table.type.dtype), indices, weights=[table])
+        dtype = table.type.dtype
+        if isinstance(table, Stored) and len(sizes) == 2 and axis == 0 and (is_float(dtype) or table.origin.is_weight):
+            embedding = Embedding(sizes[0], sizes[1], dtype if is_float(dtype) else "float32")  # it may be quantised
+            return r.add(embedding, indices, weights=[table])
         return r.rearranged(shape, r.as_tensor(table), indices)
     if indices.type.elements > 1 and (former := _former_size(r, axis)) and r.is_frozen(1):
         is_strided = "aten.as_strided" in r.step.metadata.get("namespace", "")
@@ -242,7 +249,7 @@ def _concat(r: Reading) -> Value:
     axis = r.axis(r.attribute("axis", 1), len(first.type.shape))
     if isinstance(first, Stored) and isinstance(last, Tensor) and (len(operands), axis) == (2, 1):
         token, channels = first.reshaped(first.origin.shape), last.type.shape[-1]
-        is_token = first.origin.is_learned and is_float(first.type.dtype) and token.type.elements == channels
+        is_token = first.origin.is_weight and is_float(first.type.dtype) and token.type.elements == channels
         if is_token and last.type.roles == TOKENS and first.type.shape[1:] == (1, channels):
             return r.add(ClassToken(), last, weights=[token])
     # The result takes the roles of the first piece, so that one must have the best that are known.
@@ -256,12 +263,17 @@ def _concat(r: Reading) -> Value:
     return r.add(Concat(spec_axis(tensors[0].type, axis)), *tensors)
 
 
-@rule("Tile")
-def _tile(r: Reading) -> Value:
-    source = r.value(0)
-    shape = tuple(size * max(times, 0) for size, times in zip(source.type.shape, r.setting("", 1), strict=True))
+@rule("Expand", "Tile")
+def _repeat(r: Reading) -> Value:
+    source, wanted = r.value(0), r.setting(1)
+    if r.step.op == "Tile":
+        shape: Shape | None = tuple(size * times for size, times in zip(source.type.shape, wanted, strict=True))
+    else:
+        shape = broadcast_shapes([source.type.shape, wanted])
+    if shape is None or min(shape, default=0) < 0:
+        raise SizeError(f"cannot {r.step.op.lower()} {list(source.type.shape)} with {list(wanted)}")
     if shape == source.type.shape:
         return source
     if isinstance(source, Stored):
         return Stored(plain_type(shape, source.type.dtype), source.origin)
-    return r.rearranged(shape, source)
+    return r.rearranged(shape, source) if r.step.op == "Tile" else r.add(Expand(shape), source)

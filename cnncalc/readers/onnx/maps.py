@@ -9,7 +9,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op, WeightShape
 from cnncalc.graph.ops import conv, layout, norm, pool, resize
-from cnncalc.graph.ops.foreign import PadAxes, Rearrange, Reduce, Standardize
+from cnncalc.graph.ops.foreign import DeformConv, PadAxes, Rearrange, Reduce, Standardize
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
 from cnncalc.graph.window import Window, windows
 from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, function_name, rule
@@ -26,6 +26,13 @@ def _sizes(r: Reading, name: str, default: Shape, least: int = 1) -> Shape:
     if len(sizes) != len(default) or not all(isinstance(size, int) and size >= least for size in sizes):
         raise Error(f"{r.step.op} cannot have {name} of {list(sizes)} here", "export the model again")
     return sizes
+
+
+def _count(r: Reading, name: str, default: int | None = None) -> int:
+    count = r.attribute(name, default)
+    if not isinstance(count, int) or count < 1:
+        raise Error(f"{r.step.op} cannot have a {name} of {count}", "export the model again")
+    return count
 
 
 def _pairs(pads: Sequence[int]) -> Pairs:
@@ -51,10 +58,11 @@ def _transposed_padding(
     wanted = r.attribute("output_shape", ())[-len(sizes) :]
     if not wanted and not auto_pad.startswith("SAME"):
         return _padding(r, sizes, kernel, stride, dilation), extras
-    wanted = wanted or tuple(size * step for size, step in zip(sizes, stride))
-    full = map(Window.transposed_size, map(Window, kernel, stride, dilation), sizes, extras)
+    full = list(map(Window.transposed_size, map(Window, kernel, stride, dilation), sizes, extras))
+    # SAME only trims, in onnxruntime and in shape inference: a kernel shorter than its stride falls short.
+    wanted = wanted or tuple(min(size * step, most) for size, step, most in zip(sizes, stride, full))
     pairs = []
-    for surplus in (size - goal for size, goal in zip(full, wanted)):
+    for surplus in (size - goal for size, goal in zip(full, wanted, strict=True)):
         before = max(surplus // 2 if auto_pad == "SAME_UPPER" else surplus - surplus // 2, 0)
         pairs.append((before, surplus - before))
     return tuple(pairs), extras
@@ -67,9 +75,7 @@ def _conv(r: Reading) -> Value:
     if len(weight.type.shape) != len(source.type.shape) or not weight.type.elements:
         raise Error(f"a kernel of {weight.type} does not fit {source.type}", "export the model again")
     first, second, kernel = weight.type.shape[0], weight.type.shape[1], weight.type.shape[2:]
-    groups, ones = r.attribute("group", 1), (1,) * len(sizes)
-    if not isinstance(groups, int) or groups < 1:
-        raise Error(f"{r.step.op} cannot have {groups} groups", "export the model again")
+    groups, ones = _count(r, "group", 1), (1,) * len(sizes)
     stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
     op: Op
     if r.step.op == "Conv":
@@ -84,6 +90,19 @@ def _conv(r: Reading) -> Value:
     return r.add(op, source, weights=r.operands()[1:])
 
 
+@rule("DeformConv")
+def _deform_conv(r: Reading) -> Value:
+    source, offsets = r.channels_first(), r.tensor(2)
+    weights = [r.value(index) for index in (1, 3) if r.has(index)]
+    result = source.type.as_map(weights[0].type.shape[0], offsets.type.shape[2:])
+    masks = [r.tensor(4)] if r.has(4) else []
+    return r.add(DeformConv("deform_conv", (result,), _held(weights)), source, offsets, *masks, weights=weights)
+
+
+def _held(weights: Sequence[Value]) -> tuple[WeightShape, ...]:
+    return tuple(WeightShape(name, weight.type.shape) for name, weight in zip(("weight", "bias"), weights))
+
+
 @rule("MaxPool", "AveragePool", "LpPool")
 def _window_pool(r: Reading) -> list[Value]:
     source = r.channels_first()
@@ -92,12 +111,12 @@ def _window_pool(r: Reading) -> list[Value]:
     kernel = _sizes(r, "kernel_shape", (0,) * len(sizes))
     stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
     padding = _padding(r, sizes, kernel, stride, dilation)
-    ceil_mode = bool(r.attribute("ceil_mode")) and padding != "same"
-    spans = [Window(size, 1, gap).span for size, gap in zip(kernel, dilation)]
-    if not isinstance(padding, str) and not ceil_mode and any(sum(pair) > n for pair, n in zip(padding, spans)):
+    ceil_mode = bool(r.attribute("ceil_mode")) and not r.attribute("auto_pad", "").startswith("SAME")
+    found = windows(sizes, kernel, stride, dilation, padding, ceil_mode)
+    if any(max(window.before + window.after - 1, window.before, window.after) >= window.span for window in found):
         # More padding than PyTorch's pooling takes. Repeating the edge changes no maximum.
-        source = r.add(resize.Pad(padding, "replicate" if r.step.op == "MaxPool" else "zeros"), source)
-        padding = "valid"
+        border = resize.Pad(tuple(map(_border, found, sizes)), "replicate" if r.step.op == "MaxPool" else "zeros")
+        source, padding, ceil_mode = r.add(border, source), "valid", False
     if r.step.op != "MaxPool":
         if max(dilation) > 1:
             raise NoRuleError
@@ -108,12 +127,18 @@ def _window_pool(r: Reading) -> list[Value]:
     return [pooled, r.add(Rearrange("indices", (pooled.type._replace(dtype="int64"),)), pooled)]
 
 
+def _border(window: Window, size: int) -> tuple[int, int]:
+    """The padding that holds every position of the window."""
+    end = (window.output_size(size) - 1) * window.stride + window.span
+    return window.before, max(end - window.before - size, 0)
+
+
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(r: Reading) -> Value:
-    return reduced(r, range(2, len(r.value(0).type.shape)), True, r.step.op[6:-4].replace("Average", "Mean"))
+    return _reduced(r, range(2, len(r.value(0).type.shape)), True, r.step.op[6:-4].replace("Average", "Mean"))
 
 
-def reduced(r: Reading, axes: Sequence[int], keep: bool, statistic: str) -> Tensor:
+def _reduced(r: Reading, axes: Sequence[int], keep: bool, statistic: str) -> Tensor:
     source, axes = r.tensor(), tuple(axes)
     if not axes:
         return source
@@ -150,7 +175,7 @@ def _is_neutral(r: Reading) -> bool:
         if is_part or (step.pytorch_call.count("%") == 2 and "_norm" in step.pytorch_call):
             return True
     for value, fill in zip(r.operands()[1:], (1, 0)):
-        if isinstance(value, Tensor) or value.origin.is_learned:
+        if isinstance(value, Tensor) or value.origin.is_weight:
             return False
         if set(value.values) != {fill} if value.values else not r.program.is_from_pytorch:
             return False
@@ -160,7 +185,7 @@ def _is_neutral(r: Reading) -> bool:
 @rule("InstanceNormalization", "GroupNormalization")
 def _instance_norm(r: Reading) -> Value:
     source, affine, eps = r.channels_first(), not _is_neutral(r), _rounded(r.attribute("epsilon", 1e-5))
-    groups = r.attribute("num_groups")
+    groups = _count(r, "num_groups") if r.step.op == "GroupNormalization" else None
     if affine and groups and r.value(1).type.elements != source.type.channels:  # before opset 21, one for each group
         return _standardize(r, source, range(1, len(source.type.shape)), r.operands()[1:])
     op = norm.GroupNorm(groups, affine, eps) if groups else norm.InstanceNorm(affine, eps)
@@ -179,20 +204,18 @@ def _layer_norm(r: Reading) -> list[Value]:
         result = r.add(op, source, weights=weights)
     else:
         result = _standardize(r, source, axes, weights)
-    return [result, *(reduced(r, axes, True, "Mean") for _ in r.step.outputs[1:] if r.has_more_outputs())]
+    return [result, *(_reduced(r, axes, True, "Mean") for _ in r.step.outputs[1:] if r.has_more_outputs())]
 
 
 def _standardize(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequence[Value]) -> Tensor:
-    held = tuple(WeightShape(name, weight.type.shape) for name, weight in zip(("weight", "bias"), weights))
     name = function_name(r.step.op.replace("RMS", "Rms")).removesuffix("alization")
-    return r.add(Standardize(name, tuple(axes), held), source, weights=weights)
+    return r.add(Standardize(name, tuple(axes), _held(weights)), source, weights=weights)
 
 
 @rule("LRN")
 def _local_response_norm(r: Reading) -> Value:
     alpha, beta = _rounded(r.attribute("alpha", 1e-4)), _rounded(r.attribute("beta", 0.75))
-    (size,) = _sizes(r, "", (r.attribute("size"),))
-    return r.add(norm.LocalResponseNorm(size, alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
+    return r.add(norm.LocalResponseNorm(_count(r, "size"), alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
 
 
 def _on_spatial_axes(r: Reading, op: Op, source: Tensor, is_channels_last: bool) -> Tensor:
@@ -214,8 +237,8 @@ def _map_axes(source: Tensor) -> tuple[range, bool]:
 @rule("Pad")
 def _pad(r: Reading) -> Value:
     shape = r.value(0).type.shape
-    axes = [r.axis(axis, len(shape)) for axis in r.setting("axes", 3, range(len(shape)))]
-    pairs = dict(zip(axes, _pairs(r.setting("pads", 1) or r.attribute("paddings")), strict=True))
+    axes = [r.axis(axis, len(shape)) for axis in r.setting(3, "axes", range(len(shape)))]
+    pairs = dict(zip(axes, _pairs(r.setting(1, "pads") or r.attribute("paddings")), strict=True))
     margins = [pairs.get(axis, (0, 0)) for axis in range(len(shape))]
     padded = [axis for axis, pair in enumerate(margins) if any(pair)]
     if not padded:
@@ -238,7 +261,7 @@ def _pad(r: Reading) -> Value:
 def _resize(r: Reading) -> Value:
     shape = r.value(0).type.shape
     axes = [r.axis(axis, len(shape)) for axis in r.attribute("axes", range(len(shape)))]
-    wanted = dict(zip(axes, r.setting("sizes", 3, ())))
+    wanted = dict(zip(axes, r.setting(3, "sizes", ())))
     if wanted:
         if r.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
             raise NoRuleError
@@ -250,7 +273,7 @@ def _resize(r: Reading) -> Value:
                     wanted[axis] = now
         scales = [Fraction(wanted.get(axis, size), size) for axis, size in enumerate(shape)]
     else:
-        stated = dict(zip(axes, r.setting("scales", 1 if len(r.step.inputs) == 2 else 2), strict=True))
+        stated = dict(zip(axes, r.setting(1 if len(r.step.inputs) == 2 else 2, "scales"), strict=True))
         scales = [Fraction(stated.get(axis, 1)).limit_denominator(10_000) for axis in range(len(shape))]
     result = tuple(floor(size * scale) for size, scale in zip(shape, scales))
     if min(result) < 1:
@@ -288,7 +311,7 @@ def _resize_mode(r: Reading, scales: Sequence[Fraction]) -> Any:
 
 @rule("DepthToSpace", "SpaceToDepth")
 def _pixel_shuffle(r: Reading) -> Value:
-    source, (scale,) = r.channels_first(), _sizes(r, "", (r.attribute("blocksize"),))
+    source, scale = r.channels_first(), _count(r, "blocksize")
     if r.step.op == "SpaceToDepth":
         return r.add(resize.PixelUnshuffle(scale), source)
     if r.attribute("mode", "DCR") == "DCR" and source.type.channels > scale**2:
@@ -296,10 +319,16 @@ def _pixel_shuffle(r: Reading) -> Value:
     return r.add(resize.PixelShuffle(scale), source)
 
 
+@rule("ArgMax", "ArgMin")
+def _arg_max(r: Reading) -> Value:
+    axis = r.axis(r.attribute("axis", 0), len(r.value(0).type.shape))
+    return r.add(Reduce(r.step.op.lower(), (axis,), bool(r.attribute("keepdims", 1)), "int64"), r.tensor())
+
+
 @rule("ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2")
 @rule("ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare")
 def _reduce(r: Reading) -> Value:
     rank = len(r.value(0).type.shape)
-    axes = r.setting("axes", 1) or (() if r.attribute("noop_with_empty_axes") else range(rank))
+    axes = r.setting(1, "axes") or (() if r.attribute("noop_with_empty_axes") else range(rank))
     statistic = r.step.op.removeprefix("Reduce")
-    return reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), statistic)
+    return _reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), statistic)

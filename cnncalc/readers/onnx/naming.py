@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from itertools import groupby
 
-from cnncalc.readers.onnx.program import Program, Step
+from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.reading import Reading
+from cnncalc.readers.onnx.steps import Step
 
 Path = tuple[str, ...]
 
@@ -44,7 +45,7 @@ def _scope(step: Step, program: Program, labels: dict[str, str]) -> Path:
             path, _, kind = module.partition(": ")
             scope = _parts(path)
             labels[".".join(scope)] = kind.rpartition(".")[2]
-        weight = _parts(step.inputs[1]) if step.op.startswith("Conv") else ()
+        weight = _parts("".join(step.inputs[1:2])) if step.op.startswith("Conv") else ()
         # A conv that took in its batch norm is filed under the norm, but its weight keeps the conv's name.
         return weight[:-1] if weight[-1:] == ("weight",) and "batch_norm" in namespace else scope
     if step.name.startswith("/"):

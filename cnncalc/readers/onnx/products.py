@@ -13,14 +13,14 @@ from cnncalc.graph.tensor import CHANNEL, SPATIAL
 from cnncalc.readers.onnx.elementwise import pointwise
 from cnncalc.readers.onnx.layout import reshaped, transposed
 from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, rule
-from cnncalc.readers.onnx.stored import Stored
+from cnncalc.readers.onnx.stored import Stored, plain_type
 
 _HEADS_FIRST = (0, 2, 1, 3)
 _CELLS: dict[str, Any] = {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
 
 
 def _operand(r: Reading, value: Value) -> Tensor:
-    return r.as_tensor(value, is_weight=isinstance(value, Stored) and value.type.elements > 1)
+    return r.as_weight(value) if value.type.elements > 1 else r.as_tensor(value)
 
 
 def _product(r: Reading, left: Value, right: Value, bias: Value | None = None) -> Tensor:
@@ -57,14 +57,34 @@ def _mat_mul(r: Reading) -> Value:
     return _product(r, r.value(0), r.value(1), r.value(2) if r.has(2) else None)
 
 
+@rule("com.microsoft.FusedMatMul")
+def _fused_mat_mul(r: Reading) -> Value:
+    if r.attribute("transBatchA") or r.attribute("transBatchB"):
+        raise NoRuleError
+    return _product(r, _side(r, r.value(0), "transA"), _side(r, r.value(1), "transB"))
+
+
+@rule("com.microsoft.MatMulNBits")
+def _packed_mat_mul(r: Reading) -> Value:
+    if not isinstance(packed := r.value(1), Stored):
+        raise NoRuleError
+    shape = r.attribute("K"), r.attribute("N")
+    matrix = Stored(plain_type(shape, "float32"), packed.origin._replace(shape=shape))
+    return _product(r, r.value(0), matrix, r.value(5) if r.has(5) else None)
+
+
+def _side(r: Reading, value: Value, flag: str) -> Value:
+    """With its last two axes swapped, if the attribute `flag` is set."""
+    axes = list(range(len(value.type.shape)))
+    return transposed(r, value, axes[:-2] + axes[-2:][::-1]) if r.attribute(flag) else value
+
+
 @rule("Gemm")
 def _gemm(r: Reading) -> Value:
     left = r.value(0)
     if len(left.type.shape) > 2 and r.program.opset < 13:  # early opsets flatten it
         left = reshaped(r, left, (left.type.shape[0], left.type.elements // left.type.shape[0]))
-    left = transposed(r, left, (1, 0)) if r.attribute("transA") else left
-    right, bias = r.value(1), r.value(2) if r.has(2) else None
-    return _product(r, left, transposed(r, right, (1, 0)) if r.attribute("transB") else right, bias)
+    return _product(r, _side(r, left, "transA"), _side(r, r.value(1), "transB"), r.value(2) if r.has(2) else None)
 
 
 @rule("Einsum")
@@ -100,7 +120,7 @@ def _recurrent(r: Reading) -> list[Value]:
     if r.has(7):  # peepholes, which multiply value by value
         _operand(r, r.value(7))
     states = [r.value(index) for index in (5, 6) if r.has(index)]
-    inputs = [source, *(r.as_tensor(s) for s in states if isinstance(s, Tensor) or s.origin.is_learned)]
+    inputs = [source, *(r.as_tensor(s) for s in states if isinstance(s, Tensor) or s.origin.is_weight)]
     weights = []
     for part, (name, shape, _) in enumerate(apply(op, tuple(tensor.type for tensor in inputs)).weights):
         packed = r.value(3 if name.startswith("bias") else 1 if "_ih" in name else 2)

@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.foreign import Constant, Expand, Parameter, Rearrange, View
+from cnncalc.graph.ops.foreign import Constant, Expand, Parameter, Rearrange, Transpose, View
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
-from cnncalc.readers.onnx.program import Program, Step
+from cnncalc.readers.onnx.program import Program
+from cnncalc.readers.onnx.steps import Step
 from cnncalc.readers.onnx.stored import Stored, plain_type
 
 Value: TypeAlias = Tensor | Stored
@@ -40,8 +41,9 @@ class Reading:
         self.program = program
         self.original = original  # the pass at the exported sizes, if this one is at others
         self.values: dict[str, Value] = {}
+        self.shared: set[Tensor] = set()  # the tensors that more than one step reads, under any of their names
         self.sources: dict[Node, Step] = {}
-        self.weights: dict[Hashable, Weight] = {}
+        self.weights: dict[tuple[Hashable, ...], Weight] = {}  # by their origin's key, and what sets them apart
 
     def has(self, index: int) -> bool:
         return index < len(self.step.inputs) and bool(self.step.inputs[index])
@@ -60,13 +62,19 @@ class Reading:
     def attribute(self, name: str, default: Any = None) -> Any:
         return self.step.attributes.get(name, default)
 
+    def define(self, name: str, value: Value) -> None:
+        self.values[name] = value
+        is_private = len(self.program.readers.get(name, ())) == 1 and name not in self.program.body.outputs
+        if isinstance(value, Tensor) and not is_private:
+            self.shared.add(value)
+
     def has_more_outputs(self) -> bool:
         """Whether any output but the first is used."""
         needed = self.program.readers, self.program.body.outputs
         return any(name in names for name in filter(None, self.step.outputs[1:]) for names in needed)
 
-    def setting(self, name: str, index: int, default: Any = None) -> Any:
-        """What older opsets give as an attribute, and newer ones as a constant input."""
+    def setting(self, index: int, name: str = "", default: Any = None) -> Any:
+        """The values of a constant input, which older opsets may give as the attribute `name`."""
         if not self.has(index):
             return self.attribute(name, default)
         value = self.value(index)
@@ -113,27 +121,37 @@ class Reading:
 
     def weight(self, value: Value, shape: Shape, is_buffer: bool = False, part: int = 0) -> Weight:
         """`part` tells apart the weights that the file packs into one tensor."""
-        if isinstance(value, Tensor) or not value.is_whole:
+        if isinstance(value, Tensor) or not value.is_whole or value.origin.role == "constant":
             return Weight(shape, computed_from=self.as_tensor(value))
-        key = value.origin.key, part, is_buffer or value.origin.is_buffer, self._pytorch_names(value)
-        return self.weights.setdefault(key, Weight(shape, is_buffer or value.origin.is_buffer))
+        is_buffer = is_buffer or value.origin.role == "buffer"
+        key = value.origin.key, part, is_buffer, self._pytorch_names(value)
+        weight = self.weights.setdefault(key, Weight(shape, is_buffer))
+        if len(shape) != 2 or shape == weight.shape or shape != weight.shape[::-1]:
+            return weight
+        # An earlier layer holds this matrix the other way round.
+        held = self.add_node(Parameter(plain_type(weight.shape, value.type.dtype), is_buffer), (), [weight]).output
+        return Weight(shape, computed_from=self.add(Transpose((1, 0)), held))
 
     def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
         """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
         return self.step.pytorch_weights if sum(size > 1 for size in value.origin.shape) <= 1 else ()
 
-    def as_tensor(self, value: Value, is_weight: bool = False) -> Tensor:
+    def as_tensor(self, value: Value) -> Tensor:
         """Puts a stored tensor into the graph."""
         if isinstance(value, Tensor):
             return value
-        if not (value.origin.is_learned or is_weight):
+        if not value.origin.is_weight:
             return self.add(Constant(value.type))
         held = value if value.is_whole else value.reshaped(value.origin.shape)
-        tensor = self.add(Parameter(held.type, value.origin.is_buffer), weights=[held])
+        tensor = self.add(Parameter(held.type, value.origin.role == "buffer"), weights=[held])
         if value.is_whole:
             return tensor
         broadcasts = broadcast_shapes([held.type.shape, value.type.shape]) == value.type.shape
         return self.add(Expand(value.type.shape) if broadcasts else Rearrange("tile", (value.type,)), tensor)
+
+    def as_weight(self, value: Value) -> Tensor:
+        """Puts a tensor that a layer takes as a weight into the graph."""
+        return self.as_tensor(value.as_weight() if isinstance(value, Stored) else value)
 
     def rearranged(self, shape: Shape, source: Tensor, *others: Tensor) -> Tensor:
         """The result of this step, for a use of it that has no MACs and whose positions are not followed."""
@@ -149,14 +167,12 @@ class Reading:
             return source
         return self.add(View(TensorType(shape, BATCH + CHANNEL + SPATIAL * (len(shape) - 2), dtype)), source)
 
-    def private_node(self, name: str, *ops: str) -> Node | None:
-        """The layer that gives the tensor `name`, if it came from one of `ops` and only one step reads it."""
-        value, writer = self.values.get(name), self.program.writers.get(name)
-        if not isinstance(value, Tensor) or value.producer is None or writer is None or writer.op not in ops:
+    def private_node(self, value: Value, *ops: str) -> Node | None:
+        """The layer that gives `value`, if it came from one of `ops` and only one step reads it."""
+        if not isinstance(value, Tensor) or value.producer is None or value in self.shared:
             return None
         node = self.graph.nodes[value.producer]
-        is_private = len(self.program.readers.get(name, ())) == 1 and name not in self.program.body.outputs
-        return node if is_private and self.sources[node].outputs == writer.outputs else None
+        return node if self.sources[node].op in ops else None
 
     def merge_into(self, node: Node, op: Op, *more_weights: Value) -> Tensor:
         """Makes an earlier layer do this step too, which must leave its output's type as it is."""

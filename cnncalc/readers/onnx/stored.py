@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Hashable
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from cnncalc.graph.tensor import UNKNOWN, Shape, TensorType
 
@@ -53,13 +53,20 @@ _ENCODINGS = {
 }
 
 
+# An open tensor is a parameter only if a layer takes it as a weight; a constant is not one even then.
+Role = Literal["parameter", "buffer", "open", "constant"]
+
+
 class Origin(NamedTuple):
     """The tensor in the file that a stored tensor is a view or a cast of."""
 
     key: Hashable
     shape: Shape
-    is_learned: bool = False  # whether it is a weight even where no layer takes it as one
-    is_buffer: bool = False
+    role: Role = "open"
+
+    @property
+    def is_weight(self) -> bool:
+        return self.role in ("parameter", "buffer")
 
 
 class Stored(NamedTuple):
@@ -70,6 +77,13 @@ class Stored(NamedTuple):
     @property
     def is_whole(self) -> bool:
         return self.type.elements == prod(self.origin.shape)
+
+    def with_role(self, role: Role) -> "Stored":
+        return self._replace(origin=self.origin._replace(role=role))
+
+    def as_weight(self, role: Role = "parameter") -> "Stored":
+        """As a layer takes it."""
+        return self.with_role(role) if self.origin.role == "open" else self
 
     def reshaped(self, shape: Shape) -> "Stored":
         return self._replace(type=plain_type(shape, self.type.dtype))
@@ -98,9 +112,8 @@ def read_tensor(tensor: Any) -> Stored:
 
 
 def _read_values(tensor: Any, count: int) -> tuple[Any, ...] | None:
-    if tensor.data_type not in _ENCODINGS or count > (
-        _MAX_FLOATS if is_float(DTYPES[tensor.data_type]) else MAX_VALUES
-    ):
+    most = _MAX_FLOATS if is_float(DTYPES.get(tensor.data_type, "")) else MAX_VALUES
+    if tensor.data_type not in _ENCODINGS or count > most:
         return None
     code, field = _ENCODINGS[tensor.data_type]
     raw, listed = tensor.raw_data, getattr(tensor, field)

@@ -1,18 +1,20 @@
-"""Parses a file with the onnx package's schema, after stepping over the bytes of its weights."""
+"""Parses a file with the onnx package's schema, after stepping over the bytes of its weights.
+
+`onnx.load` would hold the whole file in memory twice, and protobuf cannot leave a field unread. So `_skim` walks just
+enough of the wire format to cut the large tensors' data out, and protobuf parses what is left.
+"""
 
 import os
-import sys
 from functools import cache
-from importlib import import_module
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import find_spec
 from pathlib import Path
+from runpy import run_path
 from typing import Any, BinaryIO
 
 from cnncalc.errors import Error, MachineError, suggest
 
-SMALL_BYTES = 32_768  # a field of this size or less is kept whole, since it may hold a shape
-_MAX_NESTING = 100
+_SMALL_BYTES = 32_768  # a field of this size or less is kept whole, since it may hold a shape
+MAX_NESTING = 100
 
 _VARINT, _DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -30,27 +32,19 @@ _TENSOR_DATA = {4, 5, 6, 7, 9, 10, 11}
 
 
 @cache
-def schema() -> Any:
-    """The package's generated protobuf module, loaded alone: `import onnx` takes longer than all the rest."""
-    try:
-        package = find_spec("onnx")
-        if package and package.submodule_search_locations and "onnx" not in sys.modules:
-            found = PathFinder.find_spec("onnx_ml_pb2", list(package.submodule_search_locations))
-            if found and found.loader:
-                module = module_from_spec(found)
-                found.loader.exec_module(module)
-                return module
-        return import_module("onnx.onnx_ml_pb2")
-    except ImportError:
+def _model_class() -> Any:
+    """From the package's generated protobuf module, run alone: `import onnx` takes longer than all the rest."""
+    if not (package := find_spec("onnx")) or not package.origin:
         raise MachineError(
             "reading an ONNX file needs the onnx package",
             'install the onnx extra; from a clone of cnncalc: pip install ".[onnx]"',
-        ) from None
+        )
+    return run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))["ModelProto"]
 
 
 def load_without_weights(path: Path) -> Any:
     """The ModelProto. External data is never opened."""
-    model = schema().ModelProto()
+    model = _model_class()()
     from google.protobuf.message import DecodeError
 
     try:
@@ -61,11 +55,19 @@ def load_without_weights(path: Path) -> Any:
         raise Error(f"cannot read {path}: {(error.strerror or '').lower()}", suggest(str(path), siblings)) from None
     except (ValueError, DecodeError):
         raise _not_onnx(path) from None
-    if not model.graph.output:
-        raise _not_onnx(path)
-    if not model.opset_import and model.ir_version >= 3:  # written after the graph
+    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):  # opsets come after the graph
         raise _not_onnx(path)
     return model
+
+
+def text(string: str | bytes) -> str:
+    if isinstance(string, bytes):  # as protobuf gives a string that it cannot decode
+        raise ValueError("a name is not text")
+    return string
+
+
+def metadata(proto: Any) -> dict[str, str]:
+    return {entry.key: text(entry.value) for entry in proto.metadata_props}
 
 
 def _not_onnx(path: Path) -> Error:
@@ -82,7 +84,7 @@ def _not_onnx(path: Path) -> Error:
 
 def _skim(file: BinaryIO, end: int, message: str, depth: int) -> bytearray:
     """The message that runs from here to `end`, less the data of its large tensors."""
-    if depth > _MAX_NESTING:
+    if depth > MAX_NESTING:
         raise ValueError("nested too deeply")
     kept = bytearray()
     while file.tell() < end:
@@ -98,10 +100,10 @@ def _skim(file: BinaryIO, end: int, message: str, depth: int) -> bytearray:
             size = _read_varint(file)
             if file.tell() + size > end:
                 raise ValueError("cut short")
-            if size > SMALL_BYTES and message == "tensor" and number in _TENSOR_DATA:
+            if size > _SMALL_BYTES and message == "tensor" and number in _TENSOR_DATA:
                 file.seek(size, os.SEEK_CUR)
                 continue
-            inner = _HOLDERS[message].get(number) if size > SMALL_BYTES else None
+            inner = _HOLDERS[message].get(number) if size > _SMALL_BYTES else None
             content = _skim(file, file.tell() + size, inner, depth + 1) if inner else file.read(size)
             body = _varint(len(content)) + content
         kept += _varint(key) + body
