@@ -75,6 +75,12 @@ def stepping(self, x):
     return state[0]
 
 
+def attending_twice(self, x):
+    """Once step by step, as asking for the weights makes it, and once as a whole."""
+    y = self.a(x, x, x)[0]
+    return self.a(y, y, y, need_weights=False)[0]
+
+
 def shuffled(self, x):
     both = torch.cat([self.a(x), self.b(x)], 1)
     n, _, h, w = both.shape
@@ -113,6 +119,17 @@ CASES = {
     "vector matmul": (lambda: Lambda(lambda s, x: x @ s.w, w=weight(8)), "5x8", 40),
     "addmm": (lambda: Lambda(lambda s, x: torch.addmm(s.b, x, s.w), w=weight(8, 5), b=weight(5)), "8", 40),
     "baddbmm": (lambda: Lambda(lambda s, x: torch.baddbmm(s.b, x * s.b[0], x.mT), b=weight(1)), "5x8", 200),
+    "operands by name": (
+        lambda: Lambda(lambda s, x: torch.addmm(s.b, mat2=s.w, mat1=x), w=weight(8, 5), b=weight(5)),
+        "8",
+        40,
+    ),
+    "new tensor": (lambda: Lambda(lambda s, x: s.c(x) * x.new_tensor([2.0]), c=conv()), "3x8x8", CONV),
+    "attention both ways": (
+        lambda: Lambda(attending_twice, a=nn.MultiheadAttention(8, 2, batch_first=True)),
+        "5x8",
+        2 * ATTENTION,
+    ),
     "einsum": (lambda: Lambda(lambda s, x: torch.einsum("bchw,oc->bohw", x, s.w), w=weight(5, 3)), "3x8x8", 64 * 15),
     "einsum of three": (
         lambda: Lambda(lambda s, x: torch.einsum("...i,ij,jk", [x, s.a, s.b]), a=weight(8, 4), b=weight(4, 3)),

@@ -91,6 +91,7 @@ def test_the_users_code(cli, model, options, params):
         (["models.py:Nte"], 2, ["did you mean Net"]),
         (["models.py"], 2, ["models.py:Net"]),
         (["modles.py:Net"], 2, ["did you mean models.py"]),
+        (["m" * 300 + ".py:Net"], 2, ["there is no file"]),
         (["models.py:make"], 2, ["width", "brackets"]),
         (["models.py:number"], 2, ["gives int"]),
         (["models.py:Net(width=len('ab'))"], 2, ["literals"]),

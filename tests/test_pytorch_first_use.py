@@ -61,6 +61,29 @@ def test_indices_do_not_take_the_shape_of_an_image(input):
     assert caught.value.help == "add --input words=SHAPE"
 
 
+class Unready(nn.Module):
+    def __init__(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("make", "input", "phrase"),
+    [
+        (Unready, "3x8x8", "super().__init__()"),
+        (lambda: nn.Sequential(Unready()), "3x8x8", "'Unready' object has no attribute"),
+        (lambda: Lambda(lambda s, x: x + 1, spare=nn.LazyLinear(2)), "8", "spare is a lazy layer that never runs"),
+        (lambda: Lambda(lambda s, x: torch.autograd.grad(x.sum(), x)), "8", "takes gradients itself"),
+        (lambda: nn.Sequential(Lambda(lambda s, x: (x, x)), nn.ReLU()), "8", "must be Tensor, not tuple"),
+        (lambda: nn.Conv2d(3, 4, 3), torch.zeros(3, 8, 8), "take the batch"),
+        (lambda: nn.Conv2d(3, 4, 3), torch.zeros(0, 3, 8, 8), "is empty"),
+    ],
+)
+def test_a_module_that_cannot_be_read_says_why(make, input, phrase):
+    with pytest.raises(Error) as caught:
+        cnncalc.analyze(make(), input=input)
+    assert phrase in str(caught.value)
+
+
 def test_only_the_image_is_widened_from_a_bare_size():
     report = cnncalc.analyze(Captioner(), input={"image": 16, "words": 5})
     assert [tensor.type.shape for tensor in report.graph.inputs] == [(1, 3, 16, 16), (1, 5)]

@@ -1,11 +1,15 @@
 import warnings
+from collections import deque
 from copy import deepcopy
+from types import ModuleType
 
 import pytest
 import torch
-from pytorch_cases import CASES, CONV, Lambda, conv, weight
+from pytorch_cases import ATTENTION, CASES, CONV, Lambda, conv, weight
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrizations
+from torch.utils.checkpoint import checkpoint
 
 import cnncalc
 from cnncalc.resolve import resolve
@@ -100,6 +104,14 @@ def test_several_inputs(input):
     assert report.totals.macs == 3 * (CONV + 8)
 
 
+def test_an_example_may_hold_one_number_for_each_sample():
+    class Timed(nn.Conv2d):
+        def forward(self, x, step):
+            return super().forward(x) + step.view(-1, 1, 1, 1)
+
+    assert totals(Timed(3, 4, 3), (torch.randn(2, 3, 8, 8), torch.rand(2)))["macs"] == 2 * CONV
+
+
 def test_an_example_brings_its_batch():
     report = cnncalc.analyze(conv(), input=torch.randn(5, 3, 8, 8))
     assert (report.graph.batch, report.totals.macs) == (5, 5 * CONV)
@@ -108,6 +120,12 @@ def test_an_example_brings_its_batch():
 @pytest.mark.parametrize("input", [8, "8x8", "3x8x8"])
 def test_an_image_size_is_enough(input):
     assert totals(nn.Sequential(conv()), input)["macs"] == CONV
+
+
+@pytest.mark.parametrize("before", [nn.Identity(), Lambda(lambda s, x: x / 255)])
+def test_the_batch_is_not_taken_for_a_lone_channel(before):
+    found = totals(nn.Sequential(before, conv(1)), "8x8")
+    assert (found["macs"], found["receptive_field"]) == (CONV // 3, [3, 3])
 
 
 def test_examples_with_the_sequence_first():
@@ -124,10 +142,61 @@ def test_unregistered_layers_are_pointed_out():
     assert result.passed and result.report.totals.macs == CONV and "ModuleList" in result.warnings[0]
 
 
-def test_unknown_work_is_never_zero():
-    for function in (lambda s, x: torch.fft.fft2(x).real, lambda s, x: torch.from_numpy(x.numpy() @ x.numpy())):
-        report = cnncalc.analyze(Lambda(function), input="3x8x8")
-        assert not report.complete and "incomplete" in report.warnings[-1]
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda s, x: torch.fft.fft2(x).real,
+        lambda s, x: torch.from_numpy(x.numpy() @ x.numpy()),
+        lambda s, x: torch.vmap(s.c)(torch.stack([x, x])),
+    ],
+)
+def test_unknown_work_is_never_zero(function):
+    report = cnncalc.analyze(Lambda(function, c=conv()), input="3x8x8")
+    assert not report.complete and "incomplete" in report.warnings[-1]
+
+
+def test_code_that_names_a_gpu_is_read_without_one():
+    spread = nn.DataParallel(conv())
+    spread.device_ids, spread.src_device_obj = [0], torch.device("cuda:0")
+    module = Lambda(lambda s, x: s.spread(x.cuda()) * torch.ones(1, device="cuda"), spread=spread)
+    assert totals(module)["macs"] == CONV and spread.device_ids == [0]
+
+
+def test_a_scripted_group_norm_is_counted():
+    report = cnncalc.analyze(torch.jit.script(nn.Sequential(conv(), nn.GroupNorm(2, 4))), input="3x8x8")
+    assert report.complete and report.totals.other_ops["group_norm"] == 4 * 6 * 6
+
+
+def test_a_parametrized_projection_of_attention_keeps_its_state():
+    attend = nn.MultiheadAttention(8, 2, batch_first=True)
+    parametrizations.spectral_norm(attend.out_proj)
+    attend.out_proj.parametrizations.weight[0]._u.normal_()
+    before = deepcopy(attend.state_dict())
+    found = totals(Lambda(lambda s, x: s.a(x, x, x, need_weights=False)[0], a=attend), "5x8")
+    assert found["macs"] > ATTENTION
+    assert all(torch.equal(value, attend.state_dict()[name]) for name, value in before.items())
+
+
+def test_stock_layers_read_as_their_functions_do():
+    def make():
+        activations = [kind(inplace=True) for kind in (nn.ReLU, nn.ReLU6, nn.SiLU, nn.Hardswish, nn.Hardsigmoid)]
+        block = nn.Sequential(conv(4, 4, groups=2, bias=False), nn.BatchNorm2d(4), *activations, nn.Sigmoid())
+        return nn.Sequential(conv(), nn.MaxPool2d(2, 1), nn.ReLU(inplace=True), block, nn.AdaptiveAvgPool2d(1))
+
+    def reading(module):
+        graph = resolve(module, "3x8x8").graph()
+        nodes = [(node.name, node.op, node.inputs[0].name, node in graph.in_place) for node in graph.nodes]
+        return nodes, graph.groups, list(graph.calls), list(graph.holders.values())
+
+    hooked = make()
+    for part in hooked.modules():
+        part.register_forward_hook(lambda *_: None)  # so that its own code has to run
+    assert reading(make()) == reading(hooked)
+
+
+def test_a_patched_stock_layer_runs_its_patch(monkeypatch):
+    monkeypatch.setattr(nn.Conv2d, "forward", lambda self, x: F.conv2d(x, self.weight) + F.conv2d(x, self.weight))
+    assert totals(nn.Sequential(conv()))["macs"] == 2 * CONV
 
 
 class Stateful(nn.Module):
@@ -172,6 +241,23 @@ def test_the_module_comes_back_untouched(branches):
     assert all(p.requires_grad and p.grad is None for p in module.parameters())
 
 
+class Frozen(dict):
+    def clear(self):
+        raise TypeError("it cannot be changed")
+
+
+def test_hooks_and_odd_containers_come_back_untouched():
+    def forward(s, x):
+        s.recent.append(x)
+        s.a.register_forward_hook(lambda *_: None)
+        return s.b(s.a(x))
+
+    module = Lambda(forward, a=conv(), b=conv(4, 4), recent=deque([1]), settings=Frozen(width=1))
+    once = module.b.register_forward_pre_hook(lambda *_: once.remove())
+    totals(module)
+    assert (len(module.a._forward_hooks), len(module.b._forward_pre_hooks), list(module.recent)) == (0, 1, [1])
+
+
 def test_the_callers_modes_change_nothing():
     module = nn.Sequential(conv(), conv(4, 4))
     expected = totals(module)
@@ -185,6 +271,61 @@ def test_the_training_pass_is_read_by_itself():
     model = resolve(module, "3x8x8")
     assert len(cnncalc.analyze(module, input="3x8x8").training_graph.outputs) == 2
     assert [sum(n.facts.macs for n in model.graph(training=mode).nodes) for mode in (False, True)] == [CONV, 2 * CONV]
+
+
+helpers = ModuleType("helpers")
+helpers.heads = lambda net, x: (net.c(x), net.aux(x)) if net.training else net.c(x)
+
+
+class Delegating(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.c, self.aux = conv(), conv()
+
+    def forward(self, x):
+        return helpers.heads(self, x)
+
+
+def test_a_helper_in_another_file_may_ask_for_the_mode():
+    assert len(cnncalc.analyze(Delegating(), input="3x8x8").training_graph.outputs) == 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(
+            lambda x: 1 / x,
+            lambda x: 2**x,
+            lambda x: x.masked_fill(x > 0, 0),
+            lambda x: x.std(1),
+            lambda x: x.norm(dim=1),
+        ),
+        *(lambda x: torch.var_mean(x, 1), lambda x: x.sort(1)[0], lambda x: x.topk(2, 1)[0], lambda x: x.cumprod(1)),
+        *(lambda x: F.glu(x, 1), lambda x: F.rms_norm(x, (6,)), lambda x: F.batch_norm(x, None, None, training=True)),
+        lambda x: F.grid_sample(x, x.view(1, 12, 6, 2) * 2),
+    ],
+)
+def test_what_is_saved_is_what_autograd_keeps(function):
+    module, kept = Lambda(lambda s, x: function(s.c(x)), c=conv()), {}
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.setdefault(x.data_ptr(), x), lambda x: x):
+        module(torch.randn(1, 3, 8, 8))
+    del kept[module.c.weight.data_ptr()]
+    expected = sum(x.untyped_storage().nbytes() for x in kept.values())
+    assert totals(module, device="cpu")["memory"]["saved_for_backward"] == expected
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_a_checkpoint_hides_what_is_saved(use_reentrant):
+    module = Lambda(lambda s, x: checkpoint(s.b, s.a(x), use_reentrant=use_reentrant), a=conv(), b=conv(4, 4))
+    assert not resolve(module, "3x8x8").graph().knows_what_it_saves
+    for name in "view", "scripted", "branch on data":
+        assert resolve(CASES[name][0](), "3x8x8").graph().knows_what_it_saves
+
+
+def masked_pooling(s, x):
+    keys = x.flatten(2).mT
+    pooled = F.scaled_dot_product_attention(s.query, keys, keys, torch.ones(1, keys.shape[1], dtype=torch.bool))
+    return x + pooled.view(1, 4, 1, 1)
 
 
 def after_convs(function, **parts):
@@ -201,6 +342,7 @@ def after_convs(function, **parts):
         (after_convs(lambda s, x: F.pad(x[:, :2], (0, 0, 0, 0, 1, 1))), [5, 5]),
         (after_convs(lambda s, x: x[..., 1:] + x[..., :-1]), [5, 6]),
         (after_convs(lambda s, x: x.roll(1, 2)), None),
+        (after_convs(masked_pooling, query=weight(1, 1, 4)), None),
         (after_convs(lambda s, x: x + x.flip(3)), None),
         (after_convs(lambda s, x: x + x.mT), None),
         (after_convs(lambda s, x: x.cumsum(2)), None),

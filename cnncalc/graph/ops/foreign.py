@@ -11,14 +11,33 @@ from cnncalc.graph.ops.dense import MatMul
 from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.graph.ops.pool import Reduction
-from cnncalc.graph.saving import INPUT, OUTPUT, Autocast, Saved, Usage, other_factors
+from cnncalc.graph.saving import INDEX_BYTES, INPUT, STATISTIC_BYTES, Autocast, Saved, Usage, other_factors
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType, Types
 from cnncalc.graph.window import Sampling
 
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 # Of functions that readers name, as PyTorch runs them.
-_FULL_PRECISION = frozenset(("exp", "log", "pow", "square", "rsqrt", "reciprocal", "softplus", "sum", "norm"))
-_LINEAR = frozenset(("add", "subtract", "neg", "negative", "cast", "expand", "floor", "ceil", "round", "sign", "sum"))
-_GRADIENT_FROM_OUTPUT = frozenset(("exp", "expm1", "sqrt", "rsqrt", "reciprocal", "tan", "log_softmax"))
+_FULL_PRECISION = words("""
+    exp expm1 log log2 log10 log1p pow rpow square rsqrt reciprocal softplus acos asin cosh sinh tan erfinv sum prod
+    norm cumsum cumprod logsumexp log_softmax softmin layer_norm group_norm rms_norm renorm mse_loss
+""")
+_NEEDS_NO_VALUES = words("add subtract neg negative cast expand floor ceil round trunc frac sign sum masked_fill")
+_NEEDS_OUTPUT = words("exp expm1 sqrt rsqrt reciprocal tan log_softmax")
+_NEEDS_BOTH = words("rpow std std_mean norm logsumexp prod amin cumprod")
+# Of the rearranging ones, those that also compute.
+_NEEDS_INPUTS = words("""
+    glu grid_sample grid_sampler grid_sampler_2d var_mean outer ger kron renorm weight_norm mse_loss cummax cummin
+""")
+_NEEDS_POSITIONS = words("sort topk kthvalue median mode cummax cummin")
+_SAVES_UNKNOWN = words("""
+    cosine_similarity pairwise_distance quantile logcumsumexp cross_entropy_loss nll_loss_nd l1_loss smooth_l1_loss
+    huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits adaptive_max_pool2d_with_indices
+    fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
+""")
 
 
 class Source(Op):
@@ -68,10 +87,17 @@ class Named(Op):
     def autocast(self) -> Autocast:  # type: ignore[override]
         return "full" if self.function in _FULL_PRECISION else "widest"
 
+    @property
+    def knows_what_it_saves(self) -> bool:  # type: ignore[override]
+        return self.function not in _SAVES_UNKNOWN
+
     def saves(self, usage: Usage) -> Saved:
-        if self.function in _LINEAR or self.kind == "copy":  # a gather keeps its indices
-            return Saved(tuple(n for n, source in enumerate(usage.inputs) if "float" not in source.dtype))
-        return OUTPUT if self.function in _GRADIENT_FROM_OUTPUT else Saved(tuple(range(len(usage.inputs))))
+        name, inputs = self.function, tuple(range(len(usage.inputs)))
+        if name in _NEEDS_OUTPUT or name in _NEEDS_BOTH:
+            return Saved(inputs if name in _NEEDS_BOTH else (), output=True)
+        if name in _NEEDS_NO_VALUES or (self.kind == "copy" and name not in _NEEDS_INPUTS):
+            inputs = tuple(n for n in inputs if "float" not in usage.inputs[n].dtype)  # indices and masks
+        return Saved(inputs, extra_bytes=INDEX_BYTES * usage.output.elements if name in _NEEDS_POSITIONS else 0)
 
 
 class Pointwise(Named, Elementwise):  # type: ignore[misc]
@@ -207,6 +233,12 @@ class Standardize(Named):
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return self.held
+
+    def saves(self, usage: Usage) -> Saved:
+        if not (self.function.endswith("_norm") and self.axes):
+            return super().saves(usage)
+        groups = prod(size for axis, size in enumerate(usage.output.shape) if axis not in self.axes)
+        return Saved((0,), extra_bytes=STATISTIC_BYTES * groups * (1 if self.function == "rms_norm" else 2))
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(self.axes, output, keep_local=True)

@@ -150,16 +150,15 @@ class ScaledDotProduct(Op):
         return Saved(tuple(range(len(usage.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        if self.is_causal or (len(inputs) > 3 and inputs[3].dtype == "bool"):
+            return merge([field.lost() for field in fields])  # what the mask hides is not known here
         rank = len(output.shape)
         moved = []
         for index, (field, source) in enumerate(zip(fields, inputs)):
             own = len(source.shape)
             mixed = field.mix((own - 2 if index in (1, 2) else own - 1,), source)
             moved.append(mixed.move(range(rank - own, rank)))
-        found = merge(moved)
-        # A mask may hide any keys, and what it hides is not known here.
-        is_masked = self.is_causal or (len(inputs) > 3 and inputs[3].dtype == "bool")
-        return fields[0].lost() if is_masked else found
+        return merge(moved)
 
 
 class Recurrent(Op):

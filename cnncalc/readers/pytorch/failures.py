@@ -55,7 +55,7 @@ def explain(problem: BaseException, doing: str, help: str | None = None) -> Erro
 def blaming_the_code(doing: str, help: str | None = None) -> Iterator[None]:
     try:
         yield
-    except (CodeError, MachineError):
+    except Error:
         raise
     except (Exception, SystemExit) as problem:
         raise explain(problem, doing, help) from problem

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
 from math import prod
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from cnncalc.errors import Error
 from cnncalc.readers.pytorch.shadows import replace_tensors, tensors_in, without_values
 from cnncalc.torch_state import seeded
 
@@ -67,13 +68,17 @@ def construct(factory: Callable[[], Any], weightless: bool) -> Any:
 
 def unwrap(module: nn.Module) -> nn.Module:
     """The module inside the wrappers that only say how to run it."""
-    while True:
-        if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            module = module.module
-        elif inner := module._modules.get("_orig_mod") if isinstance(module._modules, dict) else None:
-            module = inner
-        else:
-            return module
+    if "_modules" not in vars(module):
+        raise Error(f"{type(module).__name__} is not set up as a module", "call super().__init__() in its constructor")
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrap(module.module)
+    return unwrap(module._orig_mod) if "_orig_mod" in module._modules else module  # type: ignore[arg-type]
+
+
+def keep_on_one_device(modules: Iterable[nn.Module]) -> None:
+    for module in modules:
+        if isinstance(module, nn.DataParallel):
+            module.device_ids = []
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -91,12 +96,13 @@ def private_copy(module: nn.Module) -> nn.Module:
                 values = torch.zeros(tensor.shape, dtype=tensor.dtype, device="cpu")
                 valueless.append(part)
                 if tensor.is_floating_point():
-                    values.normal_(0, 0.02) if isinstance(tensor, nn.Parameter) else values.fill_(1)
+                    values = values.normal_(0, 0.02) if isinstance(tensor, nn.Parameter) else values.fill_(1)
             else:
                 values = tensor.detach().to("cpu", copy=True)
             is_parameter = isinstance(tensor, nn.Parameter)
             copies[id(tensor)] = nn.Parameter(values, tensor.requires_grad) if is_parameter else values
     copy = deepcopy(module, copies)
+    keep_on_one_device(copy.modules())
     for part in dict.fromkeys(valueless):
         if callable(reset := getattr(copies[id(part)], "reset_parameters", None)):
             reset()

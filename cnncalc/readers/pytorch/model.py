@@ -11,24 +11,15 @@ from cnncalc.graph.network import Graph
 from cnncalc.readers import read_examples
 from cnncalc.readers.pytorch.calls import Modules, walk
 from cnncalc.readers.pytorch.failures import CodeError, blaming_the_code, explain
-from cnncalc.readers.pytorch.inputs import (
-    Request,
-    as_image_sizes,
-    as_they_are_read,
-    choose_inputs,
-    make_input,
-    require_shapes_of_indices,
-    signature_of,
-    starts_with_conv,
-    stated_input,
-)
+from cnncalc.readers.pytorch.guesses import as_image_sizes, as_they_are_read, starts_with_conv, stated_input
+from cnncalc.readers.pytorch.inputs import Request, choose_inputs, make_input, require_shapes_of_indices, signature_of
 from cnncalc.readers.pytorch.instances import aside
 from cnncalc.readers.pytorch.recorder import needs_values
 from cnncalc.readers.pytorch.recording import record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
 from cnncalc.readers.pytorch.sources import Arguments, Source, as_python
 from cnncalc.readers.pytorch.tape import RecordedGraph
-from cnncalc.spec.inputs import InputRequest, layout_doubt
+from cnncalc.spec.inputs import InputRequest, Inputs, layout_doubt
 from cnncalc.spec.values import Value
 
 _RAN_ON_VALUES = (
@@ -59,7 +50,8 @@ class TorchModel:
         return changed
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
-        arguments, request = self._choose(batch)
+        with blaming_the_code(f"reading {self.name}"):
+            arguments, request = self._choose(batch)
         try:
             return self._read(arguments, request, training)
         except CodeError as error:
@@ -100,11 +92,13 @@ class TorchModel:
 
     def _real(self, arguments: Arguments, request: Request) -> nn.Module:
         module = self.source.make(arguments, weightless=False)
-        if _is_lazy(walk(module)):
+        if _waiting(walk(module)):
             inputs = {key: make_input(type, request.examples.get(key), "cpu") for key, type in request.types.items()}
             args, kwargs = signature_of(module).bind(inputs)
             with blaming_the_code(f"running {self.name}"), aside(), torch.no_grad():
                 module.eval()(*args, **kwargs)
+            for path in _waiting(walk(module)):
+                raise CodeError(f"{path} is a lazy layer that never runs, so its size is not known")
         return module
 
     def _choose(self, batch: int) -> tuple[Arguments, Request]:
@@ -115,7 +109,7 @@ class TorchModel:
         stated = read_examples(examples) if isinstance(examples, tuple | list | dict) else {}
         request = choose_inputs(self.name, module, default, (stated, *self.requests, *self.last_requests), batch)
         shape = next(iter(request.types.values())).shape[1:]
-        if shape != default and not layout_doubt(request.types):
+        if shape != default and not _doubt(request.types):
             arguments = self.source.fitting(module, shape) | arguments
         return arguments, request
 
@@ -150,18 +144,18 @@ class TorchModel:
                     error, meant = other, types
         shapes = ", ".join(f"{name}={type}" for name, type in meant.items())
         option = "--input sets it" if len(meant) == 1 else "--input NAME=SHAPE sets each"
-        error.help = layout_doubt(meant) or f"the input was {shapes}, with a batch in front; {option}"
+        error.help = _doubt(meant) or f"the input was {shapes}, with a batch in front; {option}"
         raise error
 
     def _record(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
-        modules = walk(self._weightless(arguments))
         with_values = False
         first = next(iter(request.types.values()))
         while True:
             require_shapes_of_indices(self.name, request)
             graph = RecordedGraph(self.name, first.shape[0] if first.shape else 1, with_values)
             try:
-                if with_values or _is_lazy(modules):
+                modules = walk(self._weightless(arguments))
+                if with_values or _waiting(modules):
                     modules = walk(self._real(arguments, request))
                 record(graph, modules, request, training)
                 return graph
@@ -180,8 +174,11 @@ class TorchModel:
                     raise error from problem
 
 
-def _is_lazy(modules: Modules) -> bool:
-    """Whether some layer still waits for its first input to choose its sizes."""
-    return any(issubclass(kind, LazyModuleMixin) for kind in set(map(type, modules))) and any(
-        isinstance(part, LazyModuleMixin) and part.has_uninitialized_params() for part in modules
-    )
+def _doubt(inputs: Inputs) -> str | None:
+    return layout_doubt({name: type for name, type in inputs.items() if len(type.shape) > 2})
+
+
+def _waiting(modules: Modules) -> list[str]:
+    """The paths of the layers that still wait for their first input to choose their sizes."""
+    lazy = (module for module in modules if isinstance(module, LazyModuleMixin))
+    return [modules[module][0] for module in lazy if module.has_uninitialized_params()]

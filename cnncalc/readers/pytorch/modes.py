@@ -1,8 +1,9 @@
 """Whether a module's training pass can differ from its eval pass, which spares most models a second reading."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from torch import nn
@@ -49,9 +50,18 @@ def _class_asks(kind: type) -> bool:
             names = set(_names(function.__code__))
             if "training" in names:
                 return True
-            pending.append(getattr(function, "__wrapped__", None))
-            pending += filter(_is_users_code, map(function.__globals__.get, names))
+            pending += filter(_is_users_code, _reached_from(function, names))
     return False
+
+
+def _reached_from(function: FunctionType, names: set[str]) -> Iterator[Any]:
+    """What it wraps or closes over, the globals that it names, and what it names in those that are Python modules."""
+    yield getattr(function, "__wrapped__", None)
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that is not set
+            yield cell.cell_contents
+    for found in map(function.__globals__.get, names):
+        yield from map(vars(found).get, names) if isinstance(found, ModuleType) else (found,)
 
 
 def _names(code: CodeType) -> Iterator[str]:

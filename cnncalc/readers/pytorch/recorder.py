@@ -10,9 +10,9 @@ from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Tensor
 from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.calls import Follower, Modules
-from cnncalc.readers.pytorch.rules.table import Handling, Unfit
-from cnncalc.readers.pytorch.shadows import Shadows, blank, tensors_in
-from cnncalc.readers.pytorch.stock import StockLayers
+from cnncalc.readers.pytorch.rules.table import Handling, Refusal, Unfit
+from cnncalc.readers.pytorch.shadows import META, Shadows, blank, tensors_in
+from cnncalc.readers.pytorch.stock import StockLayers, saves_as_usual
 from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph, type_of
 
 _NO_RESULT = object()
@@ -70,12 +70,18 @@ class Recorder(Follower, StockLayers):
         return self.record(handling, func, args, kwargs or {})
 
     def record(self, handling: Handling, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if torch._C._are_functorch_transforms_active():  # under vmap, a tensor is larger than its shape says
+            handling = Handling(handling.name, f"transformed_{handling.plain_name}", rules.unknown)
+        if kwargs.get("device") is not None and torch.device(kwargs["device"]) != META:
+            kwargs = kwargs | {"device": "cpu"}  # code that names a GPU can be read without one
         self.handling, self.name, self.func, self.args, self.kwargs = handling, handling.plain_name, func, args, kwargs
         self.result, self.results, self.target, self.is_busy = _NO_RESULT, (), None, True
         if handling.is_in_place or kwargs.get("inplace"):
             first = args[0] if args else next(iter(kwargs.values()), None)
             self.target = first if isinstance(first, torch.Tensor) else None
         self.is_detached = not torch.is_grad_enabled() and _user_stopped_gradients()
+        if not (self.is_detached or saves_as_usual()):
+            self.graph.knows_what_it_saves = False
         start = len(self.graph.nodes)
         try:
             return self._apply(handling, args, kwargs)
@@ -91,12 +97,12 @@ class Recorder(Follower, StockLayers):
             return rules.constant(self)
         start = len(self.graph.nodes)
         try:
-            if "out" in kwargs and kwargs["out"] is not None:
+            if kwargs.get("out") is not None:
                 return self._apply_into(kwargs["out"])
             return handling.rule(self, *args, **kwargs)
-        except LimitError:
+        except (LimitError, Refusal):
             raise
-        except (Unfit, Error, TypeError) as problem:
+        except (Unfit, Error, TypeError, AttributeError, LookupError, ValueError) as problem:
             # PyTorch has the last word on whether a call is valid.
             try:
                 self.run()

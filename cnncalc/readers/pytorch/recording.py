@@ -13,7 +13,7 @@ from cnncalc.graph.ops.activation import Identity
 from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.calls import Modules, left_untouched
 from cnncalc.readers.pytorch.inputs import Request, make_input, named_outputs, signature_of
-from cnncalc.readers.pytorch.instances import aside
+from cnncalc.readers.pytorch.instances import aside, keep_on_one_device
 from cnncalc.readers.pytorch.modes import asks_for_its_mode
 from cnncalc.readers.pytorch.recorder import Recorder
 from cnncalc.readers.pytorch.shadows import META
@@ -22,6 +22,8 @@ from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph
 
 class _BelowPython(TorchDispatchMode):
     """Records the ops that TorchScript and extensions run, which no torch function announces."""
+
+    supports_higher_order_operators = True  # such as torch.cond, which then counts as unknown
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -40,6 +42,7 @@ def _running(recorder: Recorder) -> Iterator[None]:
         stack.enter_context(left_untouched(recorder.modules))
         stack.enter_context(torch.enable_grad())
         _set_mode(recorder.modules, recorder.is_training)
+        keep_on_one_device(recorder.modules)
         if recorder.has_values:
             stack.enter_context(torch.jit.optimized_execution(False))  # type: ignore[attr-defined]
             stack.enter_context(_BelowPython(recorder))

@@ -15,7 +15,7 @@ _MOST_PARAMETER_VALUES = 8
 _MOST_VALUES = 2**20
 _MOST_REMEMBERED = 4096
 
-_remembered: dict[Any, Any] = {}
+_remembered: dict[Any, Any] = {}  # results by layout, since most meta kernels are written in Python, and slow
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:
@@ -102,9 +102,7 @@ class Shadows:
         if key and returned and not any(torch._C._is_alias_of(new, old) for new in returned for old in operands):  # type: ignore[attr-defined]
             if len(_remembered) > _MOST_REMEMBERED:
                 _remembered.clear()
-            _remembered[key] = replace_tensors(
-                result, without_values
-            )  # most meta kernels are written in Python, and slow
+            _remembered[key] = replace_tensors(result, without_values)
         return result
 
     def _on_meta(self, tensor: Tensor) -> Tensor:

@@ -77,6 +77,11 @@ _SHORTCUTS: dict[Any, Shortcut] = {
 }
 
 
+def saves_as_usual() -> bool:
+    """False without gradients, in a custom autograd function, and under a checkpoint of either kind."""
+    return torch.is_grad_enabled() and not torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
 class StockLayers(Tape):
     """Records the layers that get an FP32 image in the usual layout. Any other case is left to the layer's own code."""
 
@@ -132,7 +137,7 @@ class StockLayers(Tape):
         value = self.find(input)
         if value is None or (source := value.tensor) is None or value.writes or value.is_detached:
             return None
-        if source.type[1:] != ("NCSS", "float32") or source in self.constants or not torch.is_grad_enabled():
+        if source.type[1:] != ("NCSS", "float32") or source in self.constants or not saves_as_usual():
             return None
         with torch._C.DisableTorchFunction():
             return source if input.is_meta and input.is_contiguous() else None

@@ -43,6 +43,8 @@ def for_module(kind: type) -> Whole | None:
 def for_function(func: Any) -> Handling | None:
     """None for a call that only asks about a tensor's layout, or sets a flag."""
     name = function_name(func)
+    if func in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
+        return Handling(name, name, general.differentiate)
     if name in general.QUESTIONS:
         return None
     is_in_place = name in _IN_PLACE_OPERATORS or name == "setitem" or (name.endswith("_") and name[-2:] != "__")

@@ -30,16 +30,16 @@ _MERGES: dict[str, Op] = {
     "div": Pointwise(function="divide"),
 }
 _SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div", "radd": "add", "rmul": "mul"}
-_LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "divide"}
+_LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "reciprocal"}
 _KEEP_DTYPE = (
     "exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max clip softplus rsub rdiv"
 )
 
 
 @lru_cache(maxsize=4096, typed=True)
-def made(kind: type[Op], *settings: Any) -> Op:
+def made(kind: type[Op], *settings: Any, **named: Any) -> Op:
     """One op for each setting, which the engine's caches then know by identity."""
-    return kind(*settings)
+    return kind(*settings, **named)
 
 
 def axis_of(source: TensorType, dim: int) -> str | int:

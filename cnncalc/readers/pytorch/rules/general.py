@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cnncalc.graph.ops.foreign import Opaque, Rearrange
+from cnncalc.graph.ops.foreign import Opaque, Rearrange, words
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType
-from cnncalc.readers.pytorch.rules.table import NeedsIndices, rule
+from cnncalc.readers.pytorch.rules.table import NeedsIndices, Refusal, rule
 from cnncalc.readers.pytorch.shadows import tensors_in
 from cnncalc.readers.pytorch.tape import type_of
 
@@ -14,18 +14,14 @@ if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-QUESTIONS = _words("""
+QUESTIONS = words("""
     shape size dim ndim ndimension numel nelement dtype device layout stride storage_offset element_size itemsize nbytes
     len is_contiguous is_floating_point is_complex is_cuda is_cpu is_meta is_mps is_xpu is_sparse is_nested is_quantized
     is_mkldnn is_leaf requires_grad grad grad_fn names get_device hash result_type _set_grad_enabled _version _base
     is_inference _is_view is_same_size
 """)
 
-WITHOUT_MACS = _words("""
+WITHOUT_MACS = words("""
     gather scatter scatter_add scatter_reduce index index_select index_put index_add index_copy index_fill index_reduce
     masked_select masked_scatter take take_along_dim put roll flip fliplr flipud rot90 repeat tile repeat_interleave
     sort argsort msort topk kthvalue median nanmedian mode quantile cumsum cumprod cummax cummin logcumsumexp diff
@@ -39,7 +35,9 @@ WITHOUT_MACS = _words("""
     adaptive_max_pool3d_with_indices upsample_nearest2d upsample_bilinear2d upsample_bicubic2d reflection_pad2d
     nms roi_align roi_pool ps_roi_align ps_roi_pool _pack_padded_sequence _pad_packed_sequence _weight_norm renorm
     var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance linalg_vecdot
-    lift_fresh reversed affine_grid_generator
+    lift_fresh reversed affine_grid_generator hsplit vsplit dsplit H mH adjoint deepcopy sum_to_size grid_sampler_3d
+    upsample_nearest1d upsample_nearest3d upsample_linear1d upsample_trilinear3d _upsample_bilinear2d_aa
+    reflection_pad1d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
     normal uniform bernoulli exponential random poisson native_dropout cross_entropy_loss nll_loss_nd mse_loss l1_loss
     smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
@@ -61,7 +59,7 @@ def constant(call: "Recorder") -> Any:
 
 @rule("zeros_like ones_like empty_like full_like rand_like randn_like randint_like")
 @rule("zeros ones empty full arange linspace eye rand randn randint randperm")
-@rule("new_zeros new_ones new_empty new_full new_empty_strided new")
+@rule("new_zeros new_ones new_empty new_full new_empty_strided new_tensor new")
 def from_shape(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
     result = call.run()
     call.bind(result, None)
@@ -91,6 +89,10 @@ def assign(call: "Recorder", *args: Any) -> None:
 @rule("requires_grad retain_grad share_memory")
 def flag(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
     return input
+
+
+def differentiate(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
+    raise Refusal("cannot count a forward pass that takes gradients itself")
 
 
 @rule("register_hook")

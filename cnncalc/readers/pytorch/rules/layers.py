@@ -1,6 +1,6 @@
 """Rules for convs, pooling, normalisation and resizing, answered from the engine's own shape rules."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -9,16 +9,15 @@ import torch
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op, WeightShape
+from cnncalc.graph.op import SPEC_OPS, Op, WeightShape
 from cnncalc.graph.ops import norm, pool, resize
 from cnncalc.graph.ops.activation import PReLU
 from cnncalc.graph.ops.conv import Conv, ConvTranspose
 from cnncalc.graph.ops.foreign import Copy, DeformConv, PadAxes, Standardize, View
-from cnncalc.graph.ops.layout import ChannelShuffle
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.general import like
-from cnncalc.readers.pytorch.rules.table import Unfit, hashable, pairs, rule, sizes
+from cnncalc.readers.pytorch.rules.table import Refusal, Unfit, hashable, pairs, rule, sizes
 
 if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
@@ -46,13 +45,13 @@ def _on_map(call: "Recorder", op: Op, rank: int, input: torch.Tensor, *weights: 
     shape, roles, dtype = source.type
     if len(shape) == rank + 2:
         source = _channels_first(call, input) if roles == TOKENS else source
-        return call.give(call.layer(op, [source], *weights).outputs[0], input)
+        return call.give(call.layer(op, [source], *weights).output, input)
     if len(shape) != rank + 1:
         raise Error(
             f"{call.name} needs channels and {rank} spatial ax{'is' if rank == 1 else 'es'}, but gets {source.type}"
         )
-    if source.producer is None and weights:
-        raise Error(f"{call.name} would take the batch of {source.name} for its channels")
+    if weights and roles[0] == BATCH and all(len(given.type.shape) <= len(shape) for given in call.graph.inputs):
+        raise Refusal(f"{call.name} would take the batch of its input for the channels")
     source = call.emit(View(TensorType((1, *shape), UNKNOWN + CHANNEL + SPATIAL * rank, dtype)), source)
     output = call.layer(op, [source], *weights).output
     return call.give(call.emit(View(TensorType(output.type.shape[1:], roles, dtype)), output), input)
@@ -115,10 +114,10 @@ def deform_conv(call: "Recorder", input: Any, weight: Any, offset: Any, mask: An
 
 
 def _rank(call: "Recorder") -> int:
-    return int(call.name[-2])
+    return int(call.name.removesuffix("_with_indices")[-2])
 
 
-@rule("max_pool1d max_pool2d max_pool3d")
+@rule("max_pool1d max_pool2d max_pool3d max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
 def max_pool(
     call: "Recorder",
     input: torch.Tensor,
@@ -129,25 +128,14 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    if return_indices:
-        raise Unfit
     window = sizes(kernel_size), sizes(stride) if stride else None, pairs(padding)
-    return _on_map(call, made(pool.MaxPool, *window, bool(ceil_mode), sizes(dilation)), _rank(call), input)
-
-
-@rule("max_pool1d_with_indices max_pool2d_with_indices max_pool3d_with_indices")
-def max_pool_with_indices(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    given = dict(zip(("kernel_size", "stride", "padding", "dilation", "ceil_mode"), args)) | options
-    window = (
-        sizes(given["kernel_size"]),
-        sizes(given.get("stride") or given["kernel_size"]),
-        pairs(given.get("padding", 0)),
-    )
-    op, source = pool.MaxPool(*window, bool(given.get("ceil_mode")), sizes(given.get("dilation", 1))), call.read(input)
-    if input.dim() != int(call.name[8]) + 2 or call.fits(op, source).shape != call.run(is_pure=True)[0].shape:
+    op = made(pool.MaxPool, *window, bool(ceil_mode), sizes(dilation))
+    if not (return_indices or call.name.endswith("indices")):
+        return _on_map(call, op, _rank(call), input)
+    if input.dim() != _rank(call) + 2:
         raise Unfit
-    values = call.emit(op, source)
-    return call.keep([values, call.emit(Copy("indices", "int64"), values)])
+    values = call.emit(op, call.read(input))
+    return call.give_all([values, call.emit(Copy("indices", "int64"), values)], input)
 
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")
@@ -187,27 +175,30 @@ def _standardize(call: "Recorder", name: str, axes: Sequence[int], source: Tenso
     return call.layer(Standardize(name, tuple(axes), shapes), [source], *held.values()).output
 
 
-@rule("batch_norm")
+def _norm_arguments(call: "Recorder", switch: str) -> tuple[dict[str, Optional], dict[str, Any]]:
+    """The weights, and all the arguments by name. torch.nn.functional has them in another order than torch."""
+    order = _FUNCTIONAL_ORDER if getattr(call.func, "__module__", "") == "torch.nn.functional" else _NATIVE_ORDER
+    given = dict(zip(("input", *order, switch, "momentum", "eps"), call.args), **call.kwargs)
+    return {name: given.get(name) for name in _NATIVE_ORDER}, given
+
+
+@rule("batch_norm native_batch_norm")
 def batch_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    is_functional = call.func is torch.nn.functional.batch_norm
-    order = _FUNCTIONAL_ORDER if is_functional else _NATIVE_ORDER
-    given = dict(zip((*order, "training", "momentum", "eps"), args), **options)
-    return call.give(_batch_norm(call, input, given), input)
+    held, given = _norm_arguments(call, "training")
+    source, affine = _channels_first(call, input), held["weight"] is not None
+    if held["running_mean"] is None:
+        tensor = _standardize(call, "batch_norm", (0, *range(2, input.dim())), source, **held)
+    elif affine != (held["bias"] is not None):
+        tensor = _standardize(call, "batch_norm", (), source, **held)
+    else:
+        op = made(norm.BatchNorm, affine, given.get("eps", 1e-5), given.get("momentum", 0.1))
+        tensor = call.layer(op, [source], *held.values()).output
+    return _normalized(call, tensor, input)
 
 
-def _batch_norm(call: "Recorder", input: torch.Tensor, given: dict[str, Any]) -> Tensor:
-    weight, bias, mean, variance = map(given.get, _NATIVE_ORDER)
-    source = _channels_first(call, input)
-    if mean is None or (weight is None) != (bias is None):
-        axes = [axis for axis in range(input.dim()) if axis != 1] if mean is None else []
-        return _standardize(call, "batch_norm", axes, source, **{name: given.get(name) for name in _NATIVE_ORDER})
-    op = made(norm.BatchNorm, weight is not None, given.get("eps", 1e-5), given.get("momentum", 0.1))
-    return call.layer(op, [source], weight, bias, mean, variance).outputs[0]
-
-
-@rule("native_batch_norm")
-def native_batch_norm(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
-    return call.keep([_batch_norm(call, input, dict(zip((*_NATIVE_ORDER, "training", "momentum", "eps"), args)))])
+def _normalized(call: "Recorder", tensor: Tensor, input: torch.Tensor, keeps_layout: bool = True) -> Any:
+    """The native forms, which TorchScript calls, also return their statistics."""
+    return call.keep([tensor]) if call.name.startswith("native") else call.give(tensor, input, keeps_layout)
 
 
 @rule("layer_norm native_layer_norm")
@@ -226,14 +217,9 @@ def layer_norm(
     if (weight is None) != (bias is None):
         tensor = _standardize(call, "layer_norm", axes, source, weight=weight, bias=bias)
     else:
-        op = _layer_norm(weight is not None, eps, None if axes == (source.type.channel_axis,) else axes)
-        tensor = call.layer(op, [source], weight, bias).outputs[0]
-    return call.keep([tensor]) if call.name.startswith("native") else call.give(tensor, input, keeps_layout=False)
-
-
-@lru_cache(maxsize=256)
-def _layer_norm(affine: bool, eps: float, axes: tuple[int, ...] | None) -> Op:
-    return norm.LayerNorm(affine, eps, axes=axes)
+        op = made(norm.LayerNorm, weight is not None, eps, axes=None if axes == (source.type.channel_axis,) else axes)
+        tensor = call.layer(op, [source], weight, bias).output
+    return _normalized(call, tensor, input, keeps_layout=False)
 
 
 @rule("rms_norm")
@@ -256,19 +242,21 @@ def group_norm(
 ) -> Any:
     source = _channels_first(call, input)
     if (weight is None) != (bias is None):
-        return call.give(
-            _standardize(call, "group_norm", range(1, input.dim()), source, weight=weight, bias=bias), input
-        )
-    op = made(norm.GroupNorm, num_groups, weight is not None, eps)
-    return call.give(call.layer(op, [source], weight, bias).output, input)
+        tensor = _standardize(call, "group_norm", range(1, input.dim()), source, weight=weight, bias=bias)
+    else:
+        tensor = call.layer(made(norm.GroupNorm, num_groups, weight is not None, eps), [source], weight, bias).output
+    return _normalized(call, tensor, input)
+
+
+@rule("native_group_norm")
+def native_group_norm(call: "Recorder", input: torch.Tensor, weight: Optional, bias: Optional, *settings: Any) -> Any:
+    *_, groups, eps = settings
+    return group_norm(call, input, groups, weight, bias, eps)
 
 
 @rule("instance_norm")
 def instance_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    is_functional = call.func is torch.nn.functional.instance_norm
-    order = _FUNCTIONAL_ORDER if is_functional else _NATIVE_ORDER
-    given = dict(zip((*order, "use_input_stats", "momentum", "eps"), args), **options)
-    held = {name: given.get(name) for name in _NATIVE_ORDER}
+    held, given = _norm_arguments(call, "use_input_stats")
     source, affine = _channels_first(call, input), held["weight"] is not None
     if held["running_mean"] is not None or affine != (held["bias"] is not None):
         axes = range(2, input.dim()) if given.get("use_input_stats", True) else ()
@@ -321,7 +309,7 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
     if call.name == "constant_pad_nd":
         mode, value = "constant", 0 if mode == "constant" else mode
     source, rank = call.read(input), input.dim()
-    if len(pad) % 2 or len(pad) > 2 * rank:
+    if len(pad) % 2 or len(pad) > 2 * rank or (mode != "constant" and len(pad) != 2 * (rank - 2)):
         raise Unfit
     given = [(int(before), int(after)) for before, after in zip(pad[::2], pad[1::2])]
     margins = (*[(0, 0)] * (rank - len(given)), *given[::-1])
@@ -334,15 +322,9 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
     return call.give(call.emit(op, source), input, keeps_layout=False)
 
 
-def _shuffle(kind: type) -> Callable[..., Any]:
-    def shuffle(call: "Recorder", input: torch.Tensor, *args: int, **options: int) -> Any:
-        if input.dim() != 4:
-            raise Unfit
-        return call.give(call.emit(made(kind, *args, *options.values()), _channels_first(call, input)), input)
-
-    return shuffle
-
-
-rule("pixel_shuffle")(_shuffle(resize.PixelShuffle))
-rule("pixel_unshuffle")(_shuffle(resize.PixelUnshuffle))
-rule("channel_shuffle native_channel_shuffle")(_shuffle(ChannelShuffle))
+@rule("pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle")
+def shuffle(call: "Recorder", input: torch.Tensor, *args: int, **options: int) -> Any:
+    if input.dim() != 4:
+        raise Unfit
+    op = made(SPEC_OPS[call.name.removeprefix("native_")], *args, *options.values())
+    return call.give(call.emit(op, _channels_first(call, input)), input)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -131,10 +132,14 @@ def _without(call: "Recorder", tensor: Tensor, axes: Sequence[int | None]) -> Te
     return call.emit(made(View, TensorType(new_shape, new_roles, dtype)), tensor)
 
 
+def _is_position(part: Any) -> bool:
+    return isinstance(part, slice | Integral) and not isinstance(part, bool)
+
+
 @rule("getitem")
 def index(call: "Recorder", input: torch.Tensor, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
-    if not all(part is None or part is ... or type(part) in (int, slice) for part in parts):
+    if not all(part is None or part is ... or _is_position(part) for part in parts):
         for part in tensors_in(parts):
             require_indices(call, part)
         raise Unfit

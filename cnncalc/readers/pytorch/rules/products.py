@@ -1,7 +1,6 @@
 """Rules for linear layers, matrix products, attention and recurrent layers."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any
 
@@ -29,9 +28,8 @@ if TYPE_CHECKING:
 _ADD = Add(from_last_axis=True)
 
 
-@lru_cache(maxsize=1024)
 def _linear(out: int, has_bias: bool) -> Op:
-    return Linear(out, has_bias, any_axis=True)
+    return made(Linear, out, has_bias, any_axis=True)
 
 
 @rule("linear", costly=True)
@@ -65,7 +63,8 @@ def matmul(call: "Recorder", input: torch.Tensor, *args: torch.Tensor, **named: 
 
 @rule("addmm baddbmm addmv addbmm", costly=True)
 def add_product(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    left, right = map(call.read, tensors_in((args, options)))
+    by_name = [options[name] for name in sorted(options)]  # mat1 before mat2, and mat before vec
+    left, right = map(call.read, tensors_in((args, by_name)))
     if call.name == "addmm" and not options and (tensor := _as_linear(call, left, right, input)):
         return call.give(tensor, input, keeps_layout=False)
     product = call.emit(Einsum("bij,bjk->ik"), left, right) if call.name == "addbmm" else _product(call, left, right)
@@ -143,11 +142,13 @@ def is_plain_attention(
     """Whether the call is all that the spec language's attention is. Any other is recorded step by step."""
     given = dict(zip(("query", "key", "value", "key_padding_mask", "need_weights", "attn_mask"), args), **options)
     query, key = given.get("query"), given.get("key")
+    packed = module._parameters.get("in_proj_weight")
     return (
         module.batch_first
         and not (given.get("need_weights", True) or given.get("is_causal") or module.add_zero_attn or module.dropout)
         and all(part is None for part in (given.get("key_padding_mask"), given.get("attn_mask"), module.bias_k))
-        and isinstance(module._parameters.get("in_proj_weight"), nn.Parameter)
+        and all(id(held) in call.stored for held in (packed, module.out_proj._parameters.get("weight")))
+        and id(packed) not in call.used_whole
         and key is given.get("value")
         and all(torch.is_tensor(x) and x.dim() == 3 and x.shape[2] == module.embed_dim for x in (query, key))
         and len(query) == len(key)  # type: ignore[arg-type]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from cnncalc.errors import Error
+
 Rule = Callable[..., Any]
 R = TypeVar("R", bound=Rule)
 
@@ -12,6 +14,10 @@ COSTLY: set[str] = set()  # calls that are recorded even when all their operands
 
 class Unfit(Exception):
     """The rule does not cover this form of the call."""
+
+
+class Refusal(Error):
+    """PyTorch takes the call, but it cannot be what was meant, or cannot be read."""
 
 
 class NeedsIndices(Exception):
