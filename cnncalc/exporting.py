@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cnncalc.analysis.cost import count
 from cnncalc.analysis.report import Report
-from cnncalc.errors import Error, unknown
+from cnncalc.errors import Error, LimitError, unknown
 from cnncalc.graph.network import Graph
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve
 from cnncalc.spec.document import Source
 from cnncalc.spec.loading import load_source
 from cnncalc.spec.model import SpecModel
@@ -16,7 +17,7 @@ from cnncalc.text import either
 
 FORMATS = ("python", "yaml", "mermaid", "dot")
 _EXTENSIONS = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot"}
-_FIGURES = ("params", "trainable_params", "macs", "backward_macs", "activations", "depth")
+_FIGURES = ("params", "trainable_params", "macs", "backward_macs", "activations", "depth", "buffers")
 
 
 class Export(NamedTuple):
@@ -39,7 +40,9 @@ def export(
 
     `depth` folds a diagram to that many parts of each layer's name.
     """
-    format = choose_format(format, None if path is None else Path(path))
+    if not isinstance(path, str | os.PathLike | None):
+        raise Error(f"path must be the name of a file, not a {type(path).__name__}")
+    format = choose_format(format and str(format), None if path is None else Path(path))
     is_diagram = format in ("mermaid", "dot")
     if depth is not None and not is_diagram:
         raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
@@ -47,12 +50,12 @@ def export(
         raise Error(f"depth must be a whole number, 1 or more, not {depth!r}")
     resolved = resolve(model, input, args)
     graph = resolved.graph()
-    result = _draw(graph, format, depth) if is_diagram else _translate(graph, format, isinstance(resolved, SpecModel))
+    result = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
     if path is not None:
         try:
             Path(path).write_text(result.text, encoding="utf-8")
-        except OSError as problem:
-            raise Error(f"cannot write {path}: {problem.strerror}") from None
+        except (OSError, ValueError) as problem:
+            raise Error(f"cannot write {path}: {getattr(problem, 'strerror', problem)}") from None
     return result
 
 
@@ -75,11 +78,13 @@ def _draw(graph: Graph, format: str, depth: int | None) -> Export:
     return Export(diagram.dot() if format == "dot" else diagram.mermaid(), graph.warnings)
 
 
-def _translate(source: Graph, format: str, is_spec: bool) -> Export:
+def _translate(model: Model, source: Graph, format: str) -> Export:
     from cnncalc.writers.lowering import lower
     from cnncalc.writers.python import write_python
+    from cnncalc.writers.sizing import Sizing
     from cnncalc.writers.spec import write_spec
 
+    is_spec = isinstance(model, SpecModel)
     graph = source if is_spec else lower(source, for_spec=format == "yaml")
     notes = [] if is_spec else graph.warnings
     if not graph.nodes:
@@ -87,22 +92,32 @@ def _translate(source: Graph, format: str, is_spec: bool) -> Export:
     if not is_spec:
         graph.name = _bare_name(graph.name)
     if format == "python":
-        text, copy = write_python(graph, is_flat=not is_spec and graph.in_place is None), graph
+        sizing = Sizing(graph, lambda: None if is_spec else _doubled(model))
+        text, copy = write_python(graph, not is_spec and graph.in_place is None, sizing), graph
     else:
         text = write_spec(graph)
         copy = _read_back(text)
-    expected, found = _figures(source), _figures(copy)
-    if notes:  # they say which buffers are left out
-        expected["buffers"] = _figures(graph)["buffers"]
+    if copy is not source:
+        expected = _figures(source)
+        if notes:  # they say which buffers are left out
+            expected["buffers"] = count(graph).totals.buffers
+        _require_same(source.name, expected, _figures(copy), format)
+    return Export(text, [*source.warnings, *notes])
+
+
+def _doubled(model: Model) -> Graph | None:
+    try:
+        return model.graph(2, explain_sizes=False)
+    except Error:  # it takes one sample only, and so will its export
+        return None
+
+
+def _require_same(model: str, expected: dict[str, Any], found: dict[str, Any], format: str) -> None:
     for name, value in expected.items():
         if value is not None and found[name] != value:
-            raise Error(
-                f"cannot export {source.name} exactly: its {name} would be {found[name]} instead of {value}",
-                "PyTorch source (.py) can say more than a spec, such as that only a layer's bias is frozen"
-                if format == "yaml"
-                else None,
-            )
-    return Export(text, [*source.warnings, *notes])
+            help = "PyTorch source (.py) can say more than a spec, such as that only a layer's bias is frozen"
+            message = f"cannot export {model} exactly: its {name} would be {found[name]} instead of {value}"
+            raise Error(message, help if format == "yaml" else None)
 
 
 def _bare_name(name: str) -> str:
@@ -115,6 +130,8 @@ def _read_back(text: str) -> Graph:
     try:
         variant = load_source(Source("<export>", text.encode())).variant(None)
         return SpecModel(variant.model.name, variant, {}).graph(explain_sizes=False)
+    except LimitError as error:
+        raise LimitError(f"the spec could not be read again: {error.message}", "try .py") from None
     except Error as error:
         where = f", at the layer {error.layer}" if error.layer else ""
         raise Error(f"the spec language cannot express this model{where}: {error.message}", "try .py") from None
@@ -126,7 +143,7 @@ def _figures(graph: Graph) -> dict[str, Any]:
     return {
         "input shapes": [tensor.type.shape for tensor in graph.inputs],
         "output shapes": [tensor.type.shape for tensor in graph.outputs.values()],
-        **{name: getattr(report.totals, name) for name in (*_FIGURES, "buffers")},
+        **{name: getattr(report.totals, name) for name in _FIGURES},
         "receptive field": report.extent and report.extent.span,
         "output stride": report.extent and report.extent.stride,
     }

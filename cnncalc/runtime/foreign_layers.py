@@ -1,4 +1,4 @@
-"""Modules for the ops that only imported models have.
+"""Modules that cost what the ops of imported models do.
 
 A graph holds no values, so every tensor here is real-valued, and a number that was part of an op is taken as 1.
 """
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 Held = Sequence[tuple[str, tuple[int, ...], bool]]  # the name and shape of each weight, and whether it is a buffer
+RMSNorm = nn.RMSNorm  # here, since not every reader keeps its settings
 
 
 class Holding(nn.Module):
@@ -99,17 +100,6 @@ class Copy(nn.Module):
         return x.clone(memory_format=torch.contiguous_format)
 
 
-class Detach(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.detach()
-
-
-class Pad(WithSettings):
-    def forward(self, x: Tensor) -> Tensor:
-        sides, value = self.settings
-        return functional.pad(x, sides, value=value)
-
-
 class Rescale(WithSettings):
     def forward(self, x: Tensor) -> Tensor:
         factor, offset = self.settings
@@ -147,8 +137,7 @@ class Einsum(WithSettings):
 
 class ScaledDotProduct(WithSettings):
     def forward(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None = None) -> Tensor:
-        scale, is_causal, dropout = self.settings
-        is_grouped = query.dim() > 2 and key.dim() > 2 and 1 < key.shape[-3] < query.shape[-3]
+        scale, is_causal, dropout, is_grouped = self.settings
         return functional.scaled_dot_product_attention(
             query,
             key,
@@ -183,10 +172,8 @@ class Recurrent(Holding):
 
     def forward(self, x: Tensor, *given: Tensor) -> tuple[Tensor, ...] | Tensor:
         cell, hidden, layers, both_ways = (self.settings[key] for key in ("cell", "hidden", "layers", "bidirectional"))
-        is_step, widths = (
-            self.settings["is_step"],
-            [self.settings["projection"] or hidden, hidden][: 1 + (cell == "lstm")],
-        )
+        is_step, width = self.settings["is_step"], self.settings["projection"] or hidden
+        widths = (width, hidden) if cell == "lstm" else (width,)
         time = int(self.settings["batch_first"] and not is_step)
         x = x[None] if is_step else x
         shapes = [(layers * (1 + both_ways), x.shape[1 - time], width) for width in widths]

@@ -1,7 +1,8 @@
-"""Modules for the ops that torch.nn has none for."""
+"""Modules for the ops that torch.nn has none for.
 
-from collections.abc import Sequence
-from functools import reduce
+An export copies these classes as text, so each may need only its base and the imports from torch. Where `forward` is
+one expression of `x` and the constructor's arguments, the export writes that expression in the class's place.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -14,9 +15,9 @@ class Elementwise(nn.Module):
         self.channel_axis = channel_axis  # where a vector among the operands lines up
         self.inplace = inplace
 
-    def aligned(self, operands: Sequence[Tensor]) -> Sequence[Tensor]:
+    def aligned(self, operands: tuple[Tensor, ...]) -> list[Tensor]:
         if self.channel_axis is None:
-            return operands
+            return list(operands)
         shape = [1] * max(x.dim() for x in operands)
         shape[0], shape[self.channel_axis] = operands[0].shape[0], -1
         return [x.reshape(shape) if x.dim() == 2 else x for x in operands]
@@ -33,12 +34,18 @@ class Add(Elementwise):
 
 class Subtract(Elementwise):
     def forward(self, *operands: Tensor) -> Tensor:
-        return reduce(torch.sub, self.aligned(operands))
+        total, *rest = self.aligned(operands)
+        for x in rest:
+            total = total - x
+        return total
 
 
 class Multiply(Elementwise):
     def forward(self, *operands: Tensor) -> Tensor:
-        return reduce(torch.mul, self.aligned(operands))
+        total, *rest = self.aligned(operands)
+        for x in rest:
+            total = total * x
+        return total
 
 
 class AlongAxis(nn.Module):
@@ -76,17 +83,36 @@ class ChannelShuffle(AlongAxis):
 
 
 class Mean(nn.Module):
-    def __init__(self, axes: tuple[int, ...], keepdim: bool) -> None:
+    def __init__(self, axes: int | tuple[int, ...], keepdim: bool = False) -> None:
         super().__init__()
         self.axes, self.keepdim = axes, keepdim
 
     def forward(self, x: Tensor) -> Tensor:
-        return x.mean(self.axes, self.keepdim)
+        return x.mean(self.axes, keepdim=self.keepdim)
 
 
 class Max(Mean):
     def forward(self, x: Tensor) -> Tensor:
-        return x.amax(self.axes, self.keepdim)
+        return x.amax(self.axes, keepdim=self.keepdim)
+
+
+class Sum(Mean):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.sum(self.axes, keepdim=self.keepdim)
+
+
+class Detach(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.detach()
+
+
+class Pad(nn.Module):
+    def __init__(self, margins: tuple[int, ...], value: float) -> None:
+        super().__init__()
+        self.margins, self.value = margins, value
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.pad(x, self.margins, value=self.value)
 
 
 class Abs(nn.Module):
@@ -104,7 +130,7 @@ class Times(nn.Module):
 
 
 class Scale(nn.Module):
-    def __init__(self, channels: int, axes_after: int, init: float) -> None:
+    def __init__(self, channels: int, axes_after: int = 0, init: float = 1.0) -> None:
         super().__init__()
         self.axes_after, self.init = axes_after, init
         self.weight = nn.Parameter(torch.full((channels,), init))
@@ -136,15 +162,19 @@ class MoveAxis(nn.Module):
         return x.movedim(self.source, self.destination)
 
 
+class Permute(nn.Module):
+    def __init__(self, order: tuple[int, ...]) -> None:
+        super().__init__()
+        self.order = order
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(*self.order)
+
+
 class WithSizes(nn.Module):
     def __init__(self, sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.sizes = sizes
-
-
-class Permute(WithSizes):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.permute(self.sizes)
 
 
 class Reshape(WithSizes):

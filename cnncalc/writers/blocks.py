@@ -4,11 +4,14 @@ import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
+from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.writers.outline import Names, Step, is_chain, is_numbered, is_stage, wiring
 
 _MOST_OPTIONAL = 4  # a block that lacks more of another's steps is clearer by itself
+_MOST_COMPARED = 50  # earlier blocks or arguments that a new one is tried against, so that the work stays linear
 _CHANNELS = re.compile(r"(channels|features|out|groups|width|shape)$")
 
 Column = list[str | None]  # a value for each use of a block; None where the step is left out
@@ -19,9 +22,9 @@ class Dialect(NamedTuple):
     mark: str  # what stands before the name of an argument
     flags: tuple[str, str]  # false and true
     reserved: tuple[str, ...]  # cannot be an argument's name
-    own_width: str | None = None  # a default that stands for the channels of the block's input
-    # Gives an argument of a step in terms of the block's input, if it can for all these uses and values.
-    derive: Callable[[str, list[Step], Column], str | None] = lambda key, uses, column: None
+    # How the channels of the block's input are written, if they can be: as a default, and in its body.
+    own_width: str | None = None
+    input_width: str | None = None
 
 
 class Block(NamedTuple):
@@ -78,14 +81,15 @@ def _families(groups: list[Step]) -> list[list[Step]]:
     for step in groups:
         key = step.label, wiring(step.body), *((part.name, _form(part)) for part in step.body)
         exact.setdefault(step if is_stage(step) else key, []).append(step)
-    families: list[list[Step]] = []
+    by_label: dict[str, list[list[Step]]] = {}
     for uses in sorted(exact.values(), key=lambda uses: -len(uses[0].body)):
-        if family := next((found for found in families if _covers(found[0], uses[0])), None):
+        families = by_label.setdefault(uses[0].label, [])
+        if family := next((found for found in families[:_MOST_COMPARED] if _covers(found[0], uses[0])), None):
             family += uses
         else:
             families.append(uses)
     order = {step: index for index, step in enumerate(groups)}
-    return sorted(families, key=lambda uses: min(map(order.__getitem__, uses)))
+    return sorted(chain(*by_label.values()), key=lambda uses: min(map(order.__getitem__, uses)))
 
 
 def _covers(whole: Step, part: Step) -> bool:
@@ -93,7 +97,7 @@ def _covers(whole: Step, part: Step) -> bool:
     own = {step.name: step for step in part.body}
     lacking = len(whole.body) - len(own)
     is_unit = is_chain(whole.body) and (is_numbered(whole.body) or not any(step.body for step in whole.body))
-    if whole.label != part.label or len(whole.inputs) != len(part.inputs) or is_unit or is_stage(whole):
+    if len(whole.inputs) != len(part.inputs) or is_unit or is_stage(whole):
         return False
     if not 0 < lacking <= min(_MOST_OPTIONAL, len(own)) or any(step.share for step in whole.body):
         return False
@@ -152,6 +156,7 @@ def _differences(
     parameters: list[_Parameter] = []
     flags: dict[tuple[bool, ...], list[Step]] = {}
     halves = []
+    merged_widths = [str(use.inputs[0].type.channels) if _merges_its_input(use) else "" for use in uses]
     for step in uses[0].body:
         calls = [list(_calls([body[step.name]])) if step.name in body else None for body in bodies]
         if None in calls:
@@ -162,8 +167,8 @@ def _differences(
             for key, column in columns.items():
                 varies = len(set(column) - {None}) > 1
                 new = _Parameter(key, column, call.defaults.get(key), [(call, key)], step.name)
-                if derived := dialect.derive(key, uses, column):
-                    call.args[key] = derived
+                if key == "out" and dialect.input_width and column == merged_widths:
+                    call.args[key] = dialect.input_width  # it has to match, since the two are merged
                 elif key == "inplace":  # an economy, and not worth an argument
                     call.args[key] = call.defaults[key] if varies else call.args[key]
                 elif varies and key == "padding" and kernel and column == list(map(_half, columns[kernel])):
@@ -173,6 +178,11 @@ def _differences(
                 elif not varies and key == "stride" and None in column and call.args[key] != new.default:
                     _join(parameters, new)  # as that of a shortcut, which follows the block's
     return parameters, flags, halves
+
+
+def _merges_its_input(use: Step) -> bool:
+    layers = (step for step in use.body if step.nodes and not step.body)
+    return any(isinstance(step.nodes[0].op, Elementwise) and use.inputs[0] in step.inputs for step in layers)
 
 
 def _half(kernel: str | None) -> str | None:
@@ -185,7 +195,7 @@ def _quantity(key: str) -> str:
 
 def _join(parameters: list[_Parameter], new: _Parameter) -> bool:
     """Arguments that measure the same thing, and agree in every use, are one."""
-    for old in parameters:
+    for old in parameters[-_MOST_COMPARED:]:
         pairs = list(zip(old.column, new.column))
         is_within = any(all(pair[side] in (None, pair[1 - side]) for pair in pairs) for side in (0, 1))
         if is_within and _quantity(old.key) == _quantity(new.key):
@@ -198,13 +208,14 @@ def _join(parameters: list[_Parameter], new: _Parameter) -> bool:
 def _wanted_names(parameters: list[_Parameter], uses: list[Step]) -> list[str]:
     """`out` is kept for the block's own output. Of several with another key, the first has the plain name."""
     widths = [str(use.output.type.channels) for use in uses]
-    inner = [found for found in parameters if found.key.startswith("out") and found.column != widths]
-    inner += [found for found in parameters if found.key == "width"]
+    inner = {found for found in parameters if found.key.startswith("out") and found.column != widths}
+    inner |= {found for found in parameters if found.key == "width"}
+    firsts = {found.key: found for found in reversed(parameters) if found not in inner}
     names = []
     for parameter in parameters:
         if parameter in inner:
             name = "width" if len(inner) == 1 else f"{parameter.owner}_width"
-        elif parameter is next(found for found in parameters if found.key == parameter.key and found not in inner):
+        elif parameter is firsts[parameter.key]:
             name = parameter.key
         else:
             name = f"{parameter.owner}_{parameter.key}"

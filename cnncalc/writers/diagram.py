@@ -1,5 +1,6 @@
 """A graph as text for Mermaid or Graphviz to draw, folded as the table of layers is."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cnncalc.analysis.folding import Fold, fold_layers
@@ -49,7 +50,7 @@ class Diagram:
         sources: list[list[int]] = [[] for _ in self.boxes]
         for start, end, _ in links:
             sources[end].append(start)
-        bypassing = [_also_indirect(sources, box) for box in range(len(self.boxes))]
+        bypassing = list(_also_indirect(sources))
         self.edges = [Edge(a, b, label, a in bypassing[b]) for (a, b, _), label in links.items()]
 
     def dot(self) -> str:
@@ -80,14 +81,20 @@ class Diagram:
         return "\n".join([*lines, f"  classDef heavy fill:{_FILLS['heavy']},color:#000", ""])
 
 
-def _also_indirect(sources: list[list[int]], box: int) -> set[int]:
-    """The sources of a box that reach it by a longer path as well."""
-    first, waiting, seen = min(sources[box], default=0), list(sources[box]), set()
-    while waiting:
-        found = {source for source in sources[waiting.pop()] if source >= first and source not in seen}
-        seen |= found
-        waiting += found
-    return seen.intersection(sources[box])
+def _also_indirect(sources: list[list[int]]) -> Iterator[set[int]]:
+    """For each box, those of its sources that reach it by a longer path as well."""
+    last_reader = {source: box for box, own in enumerate(sources) for source in own}
+    ancestors: dict[int, int] = {}  # a bit for each box
+    for box, own in enumerate(sources):
+        indirect = 0
+        for source in own:
+            indirect |= ancestors[source]
+        yield {source for source in own if indirect >> source & 1}
+        ancestors[box] = indirect
+        for source in set(own):
+            ancestors[box] |= 1 << source
+            if last_reader[source] == box:
+                del ancestors[source]
 
 
 def _residual(graph: Graph, fold: Fold) -> tuple[Tensor, bool] | None:

@@ -5,8 +5,8 @@ from typing import Any
 
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import foreign, keras, pool, products
-from cnncalc.graph.tensor import Types
-from cnncalc.writers.modules import Module
+from cnncalc.graph.tensor import TensorType, Types
+from cnncalc.writers.recipe import Module, Option, call, on_axes, reduction, sides_of
 
 # By the readers' names for them, without underscores: the function in torch, and how many operands it takes.
 _FUNCTIONS = {
@@ -22,6 +22,7 @@ _FUNCTIONS = {
     "not": ("logical_not", 1),
     "logicalnot": ("logical_not", 1),
     "where": ("where", 3),
+    "addcmul": ("addcmul", 3),
     **{name: (name, 2) for name in ("add", "subtract", "multiply", "divide", "pow", "maximum", "minimum")},
     **{name: (name, 2) for name in ("less", "greater", "remainder")},
     "power": ("pow", 2),
@@ -34,12 +35,16 @@ _FUNCTIONS = {
     **{f"{side}{word}equal": (f"{side}_equal", 2) for side in ("less", "greater") for word in ("", "or")},
     **{f"{start}{name}": (f"logical_{name}", 2) for name in ("and", "or", "xor") for start in ("", "logical")},
 }
-_STATISTICS = {"sum": "sum", "min": "amin", "amin": "amin", "max": "amax", "mean": "mean", "var": "var", "std": "std"}
+_STATISTICS = {"min": "amin", "amin": "amin", "var": "var", "std": "std"}
 
 
 def is_bound_to_batch(op: Op) -> bool:
     """Whether the op's module holds a shape that may have the batch in it."""
     return isinstance(op, foreign.View | foreign.Constant | foreign.Expand)
+
+
+def torch_function(op: Op) -> tuple[str | None, int]:
+    return _FUNCTIONS.get(op.name.replace("_", ""), (None, 0))
 
 
 def _layer(name: str, /, *args: Any) -> Module:
@@ -55,22 +60,25 @@ def _pointwise(op: foreign.Pointwise, x: Types) -> Module | None:
         return _layer("Copy")
     if op.function == "expand":
         return _layer("Broadcast")
-    function, arity = _FUNCTIONS.get(op.function.replace("_", ""), (None, 0))
+    function, arity = torch_function(op)
     return _layer("Function", function, arity) if function and (len(x) <= arity or arity == 2) else None
 
 
 def _reduction(op: pool.Reduction, x: Types) -> Module | None:
+    if op.statistic in ("sum", "mean", "max"):
+        return reduction(op.statistic, *op.reduced(x[0]))
     return _layer("Statistic", _STATISTICS[op.statistic], *op.reduced(x[0])) if op.statistic in _STATISTICS else None
+
+
+def _rms_norm(source: TensorType, axes: tuple[int, ...], **settings: Any) -> Module:
+    module = Module("foreign_layers.RMSNorm", (tuple(source.shape[axis] for axis in axes),), settings)
+    return on_axes(module, axes, len(source.shape) - len(axes))
 
 
 def _standardize(op: foreign.Standardize, x: Types) -> Module | None:
     if op.function == "log_softmax":
-        return Module("nn.LogSoftmax", op.axes, {})
-    if op.function == "rms_norm":
-        return Module(
-            "nn.RMSNorm", (tuple(x[0].shape[axis] for axis in op.axes),), {"elementwise_affine": bool(op.held)}
-        )
-    return None
+        return call("nn.LogSoftmax", dim=Option(op.axes[0], None)) if len(op.axes) == 1 else None
+    return _rms_norm(x[0], op.axes, elementwise_affine=bool(op.held)) if op.function == "rms_norm" else None
 
 
 def _recurrent(op: products.Recurrent, x: Types) -> Module:
@@ -84,13 +92,15 @@ FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     foreign.View: lambda op, x: _layer("View", op.result.shape),
     foreign.Expand: lambda op, x: _layer("Expand", op.shape),
     foreign.Copy: lambda op, x: _layer("Copy"),
-    foreign.Detach: lambda op, x: _layer("Detach"),
-    foreign.PadAxes: lambda op, x: _layer("Pad", tuple(n for pair in op.margins[::-1] for n in pair), op.value),
+    foreign.Detach: lambda op, x: call("layers.Detach"),
+    foreign.PadAxes: lambda op, x: call("layers.Pad", margins=sides_of(op.margins), value=op.value),
     foreign.Pointwise: _pointwise,
     foreign.Reduce: _reduction,
     foreign.Standardize: _standardize,
     products.Einsum: lambda op, x: _layer("Einsum", op.equation),
-    products.ScaledDotProduct: lambda op, x: _layer("ScaledDotProduct", op.scale, op.is_causal, op.dropout),
+    products.ScaledDotProduct: lambda op, x: _layer(
+        "ScaledDotProduct", op.scale, op.is_causal, op.dropout, op.is_grouped(x)
+    ),
     products.Embedding: lambda op, x: _layer("Embedding", op.count, op.width),
     products.Recurrent: _recurrent,
     keras.Sum: _reduction,
@@ -98,9 +108,5 @@ FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     keras.Rescale: lambda op, x: _layer("Rescale", op.by, op.offset),
     keras.Standardize: lambda op, x: _layer("Standardize", _held(op, x)),
     keras.PositionwisePReLU: lambda op, x: _layer("PReLU", _held(op, x)),
-    keras.RMSNorm: lambda op, x: (
-        Module("nn.RMSNorm", (op.normalized_shape(x[0]), op.eps), {})
-        if op.normalized_axes(x[0])[0] + len(op.normalized_axes(x[0])) == len(x[0].shape)
-        else None
-    ),
+    keras.RMSNorm: lambda op, x: _rms_norm(x[0], op.normalized_axes(x[0]), eps=op.eps),
 }

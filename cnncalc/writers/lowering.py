@@ -58,7 +58,8 @@ class _Lowering:
     def add(self, node: Node) -> None:
         inputs = [self.tensors[tensor] for tensor in node.inputs]
         if any(weight.computed_from for weight in node.weights):
-            raise refusal(node, "export", "with computed weights", "take the weight norm or standardisation off first")
+            help = "take the weight norm or standardisation off first"
+            raise refusal(node, "the export", "with computed weights", help)
         rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
         rewrites = rule(self, node, inputs) if rule else ()
         rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
@@ -67,7 +68,7 @@ class _Lowering:
             return
         is_same = rewrite.op is node.op
         if is_same and isinstance(node.op, _BY_CHANNEL) and any(map(_channels_moved, node.inputs, inputs)):
-            raise refusal(node, "the spec language", "on axes that a reshape has rearranged")
+            raise refusal(node, "the export", "on axes that a reshape has rearranged")
         name = self._dense_name(node, rewrite.inputs) or node.name
         if rewrite.op.name != node.op.name and name.rpartition(".")[2].rstrip("_0123456789") == node.op.name:
             name = name[: name.rfind(".") + 1] + rewrite.op.name
@@ -221,7 +222,7 @@ def _per_channel(source: TensorType) -> tuple[int, ...]:
 
 
 def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    """relu6(x + 3) / 6. The graph keeps no added constant, but the other two steps leave no doubt of it."""
+    """relu6(x + 3) / 6. The graph keeps no added constant, so it is taken to be 3."""
     by = node.op.settings["by"]
     if by == 1:
         yield Rewrite(None, inputs)

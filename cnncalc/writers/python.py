@@ -1,31 +1,25 @@
 """A graph as standalone PyTorch source, with a class for each distinct block."""
 
-import ast
 import keyword
 import re
 from collections.abc import Iterator, Sequence
+from copy import copy
 
-from cnncalc.graph.network import Graph, Tensor, Weight
+from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.storage import in_place_nodes
+from cnncalc.graph.tensor import Shape
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
+from cnncalc.writers.lowering import refusal
 from cnncalc.writers.outline import Names, Step, identifier
-from cnncalc.writers.python_layers import (
-    ATTENTION,
-    BUFFER,
-    PARAMETER,
-    attribute_of,
-    helper_sources,
-    helpers,
-    is_expression,
-    layer_steps,
-    positional_names,
-)
-from cnncalc.writers.python_layout import INDENT, WIDTH, statement, wrap
+from cnncalc.writers.python_helpers import helper_sources, helpers
+from cnncalc.writers.python_layers import ATTENTION, BUFFER, PARAMETER, attribute_of, is_expression, layer_steps
+from cnncalc.writers.python_layout import INDENT, WIDTH, is_compound, statement, wrap
 from cnncalc.writers.sizing import Sizing
 
 _MARK = "$"  # before the name of a block's argument, until it is known to stand in __init__ or in forward
 _MOST_NESTED = 56  # characters of one expression in forward
+_LONGEST_BRANCHES = 50  # steps from a fork to its merge, past which it is a long skip
 _GLOBALS = ("self", "torch", "nn", "F", "Tensor", "range", "super", "float", "center_crop", "without", "l", "O", "I")
 _MODULE_ATTRIBUTES = """
     add_module append apply bfloat16 buffers call_super_init children compile cpu cuda double dump_patches eval
@@ -37,10 +31,10 @@ _MODULE_ATTRIBUTES = """
 _RESERVED = (*keyword.kwlist, *_MODULE_ATTRIBUTES.split())
 
 
-def write_python(graph: Graph, is_flat: bool) -> str:
+def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> str:
     """Attributes are named as the layers are. With `is_flat`, blocks are also looked for where names show none."""
     outputs = list(graph.outputs.values())
-    sizing, in_place = Sizing(graph), _safely_in_place(graph)
+    sizing, in_place = sizing or Sizing(graph), _safely_in_place(graph)
     # Constants come last, so that a refusal names the op that reads one, such as an LSTM with its zero state.
     ordered = sorted(graph.nodes, key=lambda node: node.op.name == "constant")
     steps = {node: layer_steps(node, sizing, node in in_place) for node in ordered}
@@ -66,17 +60,15 @@ def write_python(graph: Graph, is_flat: bool) -> str:
     imports = ["import torch"] * bool(re.search(r"(?<![\w.])torch\.", code))
     imports += ["from torch import Tensor, nn"]
     imports += ["from torch.nn import functional as F"] * bool(re.search(r"(?<![\w.])F\.", code))
-    text = "\n".join([f'"""{name} in PyTorch, exported by cnncalc."""', "", *imports, "", "", code, ""])
-    ast.parse(text)
-    return text
+    return "\n".join([f'"""{name} in PyTorch, exported by cnncalc."""', "", *imports, "", "", code, ""])
 
 
-def _safely_in_place(graph: Graph) -> set[object]:
+def _safely_in_place(graph: Graph) -> set[Node]:
     """What an imported module ran in place stays so only where the engine's own rule allows it."""
-    stated, graph.in_place = graph.in_place, None
-    safe = in_place_nodes(graph)
-    graph.in_place = stated
-    return set(safe if stated is None else safe & stated)
+    unstated = copy(graph)
+    unstated.in_place = None
+    safe = in_place_nodes(unstated)
+    return safe if graph.in_place is None else safe & graph.in_place
 
 
 def _is_sequence(body: Sequence[Step]) -> bool:
@@ -118,7 +110,19 @@ def _block_name(step: Step) -> str:
 
 def _adjustments(body: list[Step]) -> Iterator[str]:
     """The statements that tie and freeze weights once all the layers are made."""
-    homes: dict[Weight, str] = {}
+    homes: dict[Weight, tuple[str, Shape]] = {}
+
+    def adjust(step: Step, path: str, is_frozen: bool) -> Iterator[str]:
+        (node,) = step.nodes
+        for (name, shape, _), weight in zip(node.facts.weights, node.weights):
+            place = path if step.kind in (PARAMETER, BUFFER) else f"{path}.{attribute_of(node, name)}"
+            home, first_shape = homes.setdefault(weight, (place, shape))
+            if shape != first_shape:
+                raise refusal(node, "the export", "that an earlier layer holds in another shape")
+            if home != place:
+                yield "\n".join(statement(f"{place} = ", home, 2))
+            elif weight.frozen and not (weight.is_buffer or is_frozen):
+                yield f"{INDENT * 2}{place}.requires_grad_(False)"
 
     def visit(steps: list[Step], above: str, is_frozen: bool) -> Iterator[str]:
         for step in steps:
@@ -129,12 +133,8 @@ def _adjustments(body: list[Step]) -> Iterator[str]:
             freezes = not is_frozen and bool(learned) and all(weight.frozen for weight in learned)
             if step.body:
                 yield from visit(step.body, path, is_frozen or freezes)
-            for name, weight in step.nodes[0].named_weights().items() if step.nodes and not step.body else ():
-                place = path if step.kind in (PARAMETER, BUFFER) else f"{path}.{attribute_of(step.nodes[0], name)}"
-                if homes.setdefault(weight, place) != place:
-                    yield "\n".join(statement(f"{place} = ", homes[weight], 2))
-                elif weight.frozen and not (weight.is_buffer or is_frozen or freezes):
-                    yield f"{INDENT * 2}{place}.requires_grad_(False)"
+            elif step.nodes:
+                yield from adjust(step, path, is_frozen or freezes)
             if freezes:
                 yield f"{INDENT * 2}{path}.requires_grad_(False)"
 
@@ -175,14 +175,8 @@ def _construction(step: Step) -> str:
         return f"{step.kind}({values}({step.args['shape']}))"
     args = dict(step.args)
     omitted = None if step.body else args.pop("omitted", None)
-    leading = [name for name in args if name not in step.defaults] if step.body else positional_names(step.kind)
-    texts: list[str] = []
-    for index, (name, value) in enumerate(args.items()):
-        if value != step.defaults.get(name):
-            is_positional = len(texts) == index and list(args)[: index + 1] == list(leading[: index + 1])
-            is_clear = name != "approximate" and value not in ("True", "False")
-            is_positional = is_positional and is_clear and not any("=" in text for text in texts)
-            texts.append(value if is_positional else f"{name}={value}")
+    stated = {name: value for name, value in args.items() if value != step.defaults.get(name)}
+    texts = (f"{name}={value}" if name in step.defaults else value for name, value in stated.items())
     call = f"{step.kind}({', '.join(texts)})"
     return f"without({omitted}, {call})" if omitted else call
 
@@ -247,9 +241,10 @@ class _Class:
         elif is_expression(step):
             template = step.kind
             if any(value in self.kept for value in step.args.values()):  # as the formatters space a slice
-                template = template.replace("{sizes}", "({sizes})").replace("{start}:{stop}", "{start} : {stop}")
+                template = template.replace("{start}:{stop}", "{start} : {stop}")
                 template = template.replace("{start}:]", "{start} :]").replace(":{stop}", ": {stop}")
             text = template.format(*operands, **{name: self._value(value) for name, value in step.args.items()})
+            text = re.sub(r"\*\(([^()]*?),?\)", r"\1", text).replace(", keepdim=False", "")  # *(0, 2, 1) is 0, 2, 1
         else:
             return f"{module}({', '.join(operands)})" if step.inputs else module
         return f"{text} if {self._value(step.condition)} else {operands[0]}" if step.condition else text
@@ -285,7 +280,8 @@ class _Class:
     def _is_trunk(self, index: int, body: list[Step], last: dict[Tensor, int]) -> bool:
         """Whether a step's output is what a short stretch of branches starts from, and not a long skip."""
         stop = last[body[index].output]
-        return stop < len(body) and not any(step.body and len(step.inputs) > 1 for step in body[index + 1 : stop + 1])
+        is_short = stop < min(len(body), index + _LONGEST_BRANCHES)
+        return is_short and not any(step.body and len(step.inputs) > 1 for step in body[index + 1 : stop + 1])
 
     def _nests(self, step: Step, text: str, after: Step | None, outputs: list[Tensor]) -> bool:
         """Whether a value goes straight into the next expression, with no name of its own."""
@@ -293,7 +289,6 @@ class _Class:
             return len(outputs) == 1
         if len(text) + len(after.name) > _MOST_NESTED or (is_expression(after) and after.condition):
             return False
-        is_compound = " if " in text or bool(re.search(r"[}\]] [-+*/@] ", step.kind))
         if is_expression(after):
-            return not is_compound and len(after.inputs) <= 2 and (not step.body or len(after.inputs) == 1)
+            return not is_compound(text) and len(after.inputs) <= 2 and (not step.body or len(after.inputs) == 1)
         return not after.body and not step.condition and all(n.op.kind in ("norm", "activation") for n in after.nodes)

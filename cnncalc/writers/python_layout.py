@@ -23,6 +23,11 @@ def _split(text: str, *separators: str) -> list[str]:
     return [text[start:stop] for start, stop in zip([0, *cuts], [*cuts, len(text)])]
 
 
+def is_compound(text: str) -> bool:
+    """Whether it has an operator that no bracket encloses."""
+    return len(_split(text, " ")) > 1
+
+
 def _operands(text: str) -> list[str]:
     for separators in (" for ",), (" if ", " else "), (" + ", " - "), (" * ", " / ", " @ "):
         if len(parts := _split(text, *separators)) > 1:

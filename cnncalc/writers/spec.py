@@ -9,18 +9,20 @@ from fractions import Fraction
 from typing import Any
 
 from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import Indices, Op
 from cnncalc.graph.ops import SPEC_OPS, foreign, products
 from cnncalc.graph.ops.activation import Activation
 from cnncalc.graph.ops.conv import Conv, DepthwiseConv
-from cnncalc.graph.ops.merge import Elementwise
+from cnncalc.graph.ops.norm import Norm
+from cnncalc.graph.ops.pool import WindowPool
 from cnncalc.graph.tensor import SPATIAL, TOKENS, VECTOR, format_sizes
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS
 from cnncalc.spec.primitives import find_primitive
+from cnncalc.spec.values import required_type
 from cnncalc.text import either
 from cnncalc.writers import outline
-from cnncalc.writers.blocks import Block, Column, Dialect, define_blocks
+from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.outline import Names, Step, identifier
 from cnncalc.writers.sizing import Sizing
@@ -28,7 +30,8 @@ from cnncalc.writers.sizing import Sizing
 _WIDTH = 120
 _LANGUAGE = "the spec language"
 _OTHER_FORMATS = "a diagram (.mmd or .dot) takes any op, and PyTorch source (.py) more than a spec does"
-_NOT_BLOCK_NAMES = ("residual", "use", "type", "op", "prev", "input", "batch", "group", "layer", "instance", "none")
+_NORM_WORDS = [name.removesuffix("_norm") for name, op in SPEC_OPS.items() if issubclass(op, Norm)]
+_NOT_BLOCK_NAMES = ("residual", "use", "type", "op", "prev", "input", "none", *_NORM_WORDS)
 _INPUT_NAMES = ("x", "skip")
 
 
@@ -49,7 +52,7 @@ def write_spec(graph: Graph) -> str:
         ("false", "true"),
         (*COMMON_KEYS, "channels", "i", "input", *arguments),
         "$channels",
-        _derive,
+        "$input.channels",
     )
     blocks = define_blocks(body, dialect)
 
@@ -68,7 +71,7 @@ def write_spec(graph: Graph) -> str:
 
 def _check_expressible(graph: Graph) -> None:
     """Names the op that reads a bare weight or a constant, in preference to the weight."""
-    faults = [node for node in graph.nodes if not _is_spec_op(node.op) or not _is_batched(node)]
+    faults = [node for node in graph.nodes if not _is_spec_op(node.op) or len(node.output.type.shape) < 2]
     if not faults:
         return
     node = next((node for node in faults if node.op.kind != "view"), faults[0])
@@ -96,10 +99,6 @@ def _is_spec_op(op: Op) -> bool:
     return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, found.name) == found.default for found in internal)
 
 
-def _is_batched(node: Node) -> bool:
-    return len(node.output.type.shape) > 1
-
-
 def _input_text(tensor: Tensor) -> str:
     shape, roles, _ = tensor.type
     if roles == TOKENS:
@@ -107,15 +106,14 @@ def _input_text(tensor: Tensor) -> str:
     return format_sizes(shape[1:]) if roles.rstrip(SPATIAL) == VECTOR else str(list(shape[1:]))
 
 
-def _text(value: Any, name: str = "") -> str:
-    if name == "padding" and isinstance(value, tuple):
+def _text(value: Any, is_list: bool = False) -> str:
+    """One value stands for all the axes where they agree, unless it `is_list`, as a shape is."""
+    if isinstance(value, tuple) and isinstance(value[0], tuple):
         if all(before == after for before, after in value):
             return _text(tuple(before for before, _ in value))
         return str([list(pair) for pair in value])
     if isinstance(value, tuple):
-        if name not in ("shape", "order") and len(set(value)) == 1:
-            return _text(value[0])
-        return f"[{', '.join(map(_text, value))}]"
+        return _text(value[0]) if len(set(value)) == 1 and not is_list else f"[{', '.join(map(_text, value))}]"
     if isinstance(value, float):
         return outline.number_text(value).removesuffix(".0")
     if isinstance(value, Fraction):
@@ -133,13 +131,14 @@ def _layer(node: Node, sizing: Sizing) -> Step:
         op = replace(op, scale=scale, size=None)
     step = Step(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
     for found in op.spec_fields():
-        step.args[found.name] = _text(getattr(op, found.name), found.name)
+        is_list = required_type(found.type) is Indices
+        step.args[found.name] = _text(getattr(op, found.name), is_list)
         if found.default is not MISSING:
-            step.defaults[found.name] = _text(found.default, found.name)
+            step.defaults[found.name] = _text(found.default, is_list)
     if like:
         step.args["like"] = ""  # the last input, which its scope will name
         del step.args["size"]
-    if op.kind == "pool" and "stride" in step.args and step.args["stride"] == step.args["kernel"]:
+    if isinstance(op, WindowPool) and step.args["stride"] == step.args["kernel"]:
         step.args["stride"] = "none"
     unset = dict.fromkeys(op.appends, "none") | ({"frozen": "false"} if node.weights else {})
     step.args |= unset
@@ -190,7 +189,7 @@ def _append(host: Step, step: Step, is_tied: bool) -> bool:
     if host.body or step.body or host.args.get("act") != "none" or is_tied:
         return False
     op = step.nodes[0].op
-    is_norm = op.name in ("batch_norm", "group_norm", "instance_norm", "layer_norm") and host.args["norm"] == "none"
+    is_norm = isinstance(op, Norm) and host.args["norm"] == "none"
     if not (is_norm or isinstance(op, Activation) or op.name == "softmax"):
         return False
     if step.args.get("frozen", host.args["frozen"]) != host.args["frozen"]:
@@ -236,18 +235,8 @@ def _input_names(step: Step) -> list[str]:
 
 def _block_name(step: Step) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r" x\d+$", "", step.label))
-    name = identifier(words or "block", "block").lower()
+    name = re.sub(r"(?<=\d)_d(?![a-z])", "d", identifier(words or "block", "block").lower())  # Conv2D is conv2d
     return f"{name}_block" if find_primitive(name) or fold(name) in _NOT_BLOCK_NAMES else name
-
-
-def _derive(key: str, uses: list[Step], column: Column) -> str | None:
-    """A width that has to match the block's input, since the two are merged."""
-    for use, value in zip(uses, column):
-        source = use.inputs[0]
-        merges = (step for step in use.body if not step.body and isinstance(step.nodes[0].op, Elementwise))
-        if key != "out" or value != str(source.type.channels) or not any(source in step.inputs for step in merges):
-            return None
-    return "$input.channels"
 
 
 def _stated(step: Step) -> dict[str, str]:
