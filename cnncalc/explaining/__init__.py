@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from cnncalc.analysis.report import Report
 from cnncalc.api import analyze
 from cnncalc.errors import unknown
-from cnncalc.explaining.steps import Section
-from cnncalc.explaining.totals import MOST_PARTS, group_section, model_section
+from cnncalc.explaining.steps import MOST_PARTS, Section
+from cnncalc.explaining.totals import group_section, model_section
 from cnncalc.graph.network import Graph
 from cnncalc.graph.op import Indices
 from cnncalc.options import read_option

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cnncalc.analysis.fields import extent_of
 from cnncalc.analysis.report import Report
 from cnncalc.explaining.naming import lettered_window
-from cnncalc.explaining.steps import Step, axis_words, by_axis
+from cnncalc.explaining.steps import MOST_PARTS, Step, axis_words, by_axis
 from cnncalc.explaining.term import Term, largest, named
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Node, Tensor
@@ -62,6 +62,8 @@ def why_no_field(field: Field) -> str:
 
 
 def _span(node: Node, before: list[Along], after: Along) -> tuple[Term, str]:
+    if len(before) > MOST_PARTS:
+        return Term(after.span), "all its inputs' fields together"
     if len(before) > 1:
         widest = largest([named(own.span, f"R_{n}", f"field of path {n}") for n, own in enumerate(before, 1)])
         return (widest, "") if widest == after.span else (Term(after.span), "its inputs' fields are offset")

@@ -13,7 +13,7 @@ from cnncalc.explaining.sizes import size_steps
 from cnncalc.explaining.steps import Section, Step, checked, may_hide_weights
 from cnncalc.explaining.term import Term, named
 from cnncalc.graph.network import Node, Tensor, Weight
-from cnncalc.graph.op import Product
+from cnncalc.graph.op import Facts, Product
 from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import Usage
@@ -43,7 +43,8 @@ class LayerWorkings:
             if len(products) == 1:
                 macs: Any = named(node.facts.macs, "M", "forward MACs")
                 products = (products[0]._replace(macs=macs),)
-            node.facts = node.facts._replace(products=products)
+            own = node.facts
+            node.facts = Facts(own.op, own.inputs, own.outputs, own.weights, products, own.macs, own.other_ops)
         return backward_macs(graph)
 
     def section(self, index: int) -> Section:
@@ -102,7 +103,7 @@ class LayerWorkings:
 
     def _why_backward(self, node: Node, products: tuple[Product, ...], backward: Term) -> str:
         if not backward:
-            return "it feeds no output" if node.output in self.needing else "nothing here needs a gradient"
+            return "no gradient passes through its product"
         if len(products) > 1 or not node.weights:
             return "each product once more for each side that needs a gradient"
         if backward > node.facts.macs:
@@ -128,7 +129,7 @@ class LayerWorkings:
 
     def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
         if not footprint.has_gradient:
-            return Term(0), "no gradient passes through it, as nothing so far is trained"
+            return Term(0), "no gradient passes through it"
         total, kept = Term(0), []
         for tensor, n in {node.inputs[n]: n for n in footprint.saved_inputs}.items():
             total += _bytes_each(self._width(tensor), footprint.width) * lettered.inputs[n].elements
@@ -146,7 +147,7 @@ class LayerWorkings:
 
     def _extra_saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> int:
         # A sliding op asks the cached `windows` about its input, which must therefore stay plain.
-        op, inputs = node.facts[:2] if isinstance(node.op, Sliding) else lettered[:2]
+        op, inputs = (node.op, node.facts.inputs) if isinstance(node.op, Sliding) else lettered[:2]
         width: Any = _bytes_each(footprint.width)
         needs = tuple(t.producer is not None and self.footprints[t.producer].has_gradient for t in node.inputs)
         trains = any(weight.is_trainable or weight.computed_from in self.needing for weight in node.weights)

@@ -1,9 +1,10 @@
 """Gives the numbers of a layer their letters, ready to go through the engine's formulas."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from cnncalc.explaining.steps import axis_words
+from cnncalc.explaining.steps import MOST_PARTS, axis_words
 from cnncalc.explaining.term import Symbol, Term, named
 from cnncalc.graph.network import Node
 from cnncalc.graph.op import Op
@@ -35,18 +36,17 @@ class Lettered(NamedTuple):
 
 
 def with_letters(node: Node) -> Lettered:
-    """An op whose formulas go through a cache, as a ConvLSTM's do, keeps its plain numbers."""
-    lettered = op, inputs, output = _name_numbers(node)
-    try:
-        op.weights(inputs), op.products(inputs, output), op.other_ops(inputs, output)
-    except TypeError:
-        return Lettered(node.op, node.facts.inputs, node.output.type)
-    return lettered
+    """An op with very many inputs keeps its plain numbers, as does one whose formulas go through a cache."""
+    if len(node.inputs) <= MOST_PARTS:
+        lettered = op, inputs, output = _name_numbers(node)
+        with suppress(TypeError):
+            op.weights(inputs), op.products(inputs, output), op.other_ops(inputs, output)
+            return lettered
+    return Lettered(node.op, node.facts.inputs, node.output.type)
 
 
 def _name_numbers(node: Node) -> Lettered:
-    op, inputs, outputs = node.facts[:3]
-    output = outputs[0]
+    op, inputs, output = node.op, node.facts.inputs, node.output.type
     several = len({source.shape for source in inputs}) > 1
     own = _symbols(output)
     sources = []

@@ -7,15 +7,10 @@ from cnncalc.explaining.steps import Step, axis_words, by_axis, checked
 from cnncalc.explaining.term import Term, named
 from cnncalc.graph.network import Node
 from cnncalc.graph.ops.conv import ConvTranspose
-from cnncalc.graph.ops.layout import Flatten, Reshape, Slice
-from cnncalc.graph.ops.merge import Concat
-from cnncalc.graph.ops.resize import PixelShuffle, PixelUnshuffle, Upsample
+from cnncalc.graph.ops.layout import Slice
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.graph.ops.tokens import ClassToken, Tokens
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN
 
-# Other ops copy their sizes from their inputs or their settings.
-_COMPUTES_SIZES = (ClassToken, Concat, Flatten, PixelShuffle, PixelUnshuffle, Reshape, Tokens, Upsample)
 _TITLES = {CHANNEL: "Output channels", TOKEN: "Output tokens"}
 
 
@@ -56,9 +51,10 @@ def _replayed_sizes(node: Node, lettered: Lettered) -> dict[int, Term]:
     if isinstance(op, Slice):
         axis = node.output.type.axis(op.axis)
         return {axis: Term(node.output.type.shape[axis])}
-    if not (isinstance(op, _COMPUTES_SIZES) or op.name == "pad"):  # imported models have a pad of their own
+    try:
+        shape: Any = lettered.op.infer_all(lettered.inputs)[0].shape
+    except TypeError:  # a rule that only compares sizes, through a set or a cache, has no working to show
         return {}
-    shape: Any = lettered.op.infer(lettered.inputs).shape
     return {axis: size for axis, size in enumerate(shape) if isinstance(size, Term) and size.parts}
 
 

@@ -8,6 +8,8 @@ from cnncalc.explaining.term import Number, Term, as_term
 from cnncalc.graph.network import Node
 from cnncalc.text import either
 
+MOST_PARTS = 12  # of a sum that is written out
+
 
 class Step(NamedTuple):
     figure: str  # its name in the JSON of `shapes`, where it has one

@@ -7,10 +7,8 @@ from cnncalc.analysis.folding import Fold, fold_layers
 from cnncalc.analysis.footprint import FULL, width_of
 from cnncalc.analysis.report import LayerFigures, Report
 from cnncalc.explaining.fields import field_steps
-from cnncalc.explaining.steps import Part, Section, Step, may_hide_weights
+from cnncalc.explaining.steps import MOST_PARTS, Part, Section, Step, may_hide_weights
 from cnncalc.explaining.term import listed_sum, named
-
-MOST_PARTS = 12
 
 
 def group_section(report: Report, name: str, indices: list[int]) -> Section:

@@ -1,0 +1,119 @@
+"""Follows one unit back to the input a layer at a time, since each layer's border cuts off paths of its own.
+
+Units are held as runs of neighbours, so that a field without gaps costs the same however wide it is.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from cnncalc.analysis.report import Report
+from cnncalc.errors import LimitError
+from cnncalc.graph.field import Field, Track
+from cnncalc.graph.network import Node, Tensor
+from cnncalc.graph.op import Op
+from cnncalc.graph.ops.conv import ConvTranspose
+from cnncalc.graph.ops.resize import Pad
+from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.reach import Interval, Reach
+from cnncalc.graph.window import Sampling, padding_source
+
+MAX_RUNS = 500_000  # in all the layers together
+
+
+def units_along(tensor: Tensor, track: Track) -> int:
+    return track.packing.size if track.packing else tensor.type.shape[track.axis]
+
+
+def trace_back(report: Report, tensor: Tensor, track: Track, index: int) -> list[Interval]:
+    """The pixels that reach the unit at `index` along a track, as runs in order."""
+    units, wraps, room = {tensor: [(index, index)]}, False, MAX_RUNS
+    for node in reversed(report.graph.nodes):
+        wanted = _joined(run for output in node.outputs for run in units.pop(output, ()))
+        mode = node.op.mode if isinstance(node.op, Pad) else node.op.settings.get("padding_mode", "zeros")
+        for source, own, sampling in _samplings(report, node, track) if wanted else ():
+            read = list(islice(_read(wanted, sampling), room + 1))
+            if (room := room - len(read)) < 0:
+                raise LimitError(
+                    f"the field of {tensor.name} has too many gaps: --at follows at most {MAX_RUNS:,} runs of units",
+                    "name an earlier layer",
+                )
+            wraps |= mode != "zeros"
+            units.setdefault(source, []).extend(_unpadded(read, units_along(source, own), mode))
+    pixels = _joined(units.get(report.graph.inputs[track.input], ()))
+    # Unlike this walk, the reach knows which channels a slice has dropped.
+    return pixels if wraps else list(_within(pixels, *track.reach.at(index) or (0, -1)))
+
+
+def _twin(field: Field, track: Track) -> Track | None:
+    return next((own for own in field.tracks if own[:2] == track[:2]), None)
+
+
+def _samplings(report: Report, node: Node, track: Track) -> Iterator[tuple[Tensor, Track, Sampling]]:
+    """For each input that the track runs through, which of its units each unit of the output reads."""
+    op, inputs, output = node.op, node.facts.inputs, node.output.type
+    for n, source in enumerate(node.inputs):
+        if not (own := _twin(report.fields[source], track)):
+            continue
+        is_aligned = source.type.shape[2:] == output.shape[2:] and own.axis >= 2 and not own.packing
+        if isinstance(op, Sliding) and own.axis >= 2:
+            window = op.windows(inputs[0])[own.axis - 2]
+            sampling = window.transposed_sampling() if isinstance(op, ConvTranspose) else window.sampling()
+        elif (n == 0 and type(op).field is Op.field) or (op.kind == "merge" and is_aligned):
+            sampling = Sampling.shift(0)
+        else:  # the op's own rule for fields, asked as if this input were the image
+            fields = [Field()] * len(inputs)
+            fields[n] = Field(tuple(each._replace(reach=Reach()) for each in report.fields[source].tracks))
+            local = _twin(op.field(fields, inputs, output), own)
+            sampling = _as_sampling(local.reach) if local else None
+        if sampling:
+            yield source, own, sampling
+
+
+def _as_sampling(reach: Reach) -> Sampling:
+    return Sampling(reach.step, tuple(range(seen[0], seen[1] + 1) if seen else range(0) for seen in reach.intervals))
+
+
+def _read(runs: list[Interval], sampling: Sampling) -> Iterator[Interval]:
+    step, taps = sampling
+    for first, last in runs:
+        for unit in range(first, last + 1)[: len(taps)]:  # one of each phase
+            turn, phase = divmod(unit, len(taps))
+            turns = (last - unit) // len(taps) + 1
+            yield from _sums(range(turn * step, (turn + turns) * step, step), taps[phase])
+
+
+def _sums(a: range, b: range) -> Iterable[Interval]:
+    """Each number of one plus each of the other."""
+    if not b:
+        return ()
+    for run, starts in (a, b), (b, a):
+        if run.step == 1 and run.stop - run.start >= starts.step:
+            return [(run[0] + starts[0], run[-1] + starts[-1])]
+    run, starts = (a, b) if a.step == 1 else (b, a)
+    if run.step == 1:
+        return ((start + run[0], start + run[-1]) for start in starts)
+    return ((x + y, x + y) for x in a for y in b)
+
+
+def _unpadded(runs: list[Interval], size: int, mode: str) -> Iterator[Interval]:
+    """What lies in the padding stands for the units that it was copied from, if any."""
+    yield from _within(runs, 0, size - 1)
+    for first, last in runs if mode != "zeros" else ():
+        for ends in (first, min(last, -1)), (max(first, size), last):
+            if ends[0] <= ends[1]:
+                sources = [padding_source(unit, size, mode) or 0 for unit in ends]
+                yield min(sources), max(sources)
+
+
+def _within(runs: list[Interval], low: int, high: int) -> Iterator[Interval]:
+    return ((max(first, low), min(last, high)) for first, last in runs if max(first, low) <= min(last, high))
+
+
+def _joined(runs: Iterable[Interval]) -> list[Interval]:
+    joined: list[Interval] = []
+    for first, last in sorted(runs):
+        if joined and first <= joined[-1][1] + 1:
+            joined[-1] = joined[-1][0], max(last, joined[-1][1])
+        else:
+            joined.append((first, last))
+    return joined
