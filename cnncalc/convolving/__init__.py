@@ -17,7 +17,7 @@ from cnncalc.options import read_option
 from cnncalc.results import SCHEMA, Result
 from cnncalc.text import either, shorten
 
-MAX_WORKED_PRODUCTS = 20_000
+MAX_WORKED_PRODUCTS = 5_000
 
 Setting = int | str | Sequence[int] | Sequence[Sequence[int]] | None
 
@@ -28,15 +28,15 @@ class WorkedConvolution(Result):
     def __init__(self, problem: Problem, at: tuple[int, ...] | None = None, every_position: bool = False) -> None:
         self.problem = problem
         self.forward = forward = passes.forward(problem)
-        self.backward = passes.backward(problem, forward, problem.gradient) if problem.gradient else None
         # With no kernel, the positions to be worked are those of the pooling.
         worked = (forward.output if problem.kernel else forward.pooled or forward.output)[0]
         self.positions = [place for place, _ in grids.cells(worked)] if every_position else [_position(at, worked)]
-        products = len(self.positions) * prod(problem.kernel_shape)
-        if every_position and products > MAX_WORKED_PRODUCTS:
+        pooled = len(problem.image) * prod(w.kernel for w in problem.pooling.windows) if problem.pooling else 1
+        products = len(self.positions) * (prod(problem.kernel_shape) if problem.kernel else pooled)
+        if products > MAX_WORKED_PRODUCTS:
             raise LimitError(
-                f"--all would write out {products:,} products, and {MAX_WORKED_PRODUCTS:,} is the limit",
-                "pick one position with --at ROW,COL",
+                f"the working would have {products:,} terms, and {MAX_WORKED_PRODUCTS:,} is the limit",
+                "pick one position with --at ROW,COL" if every_position else "use a smaller kernel, or fewer filters",
             )
         self.worked = [
             passes.work(
@@ -45,6 +45,7 @@ class WorkedConvolution(Result):
             for index, kernels in enumerate(problem.kernel)
             for place in self.positions
         ]
+        self.backward = passes.backward(problem, forward, problem.gradient) if problem.gradient else None
 
     @property
     def warnings(self) -> list[str]:
@@ -138,7 +139,8 @@ def convolve(
 
     An option left as None comes from the file. The products are written out for the position `at`, or for all.
     """
-    options = {key: value for key, value in locals().items() if key not in ("numbers", "at", "every_position")}
+    sliding = {"stride": stride, "dilation": dilation, "padding": padding, "padding_mode": padding_mode}
+    options = {**sliding, "pool": pool, "pool_size": pool_size, "pool_stride": pool_stride, "backward": backward}
     if every_position and at is not None:
         raise Error("--at and --all contradict each other", "give one of them")
     place = None if at is None else read_option(Indices, "at", at)

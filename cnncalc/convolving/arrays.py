@@ -6,10 +6,14 @@ from math import prod
 from typing import Any, NamedTuple
 
 from cnncalc.convolving.grids import Number
+from cnncalc.errors import LimitError
 from cnncalc.graph.tensor import Shape, format_sizes
 from cnncalc.spec.document import Item
 from cnncalc.text import shorten
 
+MAX_VALUES = 10_000  # in any one array, given or worked out
+
+_MOST_AXES = 4
 _NUMBER = re.compile(r"[-+]?(?:(?:\d{1,20}(?:\.\d{0,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?|\d{1,20}/[1-9]\d{0,2})")
 # In a list, YAML reads 0,5 as two numbers, and 1,000 as a one and a zero.
 _LEADING_ZERO = re.compile(r"0\d+(?:\.\d*)?")
@@ -28,13 +32,34 @@ class Array(NamedTuple):
         return found
 
 
+def too_large(what: str) -> LimitError:
+    help = "convolve is for numbers that can be followed by hand; cnncalc explain takes any size"
+    return LimitError(f"{what} has more than {MAX_VALUES:,} values, which is the limit", help)
+
+
+def as_lists(given: Any, what: str, depth: int = 0) -> Any:
+    """NumPy's and PyTorch's arrays as lists. The size is told from the first items, before anything is copied."""
+    size, first = 1, given
+    for _ in range(_MOST_AXES):
+        if isinstance(first, list | tuple) and first:
+            size, first = size * len(first), first[0]
+    if size * prod(getattr(first, "shape", ())) > MAX_VALUES:
+        raise too_large(what)
+    if isinstance(given, list | tuple) and depth < _MOST_AXES:
+        return [as_lists(part, what, depth + 1) for part in given]
+    return given.tolist() if hasattr(given, "tolist") else given
+
+
 def read_array(item: Item, what: str) -> Array:
     if isinstance(item.content, str):
         return Array([_read_number(item, item.content, what)], ())
     if not isinstance(item.content, list) or not item.content:
         raise item.error(f"{what} must be lists of numbers", f"write it like {what}: [[1, 2], [3, 4]]")
-    parts = [read_array(part, what) for part in item.content]
-    for source, part in zip(item.content, parts):
+    parts: list[Array] = []
+    for source in item.content:
+        parts.append(part := read_array(source, what))
+        if len(part.values) * len(item.content) > MAX_VALUES:
+            raise item.place(too_large(what))
         if part.shape != parts[0].shape:
             raise source.error(
                 f"{what} is uneven: this part has {_describe(part.shape)}, and the first {_describe(parts[0].shape)}",

@@ -7,7 +7,7 @@ from math import prod
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from cnncalc.convolving.arrays import Array, read_array
+from cnncalc.convolving.arrays import MAX_VALUES, Array, as_lists, read_array, too_large
 from cnncalc.convolving.grids import Grid, Number, Windows
 from cnncalc.errors import Error, LimitError, suggest, unknown
 from cnncalc.graph.op import Padding, PaddingMode, Sizes, apply
@@ -17,12 +17,12 @@ from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.tensor import Shape, TensorType, format_sizes
 from cnncalc.graph.window import Window
 from cnncalc.spec.aliases import fold
-from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, parse, read_source
+from cnncalc.spec.document import Item, Source, from_python, parse, read_source
 from cnncalc.spec.typed import read_value
 from cnncalc.spec.values import read_as
 
-MAX_VALUES = 10_000
-MAX_PRODUCTS = 300_000
+MAX_FILE_BYTES = 500_000
+MAX_PRODUCTS = 100_000
 
 _SPELLINGS = {
     "image": "input",
@@ -132,6 +132,8 @@ def read_problem(given: "str | os.PathLike[str] | Mapping[str, object]", options
     elif unused := [key for key in ("bias", "stride", "dilation", "padding", "padding_mode") if key in items]:
         raise items[unused[0]].error(f"{unused[0]} needs a kernel", "pooling takes pool_size and pool_stride")
     _check_size(shape, windows, len(filters))
+    if source.elements > MAX_VALUES:
+        raise too_large("the feature map")
 
     pooling = _pooling(settings, source)
     last = (source.channels, *(pooling.shape if pooling else (1, *source.shape[2:])[-2:]))
@@ -153,13 +155,13 @@ def read_problem(given: "str | os.PathLike[str] | Mapping[str, object]", options
 
 def _open(given: object) -> Item:
     if isinstance(given, Mapping):
-        plain = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in given.items()}
-        return from_python(plain, Source("<dict>"))
+        return from_python({key: as_lists(value, str(key)) for key, value in given.items()}, Source("<dict>"))
     if not isinstance(given, str | os.PathLike):
         raise Error(f"cannot read numbers from a {type(given).__name__}", "give a path, or a dict")
-    if given == "-":
-        return parse(Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)))
-    return parse(read_source(Path(given)))
+    source = Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)) if given == "-" else read_source(Path(given))
+    if len(source.data) > MAX_FILE_BYTES:
+        raise LimitError(f"{source.name} is larger than 500 kB, which is the limit for convolve", "use fewer numbers")
+    return parse(source)
 
 
 def _kernel_shape(item: Item, typed: Shape, image: Shape) -> Shape:
@@ -206,11 +208,10 @@ def _slide(op: Sliding, source: TensorType, item: Item) -> tuple[list[Window], T
 
 
 def _check_size(shape: Shape, windows: Windows, filters: int) -> None:
-    values = shape[0] * prod(size + window.before + window.after for size, window in zip(shape[1:], windows))
-    help = "convolve is for numbers that can be followed by hand; cnncalc explain takes any size"
-    if values > MAX_VALUES:
-        raise LimitError(f"the padded image has {values:,} values, and {MAX_VALUES:,} is the limit", help)
-    _check_products(values * filters * prod(window.kernel for window in windows))
+    plane = prod(size + window.before + window.after for size, window in zip(shape[1:], windows))
+    if shape[0] * plane > MAX_VALUES:
+        raise too_large("the padded image")
+    _check_products(shape[0] * plane * filters * prod(window.kernel for window in windows))
 
 
 def _check_products(count: int) -> None:
