@@ -114,7 +114,7 @@ def _lettered_op(op: Op) -> Op:
             changes[setting] = tuple(named(n, f"{name}_{w[0]}", f"{meaning} in {w}") for n, w in zip(value, words))
         elif isinstance(value, tuple):
             changes[setting] = tuple(named(n, name, meaning) for n in value)
-        elif isinstance(value, int):
+        elif type(value) is int:
             changes[setting] = named(value, name, meaning)
     return replace(op, **changes)
 

@@ -148,6 +148,25 @@ def _link_shared(body: list[Step]) -> set[Step]:
     return tangled
 
 
+def find_units(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
+    """Makes a group of each conv with its norm and any activation, for models whose names are flat."""
+    if any(step.share for step in body):
+        return body
+    readers, found, start = reader_counts(body, outputs), [], 0
+    while start < len(body):
+        unit: list[Step] = []
+        for step, kind in zip(body[start : start + 3], ("conv", "norm", "activation")):
+            follows = not unit or (step.inputs == [unit[-1].output] and readers[unit[-1].output] == 1)
+            if step.body or not follows or [node.op.kind for node in step.nodes] != [kind]:
+                break
+            unit.append(step)
+        found.append(group(unit[0].name, unit) if len(unit) > 1 else body[start])
+        for step, name in zip(found[-1].body if len(unit) > 1 else (), ("conv", "norm", "act")):
+            step.name = name
+        start += max(len(unit), 1)
+    return found
+
+
 def find_blocks(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
     """Makes a group of each branching stretch that occurs more than once, for models whose names are flat."""
     if any(step.share for step in body):

@@ -42,7 +42,7 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
     if graph.in_place is None:  # a module's own structure is kept whole, so that its weights load
         outline.unwrap(body)
     if is_flat:
-        body = outline.find_blocks(body, outputs)
+        body = outline.find_blocks(outline.find_units(body, outputs), outputs)
     _name_steps(body)
     adjustments = list(dict.fromkeys(_adjustments(body)))
     class_names = Names((*_GLOBALS, *keyword.kwlist, *helpers()), joint="")
