@@ -42,23 +42,10 @@ def _add_children(parent: nn.Module, prefix: str, modules: Modules) -> None:
                 _add_children(child, f"{prefix}{name}.", modules)
 
 
-def is_torchs_own(method: Any) -> bool:
-    """False for one that a subclass or a library has replaced."""
-    return bool(getattr(method, "__globals__", {}).get("__name__", "").startswith("torch.nn."))
-
-
-def is_sequence(kind: type) -> bool:
-    """Whether calling it only calls its layers in turn."""
-    return issubclass(kind, nn.Sequential) and is_torchs_own(kind.forward) and is_torchs_own(kind.__call__)
-
-
-def stock_kinds(modules: Modules) -> set[type]:
-    """The classes among them that run only PyTorch's own code, which keeps nothing from one pass to the next."""
-    return {
-        kind
-        for kind in set(map(type, modules))
-        if is_sequence(kind) or (kind.__module__.startswith("torch.nn.modules.") and not issubclass(kind, nn.RNNBase))
-    }
+@cache
+def is_stock(kind: type) -> bool:
+    """Whether it is one of PyTorch's own layers, whose forward pass keeps nothing."""
+    return kind.__module__.startswith("torch.nn.modules.") and not issubclass(kind, nn.RNNBase)
 
 
 @contextmanager
@@ -67,7 +54,6 @@ def left_untouched(modules: Modules) -> Iterator[None]:
     originals = list(map(vars, modules))
     contents: list[tuple[Any, Any]] = []
     first_new_hook = RemovableHandle.next_id
-    stock = stock_kinds(modules)
     assign = object.__setattr__
     try:
         for module, original in zip(modules, originals):
@@ -77,10 +63,10 @@ def left_untouched(modules: Modules) -> Iterator[None]:
                 state["_buffers"] = state["_buffers"].copy()
                 state["_modules"] = state["_modules"].copy()
             assign(module, "__dict__", state)
-            if type(module) not in stock:
+            if state["_forward_hooks"] or state["_forward_pre_hooks"]:  # a hook may remove itself, or store results
+                _note_contents(list(state.values()), contents)
+            elif not is_stock(type(module)):  # type: ignore[arg-type]
                 _note_contents([value for name, value in state.items() if name not in _BOOKKEEPING], contents)
-            if state["_forward_hooks"] or state["_forward_pre_hooks"]:  # a hook may remove itself
-                _note_contents([state[name] for name in _HOOK_TABLES], contents)
         yield
     finally:
         for module, original in zip(modules, originals):

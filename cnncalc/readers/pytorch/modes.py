@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.modules import batchnorm, dropout
 
 from cnncalc.readers.pytorch import rules
-from cnncalc.readers.pytorch.calls import Modules, stock_kinds
+from cnncalc.readers.pytorch.calls import Modules, is_stock
 
 # Their nodes are the same in either mode.
 _ALIKE_IN_BOTH = (nn.Module, batchnorm._NormBase, batchnorm._BatchNorm)
@@ -21,7 +21,7 @@ def asks_for_its_mode(modules: Modules) -> bool:
     kinds: set[type] = set(map(type, modules))
     if any(map(_class_asks, kinds)):
         return True
-    stock = stock_kinds(modules)
+    stock = set(filter(is_stock, kinds))
     for module in modules:
         state = vars(module)
         if state["_forward_hooks"] or state["_forward_pre_hooks"] or "forward" in state:

@@ -14,7 +14,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.network import Tensor, Weight
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, norm, pool
-from cnncalc.readers.pytorch.calls import Modules, is_sequence, is_torchs_own
+from cnncalc.readers.pytorch.calls import Modules
 from cnncalc.readers.pytorch.names import Visit
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.layers import conv_op
@@ -59,7 +59,7 @@ def _global_pool(state: State, stored: dict[int, Weight], channels: int) -> Laye
     return made(pool.GlobalAvgPool, True), None
 
 
-def _activation(function: str, kind: type[Op]) -> Shortcut:
+def _activation(function: str, kind: Any) -> Shortcut:
     layer = made(kind), None
     return Shortcut(function, lambda state, stored, channels: layer)
 
@@ -77,6 +77,16 @@ _SHORTCUTS: dict[Any, Shortcut] = {
 }
 
 
+def _is_torchs_own(method: Any) -> bool:
+    """False for one that a subclass or a library has replaced."""
+    return bool(getattr(method, "__globals__", {}).get("__name__", "").startswith("torch.nn."))
+
+
+def _is_sequence(kind: type) -> bool:
+    """Whether calling it only calls its layers in turn."""
+    return issubclass(kind, nn.Sequential) and _is_torchs_own(kind.forward) and _is_torchs_own(kind.__call__)
+
+
 def saves_as_usual() -> bool:
     """False without gradients, in a custom autograd function, and under a checkpoint of either kind."""
     return torch.is_grad_enabled() and not torch._C._autograd._top_saved_tensors_default_hooks(True)
@@ -89,8 +99,10 @@ class StockLayers(Tape):
         super().__init__(graph, modules)
         self.has_global_hooks = bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
         is_usual = not (graph.ran_on_values or self.has_global_hooks)
-        self.shortcuts = {kind: found for kind, found in _SHORTCUTS.items() if is_usual and is_torchs_own(kind.forward)}
-        self.sequences = set(filter(is_sequence, set(map(type, modules))))
+        self.shortcuts = {
+            kind: found for kind, found in _SHORTCUTS.items() if is_usual and _is_torchs_own(kind.forward)
+        }
+        self.sequences = set(filter(_is_sequence, set(map(type, modules))))
 
     def run_layer(self, layer: nn.Module, input: Any) -> torch.Tensor | None:
         """None, with nothing recorded, if the layer has to run."""

@@ -326,5 +326,5 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
 def shuffle(call: "Recorder", input: torch.Tensor, *args: int, **options: int) -> Any:
     if input.dim() != 4:
         raise Unfit
-    op = made(SPEC_OPS[call.name.removeprefix("native_")], *args, *options.values())
+    op = SPEC_OPS[call.name.removeprefix("native_")](*args, *options.values())
     return call.give(call.emit(op, _channels_first(call, input)), input)
