@@ -58,6 +58,15 @@ def test_signals_are_those_of_pytorch():
     assert found == pytest.approx([value.item() for value in expected], rel=1e-4)
 
 
+def test_a_layer_that_returns_a_view_has_a_gradient_under_an_in_place_relu():
+    model = module(nn.InstanceNorm2d(8), nn.ReLU(inplace=True))
+    found = trial(model, input="3x8x8", batch=4).layer_records()[1]["gradient_norm"]
+    inputs, labels = data()
+    hidden = model[:2](inputs)
+    (gradient,) = torch.autograd.grad(functional.cross_entropy(model[3:](hidden.relu()), labels), hidden)
+    assert found == pytest.approx(gradient.norm().item(), rel=1e-4)
+
+
 def test_losses_are_those_of_a_plain_training_loop():
     model = module(nn.ReLU())
     before = deepcopy(model.state_dict())

@@ -49,9 +49,9 @@ def _stored_row(data: dict[str, Any]) -> StoredRow:
 
 class Baseline:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = os.fspath(path)
+        self.path = str(path)
         try:
-            self._read(json.loads(Path(path).read_bytes(), parse_constant=int))  # which refuses NaN and Infinity
+            self._read(json.loads(Path(self.path).read_bytes(), parse_constant=int))  # which refuses NaN and Infinity
         except OSError as problem:
             raise Error(f"cannot read the baseline {self.path}: {problem.strerror}", _RECORD_AGAIN) from None
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as problem:

@@ -157,6 +157,5 @@ def judge_losses(losses: Sequence[float], blind_loss: float | None) -> Iterator[
     elif losses[-1] > _DIVERGED * max(losses[0], 1):
         yield Flag("diverged", None, f"the loss rises from {losses[0]:.3g} to {losses[-1]:.3g}")
     elif blind_loss and len(losses) > _FAIR_TRY and min(losses[-3:]) > max(_STALLED * losses[0], blind_loss):
-        yield Flag(
-            "stalled", None, f"the loss goes from {losses[0]:.3g} to {losses[-1]:.3g} in {len(losses) - 1} steps"
-        )
+        detail = f"the loss goes from {losses[0]:.3g} to {losses[-1]:.3g} in {len(losses) - 1} steps"
+        yield Flag("stalled", None, detail)

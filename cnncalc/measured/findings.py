@@ -55,9 +55,5 @@ class Verification(Result):
         return self.report.warnings
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "model": self.report.name,
-            "passed": self.passed,
-            "checks": findings_dict(self.findings),
-        }
+        checks = findings_dict(self.findings)
+        return {"schema": SCHEMA, "model": self.report.name, "passed": self.passed, "checks": checks}

@@ -15,8 +15,6 @@ from cnncalc.spec.typed import read_value
 from cnncalc.spec.values import show
 from cnncalc.units import parse_percent
 
-_DEFAULT_MAX_SLOWDOWN = "5%"
-
 
 class Plan:
     """Every fault of the input shows here, before torch is imported."""
@@ -28,9 +26,7 @@ class Plan:
             self.options.setdefault("train_step", True)
         self.limits = read_limits({key: given[key] for key in ("max_latency", "max_memory")}, config)
         slowdown = given["max_slowdown"]
-        self.max_slowdown = parse_percent(
-            config.get("max_slowdown", _DEFAULT_MAX_SLOWDOWN) if slowdown is None else slowdown
-        )
+        self.max_slowdown = parse_percent(config.get("max_slowdown", "5%") if slowdown is None else slowdown)
         self.baseline = None if given["baseline"] is None else Baseline(given["baseline"])
         self.input_is_stated = bool(input)
         models = models or config.get("models", [])

@@ -11,6 +11,7 @@ from cnncalc.analysis.diff import summarise
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, Work, backward_work, floor_ms, forward_work, physical_limit_ms
+from cnncalc.errors import MachineError
 from cnncalc.measured.findings import Finding, Mismatch, all_passed, findings_dict
 from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
@@ -139,9 +140,8 @@ class Row:
         mismatches = []
         for name, timing in self.timings.items():
             if timing.median_ms < (limit := physical_limit_ms(self.work(name), self.ceilings)):
-                mismatches.append(
-                    Mismatch(name, f">= {format_milliseconds(limit)}", format_milliseconds(timing.median_ms))
-                )
+                least, measured = map(format_milliseconds, (limit, timing.median_ms))
+                mismatches.append(Mismatch(name, f">= {least}", measured))
         return Finding.of("roofline", "no pass may beat the device's measured matmul rate", mismatches)
 
     @property
@@ -195,7 +195,9 @@ class Profile(Result):
     def exit_status(self) -> int:
         if self.interrupted:
             return INTERRUPTED
-        return 3 if any(row.stop for row in self.rows) else 0 if all(row.passed for row in self.rows) else 1
+        if any(row.stop for row in self.rows):
+            return MachineError.exit_status
+        return 0 if all(row.passed for row in self.rows) else 1
 
     @property
     def warnings(self) -> list[str]:
@@ -217,15 +219,11 @@ class Profile(Result):
         if plain is row or not all("inference" in each.timings for each in (plain, row)):
             return None
         inference = plain.timings["inference"].median_ms / row.timings["inference"].median_ms
-        return {
-            "inference": inference,
-            "training": plain.training_ms and row.training_ms and plain.training_ms / row.training_ms,
-        }
+        training = plain.training_ms and row.training_ms and plain.training_ms / row.training_ms
+        return {"inference": inference, "training": training}
 
     def to_dict(self) -> dict[str, Any]:
-        settings = {
-            key: list(value) if isinstance(value, tuple) else value for key, value in self.settings._asdict().items()
-        }
+        settings = {key: list(own) if isinstance(own, tuple) else own for key, own in self.settings._asdict().items()}
         return {
             "schema": SCHEMA,
             "passed": self.passed,

@@ -57,14 +57,12 @@ def _conditions(profile: Profile) -> str:
 def _model_section(profile: Profile, rows: list[Row]) -> Document:
     report = rows[0].report
     findings = [finding for row in rows for finding in row.findings]
-    outcome = (
-        "not checked" if not findings else "cross-checks passed" if all_passed(findings) else "CROSS-CHECKS FAILED"
-    )
+    outcome = "cross-checks passed" if all_passed(findings) else "CROSS-CHECKS FAILED"
     failed = list({id(finding): finding for finding in findings if finding.mismatches}.values())
     timed = [row for row in rows if row.timings]
     notes = [(row, note) for row in rows for note in (*row.notes, *_remarks(row, profile.settings.mode))]
     return [
-        heading(f"{report.name}: input {inputs_text(report)}, {outcome}"),
+        heading(f"{report.name}: input {inputs_text(report)}, {outcome if findings else 'not checked'}"),
         *mismatch_table(failed),
         Table(_TIME_COLUMNS, [line for row in rows for line in _time_lines(row)]),
         *_summary(timed, _RATIO_TITLES, [_ratios(profile, row) for row in timed]),

@@ -7,7 +7,7 @@ So the gradient is taken through a twin with the same convs, resizes and wiring,
 from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import partial
-from math import lcm
+from math import ceil, lcm
 
 import torch
 from torch import Tensor
@@ -57,13 +57,8 @@ class GradientProbe:
             index = torch.where(index < lead, -1, (index - lead) // inner % size)
         seed = torch.zeros_like(output).index_fill(track.axis, (index == position).nonzero()[:, 0], 1)
         (gradient,) = torch.autograd.grad(output, source, seed, retain_graph=True, materialize_grads=True)
-        pixels = (
-            gradient.movedim(self.spatial_axes[track.input][track.input_axis], 0)
-            .flatten(1)
-            .any(1)
-            .nonzero()[:, 0]
-            .tolist()
-        )
+        along_axis = gradient.movedim(self.spatial_axes[track.input][track.input_axis], 0)
+        pixels = along_axis.flatten(1).any(1).nonzero()[:, 0].tolist()
         return (pixels[0], pixels[-1]) if pixels else None
 
 
@@ -112,7 +107,7 @@ def check_receptive_field(model: Model, report: Report) -> Finding:
     # An adaptive pool has another field at another size, so a few layers above it are tried as well.
     for tensor in reversed(with_field[-4:]):
         tracks = report.fields[tensor].tracks
-        settings = [next(_roomy_reports(model, report, tensor, track), None) for track in tracks]
+        settings = [next(_roomy_settings(model, report, tensor, track), None) for track in tracks]
         if all(settings):
             mismatches = [found for setting in settings if setting for found in _compare(*setting)]
             extent = extent_of(tensor, report.fields[tensor])
@@ -124,7 +119,7 @@ def check_receptive_field(model: Model, report: Report) -> Finding:
 Setting = tuple[Graph, network.Tensor, Track, list[int]]
 
 
-def _roomy_reports(model: Model, report: Report, tensor: network.Tensor, track: Track) -> Iterator[Setting]:
+def _roomy_settings(model: Model, report: Report, tensor: network.Tensor, track: Track) -> Iterator[Setting]:
     """The network at input sizes where the track is as reported, and its field clears the borders."""
     for graph in _resized(model, report, track):
         resized = Report(graph)
@@ -142,7 +137,8 @@ def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
     lattice = lcm(*(other.reach.step for other in tracks))  # growing by this keeps every stride's remainder
     own = _sizes(report.graph.inputs[track.input])
     seen = [abs(pixel) for interval in track.reach.intervals for pixel in interval or ()]
-    growth = -(-max(2 * (max(seen) + lattice) + track.reach.step - own[track.input_axis], 0) // lattice) * lattice
+    shortfall = 2 * (max(seen) + lattice) + track.reach.step - own[track.input_axis]
+    growth = ceil(max(shortfall, 0) / lattice) * lattice
     for other_axes in 2 * lattice, None:
         sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in own]
         sizes[track.input_axis] = own[track.input_axis] + growth

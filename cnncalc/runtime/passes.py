@@ -152,14 +152,11 @@ class Workload:
 
     def resident_bytes(self) -> int:
         """What stays on the device between passes. Library workspaces that do are no part of the model."""
-        return sum({tensor.data_ptr(): tensor.nbytes for tensor in self._resident()}.values())
-
-    def _resident(self) -> Iterator[Tensor]:
         states = self.optimizer.state.values() if self.optimizer else ()
         optimizer_state = (value for state in states for value in state.values() if isinstance(value, Tensor))
-        return chain(
-            self.module.parameters(), self.module.buffers(), self.inputs, self._targets.values(), optimizer_state
-        )
+        weights = chain(self.module.parameters(), self.module.buffers())
+        resident = chain(weights, self.inputs, self._targets.values(), optimizer_state)
+        return sum({tensor.data_ptr(): tensor.nbytes for tensor in resident}.values())
 
 
 def capture(work: Pass) -> Pass:

@@ -19,7 +19,8 @@ _TIGHT = 0.01  # the width of the median's interval, relative to it
 _FEWEST_SAMPLES = 6  # the fewest that give a 95% interval
 _SHORTEST_SAMPLE_MS = 2.0
 _ROUND_MS = 50.0  # between tries of the stopping rule
-_LEAST_SECONDS = {False: 0.2, True: 1.0}  # by whether the host bounds the pass: a host's speed wanders
+_LEAST_SECONDS = 0.2
+_LEAST_SECONDS_ON_HOST = 1.0  # a host's speed wanders
 
 Marks = list[Any]  # the start of one call, and the end of each of its phases
 
@@ -47,10 +48,10 @@ def _stream(device: Device, work: Pass, calls: int) -> Iterator[list[float]]:
 
     A GPU is kept one sample ahead, as in a real loop: a pass that starts on an idle GPU also waits for the host.
     """
-    queue = []
+    ahead, queue = 1 if device.is_asynchronous else 0, []
     while True:
         queue.append([_issue(device, work) for _ in range(calls)])
-        if len(queue) > device.is_asynchronous:
+        if len(queue) > ahead:
             yield [fmean(phase) for phase in zip(*(_read(device, marks) for marks in queue.pop(0)))]
 
 
@@ -65,6 +66,7 @@ def sample(device: Device, work: Pass, max_seconds: float) -> dict[str, Timing]:
         call_ms = max(sum(first), 1e-3)
         launch_bound = device.is_asynchronous and issuing_ms > 0.9 * call_ms
         host_bound = launch_bound or not device.is_asynchronous
+        least_seconds = _LEAST_SECONDS_ON_HOST if host_bound else _LEAST_SECONDS
         calls = ceil(_SHORTEST_SAMPLE_MS / call_ms)
         per_round = ceil(min(_ROUND_MS, 1e3 * max_seconds / 8) / (call_ms * calls))
         stream = _stream(device, work, calls)
@@ -76,7 +78,7 @@ def sample(device: Device, work: Pass, max_seconds: float) -> dict[str, Timing]:
         while True:
             if host_bound:
                 references.append(_reference_ms(device))
-            if samples and _is_enough(samples, time.perf_counter() - start, host_bound, max_seconds):
+            if samples and _is_enough(samples, time.perf_counter() - start, least_seconds, max_seconds):
                 break
             samples += [next(stream) for _ in range(per_round)]
             throttled |= device.throttle_reasons()
@@ -88,10 +90,10 @@ def sample(device: Device, work: Pass, max_seconds: float) -> dict[str, Timing]:
     }
 
 
-def _is_enough(samples: list[list[float]], seconds: float, host_bound: bool, max_seconds: float) -> bool:
+def _is_enough(samples: list[list[float]], seconds: float, least_seconds: float, max_seconds: float) -> bool:
     if seconds + sum(samples[-1]) / 2e3 >= max_seconds:
         return True
-    if len(samples) < _FEWEST_SAMPLES or seconds < _LEAST_SECONDS[host_bound]:
+    if len(samples) < _FEWEST_SAMPLES or seconds < least_seconds:
         return False
     intervals = [(median(phase), *median_interval(phase)) for phase in zip(*samples)]
     return all(high - low <= _TIGHT * middle for middle, low, high in intervals)

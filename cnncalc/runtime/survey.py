@@ -26,7 +26,8 @@ def survey(workload: Workload, backward: bool = True) -> Signals:
             _measure(signals[node], node, [tensor.detach() for tensor in tensors])
         for tensor in tensors:
             if backward and tensor.requires_grad:
-                tensor.register_hook(partial(_measure_gradient, signals[node]))  # type: ignore[no-untyped-call]
+                watched = tensor if node.op.kind == "view" else _whole(tensor)
+                watched.register_hook(partial(_measure_gradient, signals[node]))  # type: ignore[no-untyped-call]
 
     workload.module.train()
     workload.clear()
@@ -37,6 +38,12 @@ def survey(workload: Workload, backward: bool = True) -> Signals:
         _measure_weights(subject, signals)
     workload.clear()
     return signals
+
+
+def _whole(output: Tensor) -> Tensor:
+    """Some layers return a view of their result, and a view loses its hooks when the next layer writes over it."""
+    base = output._base
+    return base if base is not None and base.requires_grad and base.numel() == output.numel() else output
 
 
 def _number(tensor: Tensor) -> float:
