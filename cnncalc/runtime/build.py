@@ -75,7 +75,9 @@ class Network(Group):
             if weights_of and node.weights:
                 module = child(weights_of, path)
             elif module is None:
-                module = _make_layer(node, node in in_place, None if stand_in else holders)
+                module = _make_layer(node, node in in_place)
+                if not stand_in:
+                    _bind_weights(module, node, holders)
             self._place(path, module)
             touched = {slots[t] for t in (*node.reads, *node.outputs)}.difference(self._outputs)
             releases = tuple(slot for slot in touched if last_reader[slot] is node)
@@ -150,21 +152,27 @@ def construct(recipe: Module) -> nn.Module:
     return module
 
 
-def _make_layer(node: Node, in_place: bool, holders: Holders | None) -> nn.Module:
+def _make_layer(node: Node, in_place: bool) -> nn.Module:
     recipe = module_for(node, in_place)
     if not node.weights:
         return construct(recipe)
-    device = torch.get_default_device()
-    with torch.device("meta"):  # so that weights are not drawn twice
+    if recipe.constructor.startswith("nn."):  # these can all reset themselves, so their weights are not drawn twice
+        with torch.device("meta"):
+            module = construct(recipe)
+        module.to_empty(device=torch.get_default_device())
+    else:
         module = construct(recipe)
-    module.to_empty(device=device).apply(initialise)
+    module.apply(initialise)
     wanted = node.named_weights()
     for name, _ in list(module.named_parameters(recurse=False)):
         if name not in wanted:  # as in a norm with a scale and no shift
             setattr(module, name, None)
-    if holders is None:
-        return module
-    for name, weight in wanted.items():
+    return module
+
+
+def _bind_weights(module: nn.Module, node: Node, holders: Holders) -> None:
+    """Ties, freezes or removes each weight, as the graph has it."""
+    for name, weight in node.named_weights().items():
         owner_path, _, attribute = name.rpartition(".")
         owner = module.get_submodule(owner_path)
         held = getattr(owner, attribute)
@@ -179,7 +187,6 @@ def _make_layer(node: Node, in_place: bool, holders: Holders | None) -> nn.Modul
         elif not weight.is_buffer:
             held.requires_grad_(weight.is_trainable)
         holders.setdefault(weight, []).append((owner, attribute))
-    return module
 
 
 def initialise(module: nn.Module) -> None:

@@ -132,11 +132,8 @@ class Times(nn.Module):
 class Scale(nn.Module):
     def __init__(self, channels: int, axes_after: int = 0, init: float = 1.0) -> None:
         super().__init__()
-        self.axes_after, self.init = axes_after, init
+        self.axes_after = axes_after
         self.weight = nn.Parameter(torch.full((channels,), init))
-
-    def reset_parameters(self) -> None:
-        nn.init.constant_(self.weight, self.init)
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.weight.view(-1, *[1] * self.axes_after)
@@ -225,11 +222,7 @@ class PixelUnshuffle(PixelShuffle):
 class PositionEmbedding(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(1, *shape))
-        self.reset_parameters()
-
-    def reset_parameters(self) -> None:
-        nn.init.normal_(self.weight, std=0.02)
+        self.weight = nn.Parameter(0.02 * torch.randn(1, *shape))
 
     def forward(self, x: Tensor) -> Tensor:
         return x + self.weight
