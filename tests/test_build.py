@@ -8,9 +8,13 @@ import pytest
 import torch
 
 import cnncalc
+from cnncalc.graph.network import Graph
 from cnncalc.graph.op import apply
 from cnncalc.graph.ops.conv import Conv
+from cnncalc.graph.ops.norm import LayerNorm
+from cnncalc.graph.tensor import TensorType
 from cnncalc.graph.window import Window
+from cnncalc.runtime.build import Network
 
 CONV = {"conv": {"out": 8, "kernel": 3, "padding": "same", "norm": "batch", "act": "relu", "name": "a"}}
 SHARED = {"input": "8x12x12", "layers": [CONV, {"conv": {"share": "a", "name": "training"}}]}
@@ -56,6 +60,15 @@ def test_a_replaced_layer_takes_effect_and_inputs_go_by_name():
     module = cnncalc.build(spec)
     module.head = torch.nn.Identity()
     assert module(b=torch.ones(1, 2), a=torch.zeros(1, 2)).tolist() == [[-1, -1]]
+
+
+def test_a_layer_norm_over_axes_that_are_not_the_last():
+    graph = Graph("norm")
+    image = graph.add_input("x", TensorType((1, 4, 4, 4), "NCSS"))
+    graph.outputs["y"] = graph.add("norm", LayerNorm(eps=0, axes=(1, 2)), [image]).output
+    x = torch.randn(2, 4, 4, 4)
+    deviation, mean = torch.std_mean(x, (1, 2), correction=0, keepdim=True)
+    torch.testing.assert_close(Network(graph)(x), (x - mean) / deviation)
 
 
 def test_verify_accounts_for_fvcore_s_total(cli):

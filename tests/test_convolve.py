@@ -155,6 +155,31 @@ def test_bad_input(cli, folder, text, options, message):
     assert outcome.status == 2 and message in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("image", "kernel", "message"),
+    [
+        (torch.ones(1).expand(3, 10**5, 10**5), [[1]], "image has more than 10,000"),
+        ([[1] * 10**4] * 10**4, [[1]], "image has more than 10,000"),
+        ([1] * 200, [[1]] * 200, "feature map has more than 10,000"),
+        ([1] * 1000, [1] * 1000, "1,999,000 products"),
+        ([1], [[1]] * 5001, "5,001 terms"),
+    ],
+    ids=range(5),
+)
+def test_too_large(image, kernel, message):
+    with pytest.raises(cnncalc.Error, match=message):
+        cnncalc.convolve({"image": image, "kernel": kernel})
+
+
+def test_a_large_file_is_not_parsed(cli):
+    assert "500 kB" in cli("convolve", "-", stdin="image: [" + "1, " * 200_000).err
+
+
+def test_rows_may_be_arrays():
+    numbers = {"image": [torch.tensor([1, 2]), torch.tensor([3, 4])], "kernel": torch.eye(2), "padding": 0}
+    assert cnncalc.convolve(numbers).to_dict()["output"] == [[5]]
+
+
 def test_it_needs_no_torch(process):
     code = f"import sys, cnncalc; str(cnncalc.convolve({str(EXAMPLES / 'backward.yaml')!r})); print(*sys.modules)"
     modules = process("-c", code).out.split()

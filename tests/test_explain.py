@@ -224,6 +224,23 @@ def test_pixels_seen_match_the_gradient(seed):
             assert (seen["pixels"], seen["pixel_count"]) == (expected, len(pixels)), (spec, unit)
 
 
+def test_at_costs_nothing_more_in_a_wide_field():
+    spec = {"input": [1, 10**9], "layers": [{"avg_pool": {"kernel": 10**8 + 1, "stride": 1, "repeat": 3}}]}
+    (seen,) = cnncalc.explain(spec, at=5).sight.axes
+    assert (seen.pixels, seen.pixel_count) == ((5, 3 * 10**8 + 5), 3 * 10**8 + 1)
+
+
+def test_at_gives_up_on_endless_gaps():
+    with pytest.raises(cnncalc.Error, match="too many gaps"):
+        cnncalc.explain({"input": [1, 10**9], "layers": [{"max_pool": {"kernel": 10**8, "dilation": 2}}]}, at=0)
+
+
+def test_a_merge_of_many_inputs_is_not_written_out():
+    layers = [{"linear": {"out": "$i + 1", "repeat": 100, "name": "a"}}, {"concat": {"from": "a.*", "name": "all"}}]
+    explanation = cnncalc.explain({"input": 1, "layers": layers}, "all")
+    assert steps_of(explanation)["output_bytes"]["value"] == 4 * 5050 and len(str(explanation)) < 2000
+
+
 def test_at_on_the_command_line(cli):
     out = cli("explain", STEM, "--at", "0,5").out
     assert (

@@ -1,6 +1,7 @@
 """Exported source and specs compute what the model does, and read back to its figures."""
 
 import ast
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,8 @@ from torch import nn
 
 import cnncalc
 from cnncalc.graph.ops import SPEC_OPS
-from cnncalc.runtime.build import Network
+from cnncalc.runtime.build import Network, construct
+from cnncalc.writers.modules import module_for
 from cnncalc.writers.python import write_python
 from cnncalc.writers.spec import write_spec
 
@@ -66,9 +68,9 @@ def assert_same_function(original, copy, shapes):
         torch.testing.assert_close(copy.eval()(*inputs), original.eval()(*inputs), rtol=1e-4, atol=1e-4)
 
 
-def assert_both_exports_match(graph, folder):
+def assert_both_exports_match(graph, folder, is_flat=False):
     shapes, original = [tensor.type.shape for tensor in graph.inputs], Network(graph)
-    source, spec = write_python(graph, is_flat=False), write_spec(graph)
+    source, spec = write_python(graph, is_flat), write_spec(graph)
     print(source, spec)
     assert_same_function(original, instantiate(source), shapes)
     (folder / "copy.yaml").write_text(spec)
@@ -79,6 +81,9 @@ def assert_both_exports_match(graph, folder):
 def test_every_op(name, folder):
     for report in valid_reports(name, wanted=4).values():
         assert_both_exports_match(report.graph, folder)
+        recipe = module_for(report.graph.nodes[-1])
+        parameters = inspect.signature(type(construct(recipe))).parameters
+        assert recipe.defaults == {name: parameters[name].default for name in recipe.kwargs}
 
 
 @pytest.mark.parametrize("seed", range(15))
@@ -130,6 +135,22 @@ def test_a_spec_has_a_line_for_each_stage():
     assert text.count("\n") < 30
 
 
+def test_a_flat_model_gets_units_and_blocks(folder):
+    layers = [{"relu": {"name": "r0"}}]
+    for n, width in enumerate((2, 3, 5)):
+        layers += [{"conv": {"out": width, "kernel": 3, "padding": 1}}, "batch_norm", "relu"]
+        layers += [{"conv": {"out": 4, "kernel": 1}}, {"add": {"from": ["prev", f"r{n}"], "name": f"r{n + 1}"}}]
+    graph = cnncalc.analyze({"input": "4x6x6", "layers": layers}).graph
+    assert_both_exports_match(graph, folder, is_flat=True)
+    source = write_python(graph, is_flat=True)
+    assert (source.count("nn.Conv2d"), source.count("= ConvNormReLU("), source.count("= Block(")) == (2, 1, 3)
+
+
+def test_a_sum_too_long_for_python_to_compile_is_a_call():
+    spec = {"input": 1, "layers": [{"add": {"from": ["input"] * 4000}}]}
+    assert instantiate(cnncalc.export(spec, format="python").text)(torch.ones(1, 1)).item() == 4000
+
+
 def test_tied_and_frozen_weights(folder):
     spec = {
         "input": "4x16x16",
@@ -179,6 +200,37 @@ def test_imported_calls_become_spec_ops_that_work_at_any_size(folder):
     exported = instantiate(cnncalc.export(module, input="3x16x16", format="python").text)
     for copy in cnncalc.build("net.yaml", "3x21x13"), exported:
         assert_same_function(module, copy, [(1, 3, 21, 13)])
+
+
+class Calling(nn.Module):
+    def __init__(self, function, *shape):
+        super().__init__()
+        self.function, self.held = function, nn.Parameter(torch.randn(shape))
+
+    def forward(self, x):
+        return self.function(x, self.held)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, held: torch.cat([held.expand(len(x), -1, 4, 4), x], 1),
+        lambda x, held: torch.cat([held.expand(2 * len(x), -1, 4, 4), x.view(-1, 2, 4, 4)], 1),
+        lambda x, held: x.flatten(2).permute(2, 0, 1).reshape(16, -1, 2).softmax(0).transpose(0, 1),
+        lambda x, held: nn.functional.pad(x.sum(1) - x.amax(2).detach(), (1, -1), value=2.0).log_softmax(1),
+    ],
+)
+def test_source_of_an_imported_model_takes_any_batch(function):
+    module = Calling(function, 1, 2, 1, 1)
+    copy = instantiate(cnncalc.export(module, input="4x4x4", format="python").text)
+    copy.load_state_dict(module.state_dict())
+    x = torch.randn(3, 4, 4, 4)
+    torch.testing.assert_close(copy(x), module(x))
+
+
+def test_a_weight_that_would_need_two_shapes_is_refused():
+    with pytest.raises(cnncalc.Error, match="in another shape"):
+        cnncalc.export(Calling(lambda x, held: x * held + held.tanh(), 4, 1, 1), input="4x4x4", format="python")
 
 
 def test_torchvision_weights_load_into_the_export(folder):

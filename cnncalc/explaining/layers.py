@@ -10,7 +10,7 @@ from cnncalc.analysis.report import Report
 from cnncalc.explaining.fields import field_steps
 from cnncalc.explaining.naming import Lettered, with_letters
 from cnncalc.explaining.sizes import size_steps
-from cnncalc.explaining.steps import Section, Step, checked, may_hide_weights
+from cnncalc.explaining.steps import MOST_PARTS, Section, Step, checked, may_hide_weights
 from cnncalc.explaining.term import Term, named
 from cnncalc.graph.network import Node, Tensor, Weight
 from cnncalc.graph.op import Facts, Product
@@ -58,6 +58,8 @@ class LayerWorkings:
         ]
         sources = [str(tensor.type) for tensor in node.inputs]
         results = either([str(tensor.type) for tensor in node.outputs], "and")
+        if len(sources) > MOST_PARTS:
+            sources = [f"{len(sources):,} inputs"]
         shapes = f"{either(sources, 'and')} to {results}" if sources else results
         return Section(node.name, "layer", f"{node.describe()}, {shapes}", steps)
 
