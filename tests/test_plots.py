@@ -15,6 +15,7 @@ from cnncalc.analysis.roofline import Ceilings
 from cnncalc.measured.rows import LayerTimes, Profile, Row
 from cnncalc.measured.settings import Settings
 from cnncalc.measured.timing import Timing
+from cnncalc.render.plots.sections import sections_of
 
 SMALL = {"input": "3x8x8", "layers": [{"conv": {"out": 4, "kernel": 3}}, "relu", {"conv": {"out": 2, "kernel": 3}}]}
 FAMILY = {"input": "1x8x8", "args": {"out": 1, "kernel": 3}}
@@ -132,8 +133,8 @@ def test_names_stay_plain_text(tmp_path):
 @pytest.mark.filterwarnings("error")
 def test_a_letter_that_no_font_has_is_spelled_out(tmp_path, monkeypatch):
     monkeypatch.setattr("cnncalc.render.plots.lettering._other_fonts", dict)
-    figure = cnncalc.analyze(SMALL | {"name": "сеть 卷"}).plot(tmp_path / "names.png")
-    assert figure.get_suptitle().startswith(r"сеть \u5377:")
+    figure = cnncalc.analyze(SMALL | {"name": "сеть " + "卷" * 90}).plot(tmp_path / "names.png")
+    assert re.fullmatch(r"сеть(\s|\\u5377)+….*batch 1", figure.get_suptitle())  # and never cut in half
 
 
 @pytest.mark.parametrize("name, start", [("a.png", b"\x89PNG"), ("a.SVG", b"<?xml"), ("a.pdf", b"%PDF")])
@@ -214,8 +215,15 @@ def test_a_backbone_shows_its_stages_and_thin_parts_are_joined():
     assert not clashes(figure)
 
 
-def test_copies_of_a_block_stay_one_section():
-    assert "stage3" in [text.get_text() for text in cnncalc.analyze("resnet101").plot().axes[0].texts]
+@pytest.mark.parametrize("model", ["resnet101", "densenet201", "convnext_tiny"])
+def test_a_stage_of_many_blocks_stays_one_section(model):
+    assert "stage3" in [section.name for section in sections_of(cnncalc.analyze(model).graph, 6)]
+
+
+def test_close_ticks_have_different_labels():
+    axis = cnncalc.sweep("resnet18", {"classes": [1000, 1001]}).plot().axes[0].xaxis
+    labels = axis.get_major_formatter().format_ticks(axis.get_majorticklocs())
+    assert len(set(labels)) == len(labels) > 2
 
 
 def test_a_unit_with_a_prefix_gets_no_second_one():

@@ -17,9 +17,8 @@ _LONGEST = 300  # characters; no label has room for more
 def fitted(text: str, inches: float, size: float = 8, lines: int = 1) -> str:
     """Ready to draw. What does not fit loses its middle, since names tend to differ at their ends."""
     text = _cut(printable(text), _LONGEST)
-    text = text if text.isascii() else "".join(map(_drawable, text))
     parts = [text]
-    if lines > 1 and (width := width_of(text, size)) > inches:
+    if lines > 1 and (width := width_of(_spelled(text), size)) > inches:
         wrapped = wrap(text, max(int(0.95 * len(text) * inches / width), 1))
         parts = [*wrapped[: lines - 1], " ".join(wrapped[lines - 1 :])]
     # Between two dollar signs matplotlib would read mathematics.
@@ -28,7 +27,7 @@ def fitted(text: str, inches: float, size: float = 8, lines: int = 1) -> str:
 
 def captioned(name: str, caption: str, inches: float, size: float = 8) -> str:
     """If the two do not fit on a line, the caption takes its own, so that a long name cuts nothing from it."""
-    if width_of(printable(whole := f"{name} {caption}"), size) <= inches:
+    if width_of(_spelled(printable(whole := f"{name} {caption}")), size) <= inches:
         return fitted(whole, inches, size)
     return f"{fitted(name, inches, size)}\n{fitted(caption, inches, size)}"
 
@@ -40,9 +39,9 @@ def width_of(text: str, size: float = 8) -> float:
 
 def _shortened(text: str, inches: float, size: float) -> str:
     kept = len(text)
-    while kept > 3 and width_of(_cut(text, kept), size) > inches:
+    while kept > 3 and width_of(_spelled(_cut(text, kept)), size) > inches:
         kept -= 1
-    return _cut(text, kept)
+    return _spelled(_cut(text, kept))
 
 
 def _cut(text: str, most: int) -> str:
@@ -60,6 +59,10 @@ def _ems(character: str) -> float:
     if east_asian_width(character) in "WF" or not font.get_char_index(ord(character)):
         return 1.15
     return 1.03 * font.load_char(ord(character), LoadFlags.NO_SCALE).horiAdvance / font.units_per_EM
+
+
+def _spelled(text: str) -> str:
+    return text if text.isascii() else text.translate({ord(c): _drawable(c) for c in dict.fromkeys(text)})
 
 
 def _drawable(character: str) -> str:

@@ -16,6 +16,7 @@ from cnncalc.render.plots.lettering import captioned, fitted, width_of
 from cnncalc.render.plots.sections import NAME_SIZE, Names, names_of, sections_of
 
 _MARGINS = 0.8  # inches of a panel's width that its y axis takes
+_BARS_IN_A_PATH = 1000  # all the bars of a huge network in one path would take a gigabyte to draw
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"
 LEGEND_LINE, NAMED_ROW = 0.17, 0.3  # inches
@@ -25,16 +26,16 @@ Label = Callable[[float], str]
 
 
 def short_number(value: float) -> str:
-    """A round figure on an axis: 0.01, 250, 1.5M, 1e-9."""
-    for power, prefix in (15, ""), (12, "T"), (9, "G"), (6, "M"), (3, "K"):
-        if abs(value) >= 10**power:
-            return f"{value / 10**power:.4g}{prefix}" if prefix else power_of_ten(value)
-    return power_of_ten(value)
+    """A round figure on an axis: 0.01, 250, 1.5M, 1e-9. It keeps the digits that tell close ticks apart."""
+    for power, prefix in (12, "T"), (9, "G"), (6, "M"), (3, "K"):
+        if 10**power <= abs(value) < 1e15:
+            return f"{value / 10**power:.10g}{prefix}"
+    return plain_number(value)
 
 
 def plain_number(value: float) -> str:
     """For a unit that has its own prefix, such as MiB or ms: 0.01, 1,000."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else power_of_ten(value)
+    return f"{value:,.10g}" if 1e-4 <= abs(value) < 1e7 else power_of_ten(value)
 
 
 def power_of_ten(value: float) -> str:
@@ -128,13 +129,15 @@ def named_bars(
 def layer_bars(
     place: Place, tops: Sequence[float], colour: str = BLUE, bottoms: Sequence[float] | None = None
 ) -> Line2D:
-    """One path for all the bars, which is quick to draw, and in which none is too thin to see."""
+    """Drawn as lines, which is quick, and leaves none too thin to see."""
     bars = [(x, low, high) for x, (low, high) in enumerate(zip(bottoms or [0] * len(tops), tops), 1) if high > low]
     points_each = 72 * (place.width - _MARGINS) / len(tops)
     points = min(max(0.75 * points_each, 0.8), 20)
-    xs = [value for x, _, _ in bars for value in (x, x, nan)]
-    ys = [value for _, low, high in bars for value in (low, high, nan)]
-    place.axes.plot(xs, ys, color=colour, linewidth=points, solid_capstyle="butt", snap=False)
+    for start in range(0, len(bars) or 1, _BARS_IN_A_PATH):
+        some = bars[start : start + _BARS_IN_A_PATH]
+        xs = [value for x, _, _ in some for value in (x, x, nan)]
+        ys = [value for _, low, high in some for value in (low, high, nan)]
+        place.axes.plot(xs, ys, color=colour, linewidth=points, solid_capstyle="butt", snap=False)
     place.axes.set_ylim(0, 1.05 * max(tops) or 1)
     return Line2D([], [], color=colour, linewidth=5, solid_capstyle="butt")
 

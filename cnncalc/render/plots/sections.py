@@ -47,11 +47,12 @@ def _length(section: Fold) -> int:
 
 
 def _are_stages(whole: Fold, parts: list[Fold]) -> bool:
-    """Rather than the copies of one block, or a block's own layers."""
-    if sum(map(_length, parts)) != _length(whole):
+    """Rather than the copies of one block, a block's own layers, or nearly the whole again."""
+    blocks = [part for part in parts if _length(part) > 3]
+    if not blocks or sum(map(_length, parts)) != _length(whole) or max(map(_length, blocks)) > 0.9 * _length(whole):
         return False
-    are_copies = len({part.label for part in parts}) == 1 and all(part.name.split(".")[-1].isdigit() for part in parts)
-    return not are_copies and max(map(_length, parts)) > 3
+    are_numbered = all(block.name.rpartition(".")[2].isdigit() for block in blocks)
+    return not are_numbered or len({(block.label, _length(block)) for block in blocks[1:]}) > 1  # the first may stride
 
 
 def _without_slivers(sections: list[Fold], fewest: float) -> list[Fold]:

@@ -68,7 +68,10 @@ def _field(report: Report, place: Place) -> None:
         for axis, name in enumerate(["local field"] if is_square else _AXIS_NAMES[-rank:]):
             points = {x: float(span[axis]) for x, span in spans.items() if axis < len(span)}
             size = min(max(60 * place.width / len(layers), 1.5), 4)
-            entries.append((axes.plot(*zip(*points.items()), markersize=size, **point_style(axis))[0], name))
+            # Each axis's mark is a ring around and behind the one before, so that equal fields hide nothing.
+            (marks,) = axes.plot(*zip(*points.items()), markersize=size * (1 + 0.6 * axis), **point_style(axis))
+            marks.set(fillstyle="none" if axis else "full", zorder=5 - axis)
+            entries.append((marks, name))
         highest = float(max(map(max, spans.values())))
         # A long recording would flatten the field to nothing.
         if shown := [size for size in sizes if size <= 4 * highest]:

@@ -86,7 +86,7 @@ def _scale(axis: Axis, column: str, ends: list[float]) -> None:
     if ends and max(ends) > _WIDE_RANGE * min(ends) > 0:
         log_scale(axis, ends, label)
     else:
-        linear_scale(axis, label=label)
+        linear_scale(axis, ticks=7, label=label)
 
 
 def _label(sweep: Sweep, column: str) -> str:
