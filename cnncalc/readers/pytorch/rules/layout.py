@@ -103,7 +103,7 @@ def _order(func: Any, rank: int, args: tuple[Any, ...], kwargs: tuple[Any, ...])
 def permute(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     source = call.read(input)
     call.run_view(input)
-    named = tuple((key, hashable(value)) for key, value in kwargs.items())
+    named = tuple(zip(kwargs, map(hashable, kwargs.values())))
     return call.keep([call.emit(_order(call.func, input.dim(), tuple(map(hashable, args)), named), source)], input)
 
 
@@ -112,12 +112,18 @@ def expand(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> 
     return call.keep([call.emit(made(Expand, tuple(call.run().shape)), call.read(input))], input)
 
 
-def _sliced(call: "Recorder", tensor: Tensor, axis: int, units: range) -> Tensor:
-    if not units or not tensor.type.elements:
+@lru_cache(maxsize=4096)
+def _slicing(source: TensorType, axis: int, start: int, stop: int, step: int) -> Op | None:
+    """None where all is kept."""
+    kept = len(range(start, stop, step))
+    if not kept or not source.elements:
         raise Unfit
-    if len(units) == tensor.type.shape[axis]:
-        return tensor
-    return call.emit(made(Slice, units.start, units.stop, axis_of(tensor.type, axis), units.step), tensor)
+    return None if kept == source.shape[axis] else Slice(start, stop, axis_of(source, axis), step)
+
+
+def _sliced(call: "Recorder", tensor: Tensor, axis: int, units: range) -> Tensor:
+    op = _slicing(tensor.type, axis, units.start, units.stop, units.step)
+    return call.emit(op, tensor) if op else tensor
 
 
 def _without(call: "Recorder", tensor: Tensor, axes: Sequence[int | None]) -> Tensor:
@@ -197,7 +203,7 @@ def split(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> 
     source, start, tensors = call.read(input), 0, []
     for length in lengths:
         tensor = _sliced(call, source, axis, range(start, start + length))
-        tensors.append(_without(call, tensor, [a for a in range(input.dim()) if a != axis or not is_unbind]))
+        tensors.append(_without(call, tensor, [a for a in range(input.dim()) if a != axis]) if is_unbind else tensor)
         start += length
     return call.keep(tensors, input)
 
@@ -216,14 +222,14 @@ def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0,
         return call.give(call.emit(made(Copy, "clone"), *inputs), pieces[0])
     elif token := _class_token(call, inputs, dim):
         return call.give(token, pieces[1], keeps_layout=False)
-    # The first input names the axes of the result.
-    roles = min((tensor.type.roles for tensor in inputs), key=lambda roles: roles.count(UNKNOWN))
-    inputs = [
-        call.seen_as(tensor, roles) if tensor.type.roles != roles and _clashes(tensor, roles, not n) else tensor
-        for n, tensor in enumerate(inputs)
-    ]
+    if len({tensor.type.roles for tensor in inputs}) > 1:  # the first input names the axes of the result
+        roles = min((tensor.type.roles for tensor in inputs), key=lambda roles: roles.count(UNKNOWN))
+        inputs = [
+            call.seen_as(tensor, roles) if tensor.type.roles != roles and _clashes(tensor, roles, not n) else tensor
+            for n, tensor in enumerate(inputs)
+        ]
     tensor = call.emit(made(Concat, axis_of(inputs[0].type, dim)), *inputs)
-    is_channels_last = all(held.dim() == 4 and held.stride(1) == 1 and not held.is_contiguous() for held in pieces)
+    is_channels_last = all(not held.is_contiguous() and held.dim() == 4 and held.stride(1) == 1 for held in pieces)
     return call.give(tensor, pieces[0], keeps_layout=is_channels_last)
 
 
