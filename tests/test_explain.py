@@ -224,6 +224,13 @@ def test_pixels_seen_match_the_gradient(seed):
             assert (seen["pixels"], seen["pixel_count"]) == (expected, len(pixels)), (spec, unit)
 
 
+def test_a_branch_that_reads_no_row_adds_no_column():
+    padded = {"conv": {"out": 1, "kernel": [1, 3], "padding": [1, 1]}}
+    taller = {"conv_transpose": {"out": 1, "kernel": [3, 1]}}
+    spec = {"input": "1x4x4", "layers": [{"add": {"branches": [[padded], [taller]]}}]}
+    assert [seen.pixels for seen in cnncalc.explain(spec, at=(0, 2)).sight.axes] == [(0, 0), (2, 2)]
+
+
 def test_at_costs_nothing_more_in_a_wide_field():
     spec = {"input": [1, 10**9], "layers": [{"avg_pool": {"kernel": 10**8 + 1, "stride": 1, "repeat": 3}}]}
     (seen,) = cnncalc.explain(spec, at=5).sight.axes

@@ -59,12 +59,11 @@ def sight_of(report: Report, tensor: Tensor, unit: tuple[int, ...]) -> Sight:
             f"to {','.join(str(size - 1) for size in grid.values())}",
         )
     indices = dict(zip(grid, unit))
-    found = {track: trace_back(report, tensor, track, indices[_place(track)]) for track in field.tracks}
-    unseen = {track.input for track, pixels in found.items() if not pixels}  # with no row, it sees no column either
+    found = trace_back(report, tensor, {track: indices[_place(track)] for track in field.tracks})
     axes, steps = [], []
     for track in field.tracks:
         source, index = report.graph.inputs[track.input], indices[_place(track)]
-        runs = [] if track.input in unseen else found[track]
+        runs = found[track]
         ends, count = (runs[0][0], runs[-1][1]) if runs else None, sum(last - first + 1 for first, last in runs)
         axes.append(Seen(source.name, track.input_axis, track.reach.at(index), ends, count))
         steps += _steps(axes[-1], source, track.reach, index, len(report.graph.inputs) > 1)

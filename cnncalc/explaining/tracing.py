@@ -24,49 +24,54 @@ def units_along(tensor: Tensor, track: Track) -> int:
     return track.packing.size if track.packing else tensor.type.shape[track.axis]
 
 
-def trace_back(report: Report, tensor: Tensor, track: Track, index: int) -> list[Interval]:
-    """The pixels that reach the unit at `index` along a track, as runs in order."""
-    units, wraps, room = {tensor: [(index, index)]}, False, MAX_RUNS
+def trace_back(report: Report, tensor: Tensor, unit: dict[Track, int]) -> dict[Track, list[Interval]]:
+    """The pixels that reach a unit along each of its tracks, as runs in order."""
+    units = {(tensor, track): [(index, index)] for track, index in unit.items()}
+    wraps, room = False, MAX_RUNS
     for node in reversed(report.graph.nodes):
-        wanted = _joined(run for output in node.outputs for run in units.pop(output, ()))
+        wanted = {t: _joined(run for output in node.outputs for run in units.pop((output, t), ())) for t in unit}
         mode = node.op.mode if isinstance(node.op, Pad) else node.op.settings.get("padding_mode", "zeros")
-        for source, own, sampling in _samplings(report, node, track) if wanted else ():
-            read = list(islice(_read(wanted, sampling), room + 1))
-            if (room := room - len(read)) < 0:
-                raise LimitError(
-                    f"the field of {tensor.name} has too many gaps: --at follows at most {MAX_RUNS:,} runs of units",
-                    "name an earlier layer",
-                )
-            wraps |= mode != "zeros"
-            units.setdefault(source, []).extend(_unpadded(read, units_along(source, own), mode))
-    pixels = _joined(units.get(report.graph.inputs[track.input], ()))
+        for n, source in enumerate(node.inputs):
+            found = {}
+            for track, runs in wanted.items():
+                if runs and (own := _twin(report.fields[source], track)):
+                    sampling = _sampling(report, node, n, own)
+                    read = list(islice(_read(runs, sampling), room + 1)) if sampling else []
+                    room -= len(read)
+                    if room < 0:
+                        message = f"the field of {tensor.name} has too many gaps"
+                        raise LimitError(message, f"--at follows at most {MAX_RUNS:,} runs of units")
+                    wraps |= mode != "zeros"
+                    found[track] = list(_unpadded(read, units_along(source, own), mode))
+            unseen = {track.input for track in found if not found[track]}  # with no row, it reads no column either
+            for track, runs in found.items():
+                if track.input not in unseen:
+                    units.setdefault((source, track), []).extend(runs)
+    pixels = {track: _joined(units.get((report.graph.inputs[track.input], track), ())) for track in unit}
+    if wraps:
+        return pixels
     # Unlike this walk, the reach knows which channels a slice has dropped.
-    return pixels if wraps else list(_within(pixels, *track.reach.at(index) or (0, -1)))
+    return {track: list(_within(runs, *track.reach.at(unit[track]) or (0, -1))) for track, runs in pixels.items()}
 
 
 def _twin(field: Field, track: Track) -> Track | None:
     return next((own for own in field.tracks if own[:2] == track[:2]), None)
 
 
-def _samplings(report: Report, node: Node, track: Track) -> Iterator[tuple[Tensor, Track, Sampling]]:
-    """For each input that the track runs through, which of its units each unit of the output reads."""
+def _sampling(report: Report, node: Node, n: int, track: Track) -> Sampling | None:
+    """Which units of input `n` each unit of the output reads, along a track of that input."""
     op, inputs, output = node.op, node.facts.inputs, node.output.type
-    for n, source in enumerate(node.inputs):
-        if not (own := _twin(report.fields[source], track)):
-            continue
-        is_aligned = source.type.shape[2:] == output.shape[2:] and own.axis >= 2 and not own.packing
-        if isinstance(op, Sliding) and own.axis >= 2:
-            window = op.windows(inputs[0])[own.axis - 2]
-            sampling = window.transposed_sampling() if isinstance(op, ConvTranspose) else window.sampling()
-        elif (n == 0 and type(op).field is Op.field) or (op.kind == "merge" and is_aligned):
-            sampling = Sampling.shift(0)
-        else:  # the op's own rule for fields, asked as if this input were the image
-            fields = [Field()] * len(inputs)
-            fields[n] = Field(tuple(each._replace(reach=Reach()) for each in report.fields[source].tracks))
-            local = _twin(op.field(fields, inputs, output), own)
-            sampling = _as_sampling(local.reach) if local else None
-        if sampling:
-            yield source, own, sampling
+    if isinstance(op, Sliding) and track.axis >= 2:
+        window = op.windows(inputs[0])[track.axis - 2]
+        return window.transposed_sampling() if isinstance(op, ConvTranspose) else window.sampling()
+    is_aligned = inputs[n].shape[2:] == output.shape[2:] and track.axis >= 2 and not track.packing
+    if (n == 0 and type(op).field is Op.field) or (op.kind == "merge" and is_aligned):
+        return Sampling.shift(0)
+    # The op's own rule for fields, asked as if this input were the image.
+    fields = [Field()] * len(inputs)
+    fields[n] = Field(tuple(own._replace(reach=Reach()) for own in report.fields[node.inputs[n]].tracks))
+    local = _twin(op.field(fields, inputs, output), track)
+    return _as_sampling(local.reach) if local else None
 
 
 def _as_sampling(reach: Reach) -> Sampling:
