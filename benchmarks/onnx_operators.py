@@ -12,7 +12,9 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 import cnncalc
+from cnncalc.readers.onnx import open_model
 from cnncalc.readers.onnx.fallback import is_unshaped
+from cnncalc.readers.onnx.inputs import fixed_batch
 
 
 def outcome(case, path: Path) -> str:
@@ -27,7 +29,7 @@ def outcome(case, path: Path) -> str:
         info.type.tensor_type.ClearField("shape")
     onnx.save(model, path)
     try:
-        report = cnncalc.analyze(path, batch=inputs[0].shape[0] if inputs and inputs[0].ndim > 1 else 1)
+        report = cnncalc.analyze(path, batch=fixed_batch(open_model(path).inputs) or 1)
     except cnncalc.Error as error:
         print(f"refused {case.name}: {error.message}")
         return "refused"

@@ -293,12 +293,19 @@ def test_the_steps_of_a_sequence_are_not_its_batch(save):
 
 
 def test_an_image_without_a_batch(save):
-    path = save([node("Unsqueeze", "x axes", "a"), node("Conv", "a w", "y")], (3, 8, 8), axes=[0], w=ones(4, 3, 3, 3))
+    nodes = [node("Unsqueeze", "x axes", "a"), node("Gather", "a first", "b"), node("Unsqueeze", "b axes", "c")]
+    path = save([*nodes, node("Conv", "c w", "y")], (3, 8, 8), axes=[0], first=0, w=ones(4, 3, 3, 3))
     assert figures(path, input=10) == ([1, 4, 8, 8], 108, 108 * 64)
     report = cnncalc.analyze(path).to_dict()
     assert (report["inputs"][0]["shape"], report["totals"]["receptive_field"]) == ([3, 8, 8], [3, 3])
     with pytest.raises(cnncalc.Error, match="has a batch axis"):
         cnncalc.analyze(path, batch=2)
+
+
+def test_a_mask_that_broadcasts_has_no_batch(save):
+    nodes = [node("Mul", "x mask", "a"), node("Conv", "a w", "y")]
+    path = save(nodes, {"x": (1, 3, 8, 8), "mask": (8, 8)}, w=ones(4, 3, 1, 1))
+    assert [tensor.type.shape for tensor in cnncalc.analyze(path, batch=2).graph.inputs] == [(2, 3, 8, 8), (8, 8)]
 
 
 def test_functions_are_inlined(save):
@@ -387,8 +394,12 @@ def test_an_unknown_op_is_never_zero(save, cli, declared, last_macs):
     assert (status, report["complete"], report["totals"]["params"]) == (0, False, 18) and "own.Warp" in err
     assert (report["layers"][1]["macs"], report["layers"][-1]["macs"]) == (None, last_macs)
     assert report["totals"]["receptive_field"] is None or not last_macs
-    assert cli("shapes", path).status == 0
+    assert cli("shapes", path).status == cli("explain", path).status == 0
     assert cli("check", path, "--max-macs", "1G").status != 0
+
+
+def test_layers_of_unknown_shape_can_be_explained(save, cli):
+    assert cli("explain", save([node("NonZero", "x", "a"), node("Add", "x a", "y")])).status == 0
 
 
 def test_a_branch_is_counted_only_if_its_condition_is_known(save):

@@ -2,7 +2,7 @@
 
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.ops.foreign import Opaque, Rearrange
-from cnncalc.graph.tensor import UNKNOWN, TensorType
+from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name
 from cnncalc.readers.onnx.stored import DTYPES, Role, Stored, plain_type
 
@@ -31,7 +31,7 @@ class Unshaped(TensorType):
         return "?"
 
 
-UNSHAPED = Unshaped((), UNKNOWN)
+UNSHAPED = Unshaped((), "", "unknown")  # the dtype keeps it from being equal to a scalar's type
 
 
 def is_unshaped(value: Value) -> bool:

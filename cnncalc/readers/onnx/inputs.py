@@ -21,8 +21,9 @@ _ON_MAPS = {
     *("Conv", "ConvTranspose", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
     *("BatchNormalization", "InstanceNormalization", "SpaceToDepth"),
 }
+_BROADCAST = {"Add", "Sub", "Mul", "Div"}
 _KEEP_AXES = {
-    *("Add", "Sub", "Mul", "Div", "Cast", "Identity", "Pad", "Slice", "Concat", "Clip", "Relu", "Resize", "Split"),
+    *("Cast", "Identity", "Pad", "Slice", "Concat", "Clip", "Relu", "Resize", "Split"),
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"),
 }
 
@@ -109,11 +110,15 @@ def _order_after(program: Program, step: Step, order: Order) -> Order | None:
         axes = step.attributes.get("perm", tuple(reversed(range(len(order)))))
         is_valid = isinstance(axes, tuple) and set(axes) == set(range(len(order)))
         return tuple(order[int(axis)] for axis in axes) if is_valid else None
-    if step.op == "Unsqueeze":
+    if step.op in ("Unsqueeze", "Squeeze", "Gather"):
         stored = program.body.constants.get(step.inputs[-1])
         axes = stored.values if stored else step.attributes.get("axes")
-        if axes in ((0,), (1,)):  # a batch, or one channel
+        if step.op == "Unsqueeze" and axes in ((0,), (1,)):  # a batch, or one channel
             return (*order[: int(axes[0])], None, *order[int(axes[0]) :])
+        if axes == (0,) and order[0] is None and not step.attributes.get("axis"):
+            return order[1:]
+    if step.op in _BROADCAST:  # beside an input with more axes, this one's first axis is not the batch
+        return order if all(len(dims or ()) <= len(order) for dims, _ in program.inputs.values()) else None
     return order if step.op in _KEEP_AXES else None
 
 
@@ -124,7 +129,7 @@ def fixed_batch(inputs: Sequence[Input]) -> int | None:
 
 def choose_types(model_name: str, inputs: Sequence[Input], requests: Sequence[InputRequest], batch: int) -> Inputs:
     if batch != 1 and all(one.batch_axis is None for one in inputs):
-        raise Error(f"no input of {model_name} has a batch axis", "leave out --batch")
+        raise Error(f"no input of {model_name} has a batch axis", "use --batch 1")
     declared = {one.name: one.declared_type(batch) for one in inputs}
     types = dict(declared)
     for request in requests:

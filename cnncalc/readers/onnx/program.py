@@ -53,7 +53,8 @@ def _read_model(model: Any) -> Program:
         initializers.add(name)
     is_from_pytorch = model.producer_name == "pytorch"
     assign_roles(graph, body, initializers, readers, is_from_pytorch)
-    declared = {info.name: _declared(info) for info in (*graph.value_info, *graph.output)}
+    shaped = (info for info in (*graph.value_info, *graph.output) if info.type.tensor_type.HasField("shape"))
+    declared = {info.name: _declared(info) for info in shaped}
     opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
     return Program(body, inputs, declared, frozenset(initializers), dict(readers), opset, is_from_pytorch)
 
