@@ -13,7 +13,7 @@ import pytest
 
 import cnncalc
 from cnncalc.errors import LimitError, MachineError
-from cnncalc.readers.keras.files import MAX_CONFIG_BYTES
+from cnncalc.readers.keras.files import MAX_CONFIG_BYTES, MAX_CONFIG_VALUES, read_file
 
 REAL_FILES = Path(__file__).parent.parent / "../shared/reference/keras2"
 
@@ -151,6 +151,30 @@ def test_tensorflow_ops(folder):
     assert report.totals.macs == 9 * 6 * 8 * 4 * 6 + 2 * 5
 
 
+def tensorflow_op(function, batch=None, **keywords):
+    image = layer("InputLayer", "x", batch_input_shape=[batch, 8, 6, 3])
+    return functional("net", [image, layer("TFOpLambda", "op", ["x", 0, 0, keywords], function=function)])
+
+
+@pytest.mark.parametrize(
+    ("config", "shape"),
+    [
+        (tensorflow_op("reshape", batch=4, shape=[4, -1]), [2, 144]),
+        (tensorflow_op("reshape", batch=4, shape=[32, -1]), [16, 18]),
+        (tensorflow_op("math.reduce_sum"), [1]),
+        (tensorflow_op("nn.bias_add", bias=[1, 2, 3]), [2, 3, 8, 6]),
+    ],
+)
+def test_tensorflow_ops_at_another_batch_size(folder, config, shape):
+    report = analyze(config, batch=2)
+    assert (report.complete, report.to_dict()["outputs"][0]["shape"]) == (True, shape)
+
+
+@pytest.mark.parametrize("function", ["image.transpose", "where"])
+def test_namesakes_of_known_ops_are_not_counted(folder, function):
+    assert not analyze(tensorflow_op(function)).complete
+
+
 def test_inputs_are_channels_first_and_never_guessed(folder):
     config = sequential(source(None, None, 3), conv("conv"))
     with pytest.raises(cnncalc.Error, match=r"3x\?x\?(.|\n)*--input 3x224x224"):
@@ -195,6 +219,26 @@ def test_hdf5_is_told_by_its_content(folder):
     assert cnncalc.analyze("old.keras").totals.params == 156
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_as_people_save_it(folder, encoding):
+    text = json.dumps(with_tower())
+    for saved in text, json.dumps(text):
+        Path("model.json").write_text(saved, encoding)
+        assert cnncalc.analyze("model.json").totals.params == 156
+
+
+def test_folders(folder):
+    unpacked = folder / "model.keras"
+    unpacked.mkdir()
+    (unpacked / "saved_model.pb").touch()
+    with pytest.raises(cnncalc.Error, match="SavedModel"):
+        cnncalc.analyze(unpacked)
+    (unpacked / "config.json").write_text(json.dumps(with_tower()))
+    (unpacked / "metadata.json").write_text('{"keras_version": "2.15.0"}')
+    assert cnncalc.analyze(unpacked).totals.params == 156
+    assert read_file(unpacked).version == "2.15.0"
+
+
 def test_no_framework_is_imported(process):
     archive("model.keras", json.dumps(with_raw_ops()))
     code = "import sys, cnncalc; cnncalc.analyze('model.keras'); print(*sys.modules)"
@@ -206,7 +250,7 @@ def test_no_framework_is_imported(process):
 def test_missing_h5py(folder, monkeypatch):
     hdf5("model.h5")
     monkeypatch.setitem(sys.modules, "h5py", None)
-    with pytest.raises(MachineError, match=r'pip install "\.\[keras\]"'):
+    with pytest.raises(MachineError, match="pip install h5py"):
         cnncalc.analyze("model.h5")
 
 
@@ -246,9 +290,18 @@ def test_bad_files_get_clear_errors(cli, folder):
 
 
 def test_archives_have_a_size_limit(folder):
-    archive("large.keras", b" " * (MAX_CONFIG_BYTES + 1))
-    with pytest.raises(LimitError, match="32 MiB"):
-        cnncalc.analyze("large.keras")
+    for config in b" " * (MAX_CONFIG_BYTES + 1), b"[]," * MAX_CONFIG_VALUES:
+        archive("large.keras", config)
+        with pytest.raises(LimitError, match="32 MiB or 2,000,000 values"):
+            cnncalc.analyze("large.keras")
+
+
+def test_layers_are_counted_before_they_are_expanded(folder):
+    model = conv("inner", "x", [["inner", 0, 0, {}]], filters=None)  # expanding it would fail on the filters
+    for _ in range(40):
+        model = functional("inner", [source(8, 8, 4), model], "x", [["inner", 1, 0, {}]])
+    with pytest.raises(LimitError, match="100,000 layers"):
+        analyze(model)
 
 
 def test_nesting_has_a_limit(folder):

@@ -84,7 +84,29 @@ def spatial_gate(x):
     return x * ops.sigmoid(L.Conv2D(1, 7, padding="same")(pooled))
 
 
+def shared_dense(x):
+    dense = L.Dense(4)
+    return dense(L.GlobalAveragePooling2D()(dense(x)))
+
+
+def shared_attention(x):
+    attention = L.MultiHeadAttention(2, 3)
+    return attention(attention(x, x), x, attention_mask=np.tril(np.ones((1, 10, 10), bool)))
+
+
+def two_ways_up(x):
+    """The field of the sum shows where the transposed conv is trimmed."""
+    ahead = L.UpSampling2D()(L.Conv2D(3, 2, padding="same")(x))
+    return L.Conv2DTranspose(3, 3, 2, "same", output_padding=1)(x) + ahead
+
+
 CASES = {
+    "dense on a map and a vector": (IMAGE, lambda: shared_dense),
+    "attention with a mask and without": (SEQUENCE, lambda: shared_attention),
+    "scalar input": ((), lambda: chain(L.Embedding(5, 4), L.Dense(2))),
+    "several passed on": (SEQUENCE, lambda: lambda x: L.Concatenate()(L.Identity()([x, L.Dense(2)(x)]))),
+    "shorthand": ((4,), lambda: lambda x: L.Conv2D(3, 1)(ops.pad(ops.expand_dims(x, (1, 2)), [[0, 0], *[[1, 0]] * 3]))),
+    "prelu from the end": (IMAGE, lambda: L.PReLU(shared_axes=[-1])),
     "conv": (
         IMAGE,
         lambda: chain(L.Conv2D(6, (3, 2), strides=2, padding="same", groups=2), L.Conv2D(3, 2, dilation_rate=2)),
@@ -211,6 +233,37 @@ def test_recurrent_layers():
     assert_exact(functional(SEQUENCE, body), macs=2 * 10 * per_step)
 
 
+def test_a_shared_frozen_cell_called_by_keyword(folder):
+    cell = L.GRUCell(6, trainable=False)
+    steps, last = L.RNN(cell, return_sequences=True), L.RNN(cell)
+    model = functional(SEQUENCE, lambda x: last(mask=ops.any(x > 0, axis=-1), sequences=steps(x)))
+    model.save("model.keras")
+    for source in model, "model.keras":
+        assert_exact(model, source, macs=2 * 2 * 10 * 3 * 6 * (6 + 6))
+
+
+def test_a_sequential_passes_on_every_output():
+    fork = functional(SEQUENCE, lambda x: [L.Dense(2)(x), L.Dense(3)(x)])
+    assert_exact(keras.Sequential([keras.Input(SEQUENCE), fork]))
+    assert_exact(keras.Sequential([keras.Input(SEQUENCE), fork, L.Concatenate(), L.Dense(2)]))
+
+
+def test_a_nested_model_takes_the_keys_and_the_rank_that_it_declares():
+    column, row = keras.Input((10, 1)), keras.Input((5,))
+    inner = keras.Model({"z": column, "b": row}, [L.Dense(3)(column), L.Dense(2)(row)])
+    x, y = keras.Input((10,)), keras.Input((5, 1))
+    model = keras.Model([x, y], inner({"z": x, "b": y, "zz": x}))
+    report = cnncalc.analyze(model)
+    assert_weights_equal(report, model)
+    assert report.totals.macs == counted_macs(model, 1)
+
+
+def test_a_gradient_passes_a_mask():
+    masked = chain(L.Dense(3), lambda x: ops.where(x > 0, x, 0.0), lambda x: ops.multiply(x > 1, x), L.Dense(2))
+    # The first layer needs the gradient of its weights, and the second that of its input too.
+    assert cnncalc.analyze(functional((4,), masked)).totals.backward_macs == 4 * 3 + 2 * 3 * 2
+
+
 def test_conv_lstm():
     body = chain(L.ConvLSTM2D(3, 3, return_sequences=True), L.ConvLSTM2D(2, 3, padding="same"))
     per_position = 9 * 4 * 3 * (2 + 3) + 9 * 4 * 2 * (3 + 2)  # by hand, since Keras runs one step twice
@@ -258,6 +311,44 @@ def test_a_layer_thawed_within_a_frozen_model():
     assert_exact(model)
 
 
+def test_a_wrapper_made_frozen_leaves_its_layer_alone(folder):
+    model = functional(SEQUENCE, L.TimeDistributed(L.Dense(3), trainable=False))
+    model.save("model.keras")
+    assert_exact(model)
+    assert_exact(model, "model.keras")
+
+
+def test_live_weights_that_the_config_hides_make_a_layer_uncounted():
+    attention, dense = L.MultiHeadAttention(2, 3, name="lora"), L.Dense(3, name="half")
+    model = functional(SEQUENCE, lambda x: L.Dense(2)(L.Flatten()(dense(attention(x, x)))))
+    attention.query_dense.enable_lora(2)
+    dense.kernel.trainable = False
+    assert_weights_equal(cnncalc.analyze(model), model)
+    assert [node.name for node in cnncalc.analyze(model).uncounted] == ["lora", "half"]
+    resized = cnncalc.analyze(model, input=20, args={"half": "3x20"})
+    assert resized.totals.params == model.count_params() + 3 * 10 * 2
+
+
+def test_a_weight_that_a_custom_layer_borrows_counts_once():
+    class Tied(L.Layer):
+        def call(self, x):
+            return x @ ops.transpose(self.dense.kernel)
+
+    tied = Tied()
+    tied.dense = L.Dense(3)
+    model = functional((6,), chain(tied.dense, tied))
+    assert_weights_equal(cnncalc.analyze(model), model)
+
+
+def test_a_custom_layer_may_give_a_tensor_without_a_batch():
+    class Positions(L.Layer):
+        def call(self, x):
+            return ops.ones(x.shape[1:])
+
+    model = functional(SEQUENCE, lambda x: L.Dense(2)(x + Positions()(x)))
+    assert cnncalc.analyze(model, batch=3).totals.macs == counted_macs(model, 3)
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -265,6 +356,7 @@ def test_a_layer_thawed_within_a_frozen_model():
         lambda: chain(L.Conv2D(2, (3, 2)), L.Flatten(), L.Dropout(0.1), L.Reshape((18, 23, 2)), L.Conv2D(1, 3)),
         lambda: chain(L.Conv2D(2, (3, 2)), L.Reshape((-1, 2)), L.Dense(3), L.Reshape((18, 23, 3)), L.Conv2D(1, 3)),
         lambda: chain(L.Cropping2D(((2, 0), (0, 0))), L.Conv2D(2, 3, strides=2), lambda x: x[:, ::2], L.Conv2D(1, 2)),
+        lambda: two_ways_up,
     ],
 )
 def test_fields_match_gradients(make):

@@ -10,11 +10,11 @@ from cnncalc.errors import Error, LimitError, SizeError, suggest
 from cnncalc.graph.network import Graph
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import call
-from cnncalc.readers.keras.config import DAMAGED, Layer
-from cnncalc.readers.keras.expand import MALFORMED, MAX_DEPTH, Expansion, plain_name
+from cnncalc.readers.keras.config import DAMAGED, Layer, plain_name
+from cnncalc.readers.keras.expand import MALFORMED, MAX_DEPTH, Expansion
 from cnncalc.readers.keras.files import read_file
 from cnncalc.readers.keras.inputs import read_inputs
-from cnncalc.readers.keras.live import read_live
+from cnncalc.readers.keras.live import annotate, read_live
 from cnncalc.readers.keras.unread import SAME
 from cnncalc.spec.inputs import InputRequest, layout_doubt, read_input
 from cnncalc.spec.values import Value
@@ -58,7 +58,7 @@ class KerasModel(NamedTuple):
 
 def open_model(source: object) -> KerasModel:
     """From the path of a .keras, .h5 or .json file, or from a live model."""
-    if isinstance(source, str | os.PathLike):
+    if is_file := isinstance(source, str | os.PathLike):
         path = Path(os.fspath(source).strip())
         name, saved = path.name, read_file(path)
     else:
@@ -70,7 +70,10 @@ def open_model(source: object) -> KerasModel:
         if version.startswith(("0.", "1.")):
             raise Error(f"{name} was saved by Keras {shorten(version)}", "load it in Keras 2 and save it again")
         model = Layer(saved.config)
-        model.restore_sharing()
+        if is_file:
+            model.restore_sharing()
+        elif model.is_model:
+            annotate(model, source)
     if not model.is_model:
         raise Error(
             f"{name} is a {shorten(model.kind)}, whose layers are wired by its code and not by its config",

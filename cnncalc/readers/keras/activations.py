@@ -8,8 +8,10 @@ from cnncalc.graph.ops import activation, norm
 from cnncalc.graph.ops import keras as ops
 from cnncalc.graph.ops.foreign import Pointwise
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
-from cnncalc.readers.keras.config import signed
+from cnncalc.readers.keras.config import Layer, decode, listed, signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
+
+_RECTIFIERS = ("ReLU", "LeakyReLU", "ELU")
 
 ACTIVATIONS: dict[str, Op] = {
     "relu": activation.ReLU(),
@@ -34,32 +36,36 @@ ACTIVATIONS: dict[str, Op] = {
 }
 
 
-def softmax(call: Call, value: Value, axis: Any, part: str = "") -> Value:
-    axes = value.several_axes(axis)
+def _one_axis(value: Value, stated: Any) -> int:
+    axes = value.several_axes(stated)
     if len(axes) != 1:
         raise Uncountable
-    return call.add(activation.Softmax(spec_axis(value, axes[0])), value, part=part)
+    return axes[0]
+
+
+def softmax(call: Call, value: Value, axis: Any, part: str = "") -> Value:
+    return call.add(activation.Softmax(spec_axis(value, _one_axis(value, axis))), value, part=part)
 
 
 def activate(call: Call, value: Value) -> Value:
     """Applies the layer's `activation`. One that is the user's own code is kept as an op that is not counted."""
     name = call.layer.get("activation", "linear")
     if isinstance(name, dict):
-        is_own = str(name.get("module")).startswith("keras")
-        if is_own and name.get("class_name") in ("ReLU", "LeakyReLU", "ELU"):
-            return call.add(_rectifier(name["class_name"], name["config"]), value, part="act")
+        if name.get("class_name") in _RECTIFIERS and not Layer(name).is_custom:
+            return call.add(rectifier(name["class_name"], name["config"]), value, part="act")
         name = name.get("config") if name.get("class_name") == "function" else name.get("class_name")
+    name = str(name).removesuffix("_v2")  # as TensorFlow names some of its functions
     if name == "linear":
         return value
-    if name in ("softmax", "log_softmax", "softmax_v2"):
+    if name in ("softmax", "log_softmax"):
         value = softmax(call, value, -1, "act")
         return call.add(Pointwise(function="log"), value) if name == "log_softmax" else value
-    if name == "glu":
-        raise Uncountable  # it halves the channels
-    return call.add(ACTIVATIONS.get(str(name)) or ops.Unread(str(name), (value.type,)), value, part="act")
+    if name in ("glu", "crelu", "PReLU"):  # these change the channels, or have weights
+        raise Uncountable
+    return call.add(ACTIVATIONS.get(name) or ops.Unread(name, (value.type,)), value, part="act")
 
 
-def _rectifier(kind: str, settings: dict[str, Any]) -> Op:
+def rectifier(kind: str, settings: dict[str, Any]) -> Op:
     if kind == "ELU":
         return activation.ELU(float(settings.get("alpha", 1.0)))
     slope = float(settings.get("negative_slope", settings.get("alpha", 0.3 * (kind == "LeakyReLU"))))
@@ -70,12 +76,13 @@ def _rectifier(kind: str, settings: dict[str, Any]) -> Op:
 
 
 def _rectify(call: Call) -> Value:
-    return call.add(_rectifier(call.layer.kind, {key: call.layer.get(key) for key in call.layer.settings}), call.input)
+    return call.add(rectifier(call.layer.kind, decode(call.layer.settings)), call.input)
 
 
 def _prelu(call: Call) -> Value:
     value = call.input
-    shared = value.several_axes(call.layer.get("shared_axes", []))
+    # Keras indexes the shape without the batch by axis - 1, so -1 is not the last axis.
+    shared = [range(1, value.rank)[axis - 1] for axis in listed(call.layer.get("shared_axes", []))]
     shape = laid_out([1 if axis in shared else size for axis, size in enumerate(value.shape)], value.axes)
     channel_axis = value.type.channel_axis
     if all(size == 1 for axis, size in enumerate(shape) if axis not in (0, channel_axis)):
@@ -92,15 +99,12 @@ def _affine(call: Call, whole: type[Op], half: type[Op]) -> Any:
 
 
 def _channels(call: Call) -> Value:
-    axes = call.input.several_axes(call.layer.get("axis", -1))
-    if len(axes) != 1:
-        raise Uncountable
-    return with_channels(call, call.input, axes[0])
+    return with_channels(call, call.input, _one_axis(call.input, call.layer.get("axis", -1)))
 
 
 def _batch_norm(call: Call) -> Value:
     layer = call.layer
-    if layer.flag("renorm"):
+    if layer.flag("renorm") or layer.get("virtual_batch_size"):
         raise Uncountable
     make = _affine(call, norm.BatchNorm, ops.HalfAffineBatchNorm)
     momentum = round(1 - layer.number("momentum", 0.99), 12)  # Keras gives the share of the old value
@@ -127,10 +131,7 @@ def _group_norm(call: Call) -> Value:
 
 def _unit_norm(call: Call) -> Value:
     value = call.input
-    axes = value.several_axes(call.layer.get("axis", -1))
-    if len(axes) != 1:
-        raise Uncountable
-    return call.add(activation.Normalize(spec_axis(value, axes[0])), value)
+    return call.add(activation.Normalize(spec_axis(value, _one_axis(value, call.layer.get("axis", -1)))), value)
 
 
 def _standardize(call: Call) -> Value:
@@ -169,7 +170,7 @@ LAYERS: dict[str, Handler] = {
     # These two come with keras.applications.
     "LayerScale": _layer_scale,
     "StochasticDepth": lambda call: call.add(activation.DropPath(call.layer.number("drop_path_rate", 0)), call.input),
-    **dict.fromkeys(("ReLU", "LeakyReLU", "ELU"), _rectify),
+    **dict.fromkeys(_RECTIFIERS, _rectify),
     **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"), _batch_norm),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),
     **dict.fromkeys(("Dropout", "AlphaDropout", "GaussianDropout"), _dropout),

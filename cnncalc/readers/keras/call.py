@@ -57,17 +57,33 @@ class Uncountable(Exception):
     """A known layer has a setting whose cost is not known here."""
 
 
+class Context(NamedTuple):
+    """What holds for every call in a model."""
+
+    weights: dict[Hashable, Weight]
+    keeps_order: bool  # whether anything depends on the order in which Flatten lays values out
+    inherits_frozen: bool  # whether a layer is frozen by each model or wrapper round it
+    saved_batch: int | None
+
+
 @dataclass
 class Call:
     graph: Graph
+    context: Context
     layer: Layer
     arguments: Arguments
     path: str
     identity: Hashable  # the same for every call of a shared layer
     frozen: bool
-    weights: dict[Hashable, Sequence[Weight]]  # of the whole model
-    keeps_order: bool  # whether anything depends on the order in which Flatten lays values out
     parts: dict[str, int] = field(default_factory=dict)
+
+    def enter(self, layer: Layer, arguments: Arguments, path: str) -> "Call":
+        """A call of a layer that this one holds."""
+        frozen = (self.frozen and self.context.inherits_frozen) or not layer.flag("trainable", True)
+        if layer.live_weights:
+            frozen = not any(weight.is_trained for weight in layer.live_weights)
+        identity = layer.shared_id or (self.identity, layer.name)
+        return Call(self.graph, self.context, layer, arguments, path, identity, frozen)
 
     @property
     def inputs(self) -> list[Value]:
@@ -76,8 +92,7 @@ class Call:
     @property
     def operands(self) -> list[Any]:
         """What the layer is called on, without masks and other keywords."""
-        positional, keywords = self.arguments
-        return list(leaves(positional[0] if positional else keywords.get("inputs")))
+        return list(leaves(self.arguments.positional[:1]))
 
     @property
     def input(self) -> Value:
@@ -98,23 +113,38 @@ class Call:
         self.parts[part] = uses = self.parts.get(part, 0) + 1
         return f"{self.path}.{part}{uses if uses > 1 else ''}"
 
+    def weight_key(self, part: str, name: str) -> Hashable:
+        """It leaves out the op, since the calls of a shared layer may be written with different ones."""
+        return self.identity, f"{part}.{name}" if part else name
+
     def add_node(self, op: Op, inputs: Sequence[Tensor], part: str = "") -> Node:
-        if op.kind in _FLOAT_KINDS and not inputs[0].type.dtype.startswith(("float", "bfloat")):
-            inputs = [self.add_node(Pointwise(function="cast", dtype="float32"), inputs[:1]).output, *inputs[1:]]
-        part = part or op.part or op.name
-        node = self.graph.add(self.part_name(part), op, inputs, frozen=self.frozen)
-        if node.weights:
-            shared = self.weights.setdefault((self.identity, part), node.weights)
-            if shared is not node.weights:
-                if [weight.shape for weight in shared] != [weight.shape for weight in node.weights]:
-                    old, new = (format_sizes(weights[0].shape) for weights in (shared, node.weights))
-                    raise SizeError(f"a shared layer has weights of {old}, but here it needs {new}")
-                node.weights = shared
+        if op.kind in _FLOAT_KINDS:
+            inputs = [self._as_float(inputs[0]), *inputs[1:]]
+        elif op.kind == "merge" and not op.settings.get("dtype") and any(map(_is_float, inputs)):
+            inputs = list(map(self._as_float, inputs))
+        node = self.graph.add(self.part_name(part or op.part or op.name), op, inputs, frozen=self.frozen)
+        node.weights = [self._shared(part, name, weight) for name, weight in node.named_weights().items()]
         return node
+
+    def _as_float(self, tensor: Tensor) -> Tensor:
+        if _is_float(tensor):
+            return tensor
+        return self.add_node(Pointwise(function="cast", dtype="float32"), [tensor]).output
+
+    def _shared(self, part: str, name: str, weight: Weight) -> Weight:
+        first = self.context.weights.setdefault(self.weight_key(part, name), weight)
+        if first.shape != weight.shape:
+            old, new = format_sizes(first.shape), format_sizes(weight.shape)
+            raise SizeError(f"a shared layer has weights of {old}, but here it needs {new}")
+        return first
 
     def add(self, op: Op, *inputs: Value, part: str = "") -> Value:
         """For an op that leaves the axes of its first input where they are."""
         return Value(self.add_node(op, [value.tensor for value in inputs], part).output, inputs[0].axes)
+
+
+def _is_float(tensor: Tensor) -> bool:
+    return "float" in tensor.type.dtype
 
 
 Handler: TypeAlias = Callable[[Call], Value | list[Value]]

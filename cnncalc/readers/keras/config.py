@@ -1,19 +1,23 @@
 """A saved config as plain values: layers, their settings, and what each is called on, in Keras 2 and 3 alike."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from math import isfinite
 from typing import Any, NamedTuple
 
-from cnncalc.errors import Error
+from cnncalc.errors import Error, LimitError
+from cnncalc.graph.network import MAX_LAYERS, too_many_layers
 from cnncalc.text import shorten
 
 # A shape as Keras has it: with the batch, in Keras's order of axes, and None where a size is left open.
 SavedShape = tuple[int | None, ...]
 
-LIVE_WEIGHTS, LIVE_OUTPUTS = "live_weights", "live_outputs"
 DAMAGED = "the file is damaged, or was not written by Keras 2 or 3"
 
-_MAX_SIZE = 2**31
+# The setting, and the attribute of a live layer, in which each of these holds another layer.
+WRAPPERS = {"TimeDistributed": "layer", "RNN": "cell"}
+
+_MAX_SIZE, _MAX_RANK = 2**31, 32
+_FIRST_ARGUMENTS = ("inputs", "sequences", "data")
 _OWN_PACKAGES = ("keras", "tf_keras", "tensorflow")
 
 
@@ -24,6 +28,12 @@ class Reference(NamedTuple):
     call: int
     output: int
     shape: SavedShape | None = None  # Keras 3 records it
+
+
+class LiveWeight(NamedTuple):
+    identity: int
+    shape: tuple[int, ...]
+    is_trained: bool
 
 
 class Arguments(NamedTuple):
@@ -70,10 +80,21 @@ def listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+def plain_name(name: str) -> str:
+    """A dot would start a new level of the path."""
+    return name.replace(".", "_")
+
+
+def check_rank(shape: Sized) -> None:
+    if len(shape) > _MAX_RANK:
+        raise LimitError(f"a tensor has more than {_MAX_RANK} axes, which is the limit", DAMAGED)
+
+
 def saved_shape(value: Any) -> SavedShape | None:
     value = decode(value)
     if not (isinstance(value, list) and value and all(size is None or type(size) is int for size in value)):
         return None
+    check_rank(value)
     return tuple(None if size is None else whole(size, "a size") for size in value)
 
 
@@ -116,7 +137,9 @@ def _is_keras3_call(node: Any) -> bool:
 
 def _read_call(node: Any) -> Arguments:
     if _is_keras3_call(node):
-        return Arguments(list(decode(node["args"])), dict(decode(node.get("kwargs", {}))))
+        named = dict(decode(node.get("kwargs", {})))
+        positional = list(decode(node["args"])) or [named.pop(name) for name in _FIRST_ARGUMENTS if name in named]
+        return Arguments(positional, named)
     keywords: dict[str, Any] = {}
     first = decode(node, keywords)
     is_lone = isinstance(first, list) and len(first) == 1 and isinstance(first[0], Reference)
@@ -142,12 +165,22 @@ class Layer:
         self.is_model = isinstance(settings.get("layers"), list) and (
             "output_layers" in settings or self.kind in ("Sequential", "Pipeline")
         )
-        self.layers = [Layer(child, n) for n, child in enumerate(settings["layers"], 1)] if self.is_model else []
-        if self.kind == "TimeDistributed" and not self.is_custom:
-            self.layers = [Layer(settings.get("layer"))]
         nodes = entry.get("inbound_nodes") or []
-        self.calls = [_read_call(node) for node in nodes]
+        if len(nodes) > MAX_LAYERS or (self.is_model and len(settings["layers"]) > MAX_LAYERS):
+            raise too_many_layers()
+        self.layers = [Layer(child, n) for n, child in enumerate(settings["layers"], 1)] if self.is_model else []
+        self.is_wrapper = not self.is_custom and isinstance(settings.get(WRAPPERS.get(self.kind, "")), dict)
+        if self.is_wrapper:
+            self.layers = [Layer(settings[WRAPPERS[self.kind]])]
+        called = (layer for layer in self.layers if layer.kind != "InputLayer")
+        self.expanded_size: int = sum(layer.expanded_size * (len(layer.calls) or 1) for layer in called) or 1
+        if self.expanded_size > MAX_LAYERS:
+            raise too_many_layers()
+        self.calls: list[Arguments] = [_read_call(node) for node in nodes]
         self.has_keras3_calls = any(map(_is_keras3_call, nodes))
+        # Only a live model tells these.
+        self.live_weights: list[LiveWeight] | None = None
+        self.live_outputs: list[SavedShape] = []
 
     @property
     def is_custom(self) -> bool:
@@ -156,9 +189,7 @@ class Layer:
 
     @property
     def is_raw_op(self) -> bool:
-        if "module" in self.entry and ".ops" in str(self.entry["module"]):
-            return not self.is_custom
-        is_bare = self.has_keras3_calls and "module" not in self.entry and "trainable" not in self.settings
+        is_bare = self.has_keras3_calls and not (self.is_custom or self.is_model or "trainable" in self.settings)
         return is_bare or self.kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
     def walk(self) -> Iterator["Layer"]:
@@ -202,12 +233,11 @@ class Layer:
         return tuple(whole(size, key, least) for size in (value if isinstance(value, list) else [value] * rank))
 
     def built_shapes(self) -> list[SavedShape | None]:
-        """The shapes of the inputs that it was first called on, where the file has them."""
+        """The shapes of the inputs that it was first called on, where the file has them, with the batch left open."""
         built = self.entry.get("build_config")
         shape = decode(built.get("input_shape")) if isinstance(built, dict) else None
-        if isinstance(shape, list) and shape and isinstance(shape[0], list):
-            return list(map(saved_shape, shape))
-        return [saved_shape(shape)]
+        shapes = shape if isinstance(shape, list) and shape and isinstance(shape[0], list) else [shape]
+        return [(None, *found[1:]) if found else None for found in map(saved_shape, shapes)]
 
     def input_shape(self) -> SavedShape | None:
         stated = (saved_shape(self.get(key)) for key in ("batch_shape", "batch_input_shape", "build_input_shape"))

@@ -24,11 +24,12 @@ from cnncalc.readers.keras.config import DAMAGED, listed, whole
 
 # At inference these pass their input on.
 _PASSIVE = (
-    *("Identity", "Layer", "ActivityRegularization", "GaussianNoise", "Masking", "RandomFlip", "RandomRotation"),
+    *("Identity", "Layer", "ActivityRegularization", "GaussianNoise", "Masking", "AddLoss", "AddMetric"),
     *("RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness", "RandomHeight", "RandomWidth"),
     *("RandomShear", "RandomHue", "RandomSaturation", "RandomSharpness", "RandomGrayscale", "RandomInvert"),
     *("RandomColorJitter", "RandomColorDegeneration", "RandomPosterization", "RandomErasing", "RandomPerspective"),
-    *("RandomGaussianBlur", "RandomElasticTransform", "RandAugment", "AugMix", "MixUp", "CutMix"),
+    *("RandomFlip", "RandomRotation", "RandomGaussianBlur", "RandomElasticTransform", "RandAugment", "AugMix"),
+    *("MixUp", "CutMix"),
 )
 
 
@@ -36,8 +37,18 @@ def dense(call: Call, value: Value, units: int, bias: bool, part: str = "") -> V
     """Along Keras's last axis; on the channels of a map, that is a conv of kernel 1."""
     if value.rank < 2:
         raise Error(f"{call.layer.kind} needs a vector, but gets a {value.type}")
-    if 2 < value.rank <= 5 and value.axes[-1] == 1 and value.type.roles == layout.map_roles(value.rank):
-        return call.add(Conv(units, (1,) * (value.rank - 2), bias=bias), value, part=part)
+    is_map = 2 < value.rank <= 5 and value.axes[-1] == 1 and value.type.roles == layout.map_roles(value.rank)
+    shared = call.context.weights.get(call.weight_key(part, "weight"))
+    kernel_rank = len(shared.shape) if shared else value.rank if is_map else 2
+    if kernel_rank > 2:
+        conv = Conv(units, (1,) * (kernel_rank - 2), bias=bias)
+        if is_map and value.rank == kernel_rank:
+            return call.add(conv, value, part=part)
+        # An earlier call made it a conv, so this input becomes a map too.
+        batch, *positions, width = value.shape
+        row = layout.reshape(call, value, (batch, *(1,) * (kernel_rank - 3), prod(positions), width))
+        result = call.add(conv, layout.as_map(call, row, kernel_rank - 1), part=part)
+        return layout.reshape(call, result, (batch, *positions, units))
     value = layout.arrange(call, value)
     return call.add(Linear(units, bias, any_axis=value.type.roles.startswith(VECTOR + SPATIAL)), value, part=part)
 
@@ -103,7 +114,7 @@ def combine(call: Call, op: Op, values: Sequence[Value]) -> Value:
     return call.add(op, *layout.align(call, list(map(partial(layout.reshape, call), values, shapes))))
 
 
-def merged_values(call: Call) -> list[Value]:
+def operand_values(call: Call) -> list[Value]:
     values: list[Any] = call.operands
     if not values or not all(isinstance(value, Value) for value in values):
         raise Uncountable
@@ -111,7 +122,7 @@ def merged_values(call: Call) -> list[Value]:
 
 
 def _merge(call: Call, op: Op) -> Value:
-    return combine(call, op, merged_values(call))
+    return combine(call, op, operand_values(call))
 
 
 def average(call: Call, values: Sequence[Value]) -> Value:
@@ -124,7 +135,7 @@ def concatenate(call: Call, values: Sequence[Value], axis: Any) -> Value:
 
 
 def _dot(call: Call) -> Value:
-    values = merged_values(call)
+    values = operand_values(call)
     stated = listed(call.layer.get("axes"))
     if len(values) != 2:
         raise Error(f"Dot takes 2 inputs, but gets {len(values)}", DAMAGED)
@@ -139,15 +150,15 @@ def _dot(call: Call) -> Value:
 
 
 def _scaled_residual(call: Call) -> Value:
-    shortcut, body = merged_values(call)
+    shortcut, body = operand_values(call)
     return combine(call, merge.Add(), [shortcut, call.add(Scale(call.layer.number("scale", 1.0)), body)])
 
 
 def _flatten(call: Call) -> Value:
     value = call.input
-    if call.keeps_order and value.rank > 2:
+    if value.rank == 1 or (call.context.keeps_order and value.rank > 2):
         if call.layer.get("data_format") == "channels_first":  # Keras then moves the channels last
-            value = Value(value.tensor, (value.axes[0], *value.axes[2:], value.axes[1]))
+            value = Value(value.tensor, (value.axes[0], *value.axes[2:], *value.axes[1:2]))
         return layout.reshape(call, value, (value.shape[0], prod(value.shape[1:])))
     return Value.plain(call.add(Flatten(), value).tensor)
 
@@ -172,13 +183,13 @@ LAYERS: dict[str, Handler] = {
     "Multiply": partial(_merge, op=merge.Multiply()),
     "Maximum": partial(_merge, op=Pointwise(function="maximum")),
     "Minimum": partial(_merge, op=Pointwise(function="minimum")),
-    "Average": lambda call: average(call, merged_values(call)),
-    "Concatenate": lambda call: concatenate(call, merged_values(call), call.layer.get("axis", -1)),
+    "Average": lambda call: average(call, operand_values(call)),
+    "Concatenate": lambda call: concatenate(call, operand_values(call), call.layer.get("axis", -1)),
     "Dot": _dot,
     "CustomScaleLayer": _scaled_residual,  # from keras.applications
     "Flatten": _flatten,
     "Reshape": _reshape,
     "Permute": lambda call: layout.transpose(call, call.input, [0, *call.layer.get("dims")]),
     "RepeatVector": _repeat_vector,
-    **dict.fromkeys(_PASSIVE, lambda call: call.input),
+    **dict.fromkeys(_PASSIVE, operand_values),
 }

@@ -1,18 +1,21 @@
 """Writes a model's layers into a graph, one call after another."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
 from cnncalc.errors import Error, LimitError
-from cnncalc.graph.network import Graph, Weight
+from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import activations, core, layout, maps, raw, sequences
-from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
-from cnncalc.readers.keras.config import DAMAGED, LIVE_WEIGHTS, Arguments, Layer, Reference, leaves, listed
+from cnncalc.readers.keras.call import Call, Context, Handler, Uncountable, Value
+from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, SavedShape, leaves, listed, plain_name
+from cnncalc.readers.keras.inputs import saved_inputs
+from cnncalc.readers.keras.live import match_live_weights
 from cnncalc.readers.keras.unread import SavedShapes, add_unread, is_unknown, label
-from cnncalc.readers.keras.wiring import Wiring, read_wiring
+from cnncalc.readers.keras.wiring import EVERY_OUTPUT, Wiring, read_wiring
 from cnncalc.text import either, shorten
 
 MAX_DEPTH = 100
@@ -35,11 +38,7 @@ _TELLING_SETTINGS = {
     "CustomScaleLayer": "scale",
 }
 _ORDER_READERS = ("reshape", "getitem", "split")
-
-
-def plain_name(name: str) -> str:
-    """A dot would start a new level of the path."""
-    return name.replace(".", "_")
+_FLOAT_POLICIES = ("DTypePolicy", "FloatDTypePolicy", "Policy", "PolicyV1")
 
 
 class Expansion:
@@ -51,18 +50,16 @@ class Expansion:
         self.is_keras2 = is_keras2
         self.stated = stated  # outputs of unread layers, from the user
         self.is_resized = is_resized
-        self.weights: dict[Hashable, Sequence[Weight]] = {}
         self.unread: set[str] = set()
         self.unweighed: dict[str, None] = {}  # classes whose weights are not known
         self.wirings: dict[Layer, Wiring] = {}
 
     def run(self, inputs: list[Value]) -> None:
-        model = self.model
-        kinds = [label(layer).lower() for layer in model.walk()]
-        keeps_order = "flatten" in kinds and any(kind in _ORDER_READERS for kind in kinds[kinds.index("flatten") :])
-        frozen = not model.flag("trainable", True)
-        call = Call(self.graph, model, Arguments([inputs], {}), "", (), frozen, self.weights, keeps_order)
-        for value, reference in zip(self._model(call, 0), self.wirings[model].outputs):
+        frozen = not self.model.flag("trainable", True)
+        # Keras 3 asks only the layer itself and the outermost model; Keras 2 asks every model in between.
+        context = Context({}, _keeps_order(self.model), self.is_keras2 or frozen, _saved_batch(self.model))
+        outputs = self._model(Call(self.graph, context, self.model, Arguments([inputs], {}), "", (), frozen), 0)
+        for value, reference in zip(outputs, cycle(self.wirings[self.model].outputs)):
             name = plain_name(reference.layer) or value.tensor.name
             while name in self.graph.outputs:
                 name = f"{name}_{len(self.graph.outputs)}"
@@ -82,46 +79,30 @@ class Expansion:
         if model not in self.wirings:
             self.wirings[model] = read_wiring(model)
         wiring = self.wirings[model]
-        values = self._bind(call, wiring)
+        values = _bind(call, wiring)
 
         def look_up(leaf: Any) -> Any:
             if not isinstance(leaf, Reference):
                 return leaf
             found = values.get((leaf.layer, leaf.call), [])
+            if leaf.output == EVERY_OUTPUT:
+                return found if len(found) > 1 else found[0]
             if leaf.output >= len(found):
                 raise Error(f"{shorten(model.name)} reads an output of '{shorten(leaf.layer)}' that it lacks", DAMAGED)
             return found[leaf.output]
 
         reserved = {plain_name(layer.name) for layer in model.layers}
         taken = set() if depth else {tensor.name for tensor in self.graph.inputs}
-        # Keras 3 asks only the layer itself and the outermost model; Keras 2 asks every model in between.
-        frozen = call.frozen if self.is_keras2 else not self.model.flag("trainable", True)
+        repeats: Counter[str] = Counter()
         for layer, index, arguments, saved in wiring.steps:
             name = base = plain_name(layer.name)
             while name in taken or (name != base and name in reserved):
-                name = f"{base}_call{index + 1}" if name == base else name + "_"
+                repeats[base] += 1
+                name = f"{base}_call{repeats[base] + 1}"
             taken.add(name)
-            inner = Call(
-                self.graph,
-                layer,
-                arguments.map(look_up),
-                f"{call.path}.{name}" if depth else name,
-                layer.shared_id or (call.identity, layer.name),
-                frozen or not layer.flag("trainable", True),
-                self.weights,
-                call.keeps_order,
-            )
+            inner = call.enter(layer, arguments.map(look_up), f"{call.path}.{name}" if depth else name)
             values[layer.name, index] = self._step(inner, saved, depth + 1)
-        return [look_up(reference) for reference in wiring.outputs]
-
-    def _bind(self, call: Call, wiring: Wiring) -> dict[tuple[str, int], list[Value]]:
-        wanted, given = list(leaves(wiring.inputs)), call.operands
-        by_name = call.argument(0, "inputs")
-        if isinstance(by_name, dict) and not isinstance(wiring.inputs, dict):
-            given = [by_name[end.layer] for end in wanted] if all(end.layer in by_name for end in wanted) else given
-        if len(wanted) != len(given) or not all(isinstance(value, Value) for value in given):
-            raise Error(f"{shorten(call.layer.name)} takes {len(wanted)} inputs, but gets {len(call.inputs)}", DAMAGED)
-        return {(end.layer, 0): [value] for end, value in zip(wanted, given)}
+        return list(leaves([look_up(reference) for reference in wiring.outputs]))
 
     def _step(self, call: Call, saved: SavedShapes, depth: int) -> list[Value]:
         nodes = self.graph.nodes
@@ -151,16 +132,19 @@ class Expansion:
             return self._model(call, depth)
         start, is_blind = len(self.graph.nodes), any(map(is_unknown, call.inputs))
         try:
-            if call.layer.kind == "TimeDistributed" and not (is_blind or call.layer.is_custom):
+            if call.layer.kind == "TimeDistributed" and call.layer.is_wrapper and not is_blind:
                 return self._time_distributed(call, depth)
             if not is_blind and (handler := _find_handler(call)):
-                return listed(handler(call))
+                outputs = listed(handler(call))
+                if not match_live_weights(call.layer, self.graph.nodes[start:], self.is_resized):
+                    raise Uncountable
+                return outputs
         except Uncountable:
             del self.graph.nodes[start:]
         name = plain_name(call.layer.name)
         self.unread.add(name)
         outputs = add_unread(call, saved, self.stated.get(name), self.is_resized)
-        if not (is_blind or call.layer.is_raw_op or call.layer.kind == "Lambda" or LIVE_WEIGHTS in call.layer.entry):
+        if call.layer.live_weights is None and not (is_blind or call.layer.is_raw_op or call.layer.kind == "Lambda"):
             self.unweighed[call.layer.kind] = None
         if not is_blind and any(map(is_unknown, outputs)):
             self.graph.warnings.append(
@@ -172,19 +156,47 @@ class Expansion:
     def _time_distributed(self, call: Call, depth: int) -> list[Value]:
         """The steps join the batch, and leave it again."""
         layer, value = call.layer.layers[0], call.input
-        frozen = call.frozen or not layer.flag("trainable", True)
-        inner = replace(call, layer=layer, identity=layer.shared_id or call.identity, frozen=frozen)
         if len(call.operands) > 1 or value.rank < 3:
             raise Uncountable
         if layer.kind in ("Dense", "Activation", "Dropout"):  # these treat the steps alike as it is
-            return self._outputs(inner, SavedShapes(), depth + 1)
-        folded = layout.fold_steps(call, value)
-        path = call.part_name(plain_name(layer.name))
-        inner = replace(inner, arguments=Arguments([folded], {}), path=path, parts={})
+            return self._outputs(call.enter(layer, call.arguments, call.path), SavedShapes(), depth + 1)
+        folded = Arguments([layout.fold_steps(call, value)], {})
+        inner = call.enter(layer, folded, call.part_name(plain_name(layer.name)))
         return [
             output if is_unknown(output) else layout.unfold_steps(call, output, value.shape[1])
             for output in self._step(inner, SavedShapes(), depth + 1)
         ]
+
+
+def _keeps_order(model: Layer) -> bool:
+    kinds = [label(layer).lower() for layer in model.walk()]
+    return "flatten" in kinds and any(kind in _ORDER_READERS for kind in kinds[kinds.index("flatten") :])
+
+
+def _saved_batch(model: Layer) -> int | None:
+    return next((shape[0] for shape, _ in saved_inputs(model).values()), None)
+
+
+def _bind(call: Call, wiring: Wiring) -> dict[tuple[str, int], list[Value]]:
+    """The values of a model's input layers."""
+    wanted, given = list(leaves(wiring.inputs)), call.operands
+    if isinstance(by_name := call.argument(0), dict):
+        names = sorted(wiring.inputs) if isinstance(wiring.inputs, dict) else [end.layer for end in wanted]
+        if by_name.keys() >= set(names):
+            given = list(leaves([by_name[name] for name in names]))
+    if len(wanted) != len(given) or not all(isinstance(value, Value) for value in given):
+        raise Error(f"{shorten(call.layer.name)} takes {len(wanted)} inputs, but gets {len(call.inputs)}", DAMAGED)
+    return {(end.layer, 0): [_fit_rank(call, value, end.shape)] for end, value in zip(wanted, given)}
+
+
+def _fit_rank(call: Call, value: Value, declared: SavedShape | None) -> Value:
+    """A model adds a last axis of size 1 to what it is given, or drops one, to suit its input layer."""
+    if declared and not is_unknown(value):
+        if value.rank == len(declared) - 1 and declared[-1] == 1:
+            return layout.reshape(call, value, (*value.shape, 1))
+        if value.rank == len(declared) + 1 and value.shape[-1] == 1:
+            return layout.reshape(call, value, value.shape[:-1])
+    return value
 
 
 def _find_handler(call: Call) -> Handler | None:
@@ -197,6 +209,9 @@ def _is_plain_layer(layer: Layer) -> bool:
     """Whether it is one of Keras's own, with the weights that its class has when it is new."""
     if layer.kind in _TELLING_SETTINGS and _TELLING_SETTINGS[layer.kind] not in layer.settings:
         return False
+    if layer.kind not in _LAYERS or layer.is_custom or layer.get("lora_rank"):
+        return False
     policy = layer.settings.get("dtype")
-    is_quantized = "_from_" in policy if isinstance(policy, str) else "mode" in (policy or {}).get("config", {})
-    return layer.kind in _LAYERS and not (layer.is_custom or is_quantized or layer.get("lora_rank"))
+    if isinstance(policy, dict):
+        return policy.get("class_name") in _FLOAT_POLICIES
+    return "_from_" not in str(policy)  # as in int8_from_float32

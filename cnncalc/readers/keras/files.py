@@ -7,10 +7,10 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cnncalc.errors import Error, LimitError, MachineError, suggest
+from cnncalc.errors import Error, LimitError, require, suggest
 from cnncalc.text import shorten
 
-MAX_CONFIG_BYTES = 32 * 2**20
+MAX_CONFIG_BYTES, MAX_CONFIG_VALUES = 32 * 2**20, 2_000_000
 
 _HDF5, _ZIP = b"\x89HDF\r\n\x1a\n", b"PK"
 _SAVE_AGAIN = "save it again with model.save('model.keras')"
@@ -24,12 +24,14 @@ class SavedModel(NamedTuple):
 def read_file(path: Path) -> SavedModel:
     """Goes by the content, since Keras 2 wrote HDF5 under any extension."""
     try:
-        if (path / "config.json").is_file():  # saved with zipped=False
-            path /= "config.json"
+        if path.is_dir():
+            return _read_folder(path)
         with path.open("rb") as file:
             start = file.read(len(_HDF5))
             if path.suffix.lower() == ".json":
-                return SavedModel(_parse(start + file.read(MAX_CONFIG_BYTES), path), None)
+                config = _parse(start + file.read(MAX_CONFIG_BYTES), path)
+                # json.dump(model.to_json(), file) encodes it twice.
+                return SavedModel(_parse(config, path) if isinstance(config, str) else config, None)
     except (OSError, ValueError) as error:
         siblings = map(str, path.parent.glob("*.*")) if os.path.isdir(path.parent) else ()
         help = None if os.path.exists(path) else suggest(str(path), siblings, "check the path")
@@ -42,20 +44,33 @@ def read_file(path: Path) -> SavedModel:
     raise Error(f"{path} is not a Keras model: {problem}", "give a file from model.save() or model.to_json()")
 
 
-def _check_size(size: int, path: Path) -> None:
-    if size > MAX_CONFIG_BYTES:
+def _parse(text: str | bytes, path: Path) -> Any:
+    data = text.encode(errors="replace") if isinstance(text, str) else text
+    if len(data) > MAX_CONFIG_BYTES or sum(map(data.count, b",[{")) > MAX_CONFIG_VALUES:
         raise LimitError(
-            f"the config in {path} is larger than {MAX_CONFIG_BYTES // 2**20} MiB, which is the limit",
+            f"the config in {path} is past the limit: {MAX_CONFIG_BYTES // 2**20} MiB or {MAX_CONFIG_VALUES:,} values",
             "that of a real model takes a few MiB at most; check where the file came from",
         )
-
-
-def _parse(text: str | bytes, path: Path) -> Any:
-    _check_size(len(text), path)
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Error(f"the config in {path} is cut short or is not JSON: {error}", _SAVE_AGAIN) from None
+
+
+def _version(metadata: Any) -> object:
+    return metadata.get("keras_version") if isinstance(metadata, dict) else None
+
+
+def _read_folder(path: Path) -> SavedModel:
+    """An archive that was unpacked, or saved with zipped=False."""
+    config, metadata = path / "config.json", path / "metadata.json"
+    if config.is_file():
+        return SavedModel(
+            read_file(config).config, _version(read_file(metadata).config) if metadata.is_file() else None
+        )
+    if (path / "saved_model.pb").is_file():
+        raise Error(f"{path} is a TensorFlow SavedModel, which cannot be read", f"load it, and {_SAVE_AGAIN}")
+    raise Error(f"{path} is not a Keras model: the folder has no config.json", _SAVE_AGAIN)
 
 
 def _read_archive(path: Path) -> SavedModel:
@@ -65,15 +80,13 @@ def _read_archive(path: Path) -> SavedModel:
             if "config.json" not in names:
                 raise Error(f"{path} is not a Keras model: the archive has no config.json", _SAVE_AGAIN)
             metadata = _read_member(archive, "metadata.json", path) if "metadata.json" in names else None
-            version = metadata.get("keras_version") if isinstance(metadata, dict) else None
-            return SavedModel(_read_member(archive, "config.json", path), version)
+            return SavedModel(_read_member(archive, "config.json", path), _version(metadata))
     except (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError, OverflowError):
         raise Error(f"{path} is cut short or damaged: the archive cannot be opened", _SAVE_AGAIN) from None
 
 
 def _read_member(archive: zipfile.ZipFile, name: str, path: Path) -> Any:
     member = archive.getinfo(name)
-    _check_size(member.file_size, path)
     if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # the others unpack without a bound
         raise Error(f"{path} is compressed in a way that Keras does not use", _SAVE_AGAIN)
     with archive.open(member) as file:
@@ -81,15 +94,11 @@ def _read_member(archive: zipfile.ZipFile, name: str, path: Path) -> Any:
 
 
 def _read_hdf5(path: Path) -> SavedModel:
+    require("h5py")
+    import h5py
+
     try:
-        import h5py
-    except ImportError:
-        raise MachineError(
-            f"reading {path} needs h5py, which is not installed",
-            'install the keras extra; from a clone: pip install ".[keras]"',
-        ) from None
-    try:
-        with h5py.File(path, "r") as file:
+        with h5py.File(path, "r", locking=False) as file:
             config, version = file.attrs.get("model_config"), file.attrs.get("keras_version")
     except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError, MemoryError) as error:
         raise Error(f"{path} is cut short or damaged: {shorten(str(error), 120)}", _SAVE_AGAIN) from None

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from cnncalc.errors import Error
 from cnncalc.graph.tensor import TOKENS, TensorType, format_sizes
 from cnncalc.readers.keras import layout
-from cnncalc.readers.keras.config import DAMAGED, Layer, SavedShape, leaves
-from cnncalc.readers.keras.expand import plain_name
+from cnncalc.readers.keras.config import DAMAGED, Layer, SavedShape, leaves, plain_name
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs
 from cnncalc.text import shorten
 
@@ -23,7 +22,7 @@ class Input(NamedTuple):
 
 def read_inputs(model: Layer, requests: Sequence[InputRequest], batch: int) -> dict[str, Input]:
     declared: Inputs = {}
-    for name, (shape, dtype) in _saved_inputs(model).items():
+    for name, (shape, dtype) in saved_inputs(model).items():
         sizes = [batch, *(size or _OPEN for size in shape[1:])]
         axes = _axes(model, len(sizes))
         declared[name] = TensorType(layout.laid_out(sizes, axes), layout.map_roles(len(sizes)), dtype)
@@ -33,8 +32,9 @@ def read_inputs(model: Layer, requests: Sequence[InputRequest], batch: int) -> d
     if not types:
         raise Error(f"{shorten(model.name)} was saved without an input shape", "add --input 3x224x224, channels first")
     inputs = {}
-    for name, type in types.items():
-        saved = declared.get(name, type)
+    for name, requested in types.items():
+        saved = declared.get(name, requested)
+        type = requested if len(saved.shape) > 1 else saved  # a scalar has no size to change
         _check(name, type, saved, len(types) > 1)
         axes = (0, 1, 2) if type.roles == TOKENS else _axes(model, len(type.shape))
         is_resized = any(old not in (_OPEN, new) for old, new in zip(saved.shape, type.shape))
@@ -55,10 +55,10 @@ def _check(name: str, type: TensorType, saved: TensorType, is_one_of_several: bo
     raise Error(f"the input '{shorten(name)}' is {shown}, and {type} has another number of axes", help)
 
 
-def _saved_inputs(model: Layer) -> dict[str, tuple[SavedShape, str]]:
+def saved_inputs(model: Layer) -> dict[str, tuple[SavedShape, str]]:
     if "output_layers" not in model.settings:
         first = model.layers[0]
-        if first.is_model and len(inner := _saved_inputs(first)) == 1:
+        if first.is_model and len(inner := saved_inputs(first)) == 1:
             return {"input": next(iter(inner.values()))}
         shape = first.input_shape() or model.input_shape()
         name = plain_name(first.name) if first.kind == "InputLayer" else "input"
@@ -81,11 +81,9 @@ def _axes(model: Layer, rank: int) -> layout.Axes:
     """The first layer with a `data_format` tells where the channels are, through any Permute before it."""
     order, has_steps = list(range(rank)), False
     for layer in model.walk():
-        dims = (
-            layer.get("dims") if layer.kind == "Permute" else layer.get("axes") if layer.kind == "Transpose" else None
-        )
-        if dims and len(dims := [0, *dims] if layer.kind == "Permute" else dims) == rank:
-            order = [order[axis] for axis in dims]
+        if layer.kind in ("Permute", "Transpose"):
+            dims = [0, *layer.get("dims", ())] if layer.kind == "Permute" else layer.get("axes", ())
+            order = [order[axis] for axis in dims] if len(dims) == rank else order
         elif layer.kind in ("Reshape", "Flatten", "Dense"):
             break
         elif layer.kind == "TimeDistributed":

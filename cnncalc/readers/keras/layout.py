@@ -15,14 +15,14 @@ from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.tokens import Tokens, Untokens
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
 from cnncalc.readers.keras.call import Call, Uncountable, Value
-from cnncalc.readers.keras.config import DAMAGED, signed
+from cnncalc.readers.keras.config import DAMAGED, check_rank, signed
 
 Axes = tuple[int, ...]
 
 
 def channels_first(rank: int, channel_axis: int) -> Axes:
     """Where each of Keras's axes goes when `channel_axis` is put behind the batch."""
-    return tuple(1 if axis == channel_axis else axis + (0 < axis < channel_axis) for axis in range(rank))
+    return tuple(1 if 0 < axis == channel_axis else axis + (0 < axis < channel_axis) for axis in range(rank))
 
 
 def map_roles(rank: int) -> str:
@@ -95,6 +95,7 @@ def as_tokens(call: Call, value: Value) -> Value:
 
 def fill_shape(stated: Any, elements: int, source: Value) -> Shape:
     """A shape of so many elements, in which one size may be -1."""
+    check_rank(stated)
     sizes = [-1 if size is None else signed(size, "a size") for size in stated]
     if sizes.count(-1) > 1 or any(size < 1 and size != -1 for size in sizes):
         raise Error(f"cannot reshape to {format_sizes(sizes)}", DAMAGED)
@@ -126,6 +127,7 @@ def _has_no_order(call: Call, value: Value) -> bool:
 
 def reshape(call: Call, value: Value, shape: Shape, channel_axis: int | None = None) -> Value:
     """To a shape of Keras's: a map by `channel_axis`, or else a map by its last axis or tokens."""
+    check_rank(shape)
     rank, old = len(shape), value.shape
     if shape == old and channel_axis is None:
         return value

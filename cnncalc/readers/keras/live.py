@@ -1,43 +1,64 @@
-"""The config of a live model, with what only the objects know written into it."""
+"""The config of a live model, and what only the objects know."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
+from math import prod
 from typing import Any
 
 from cnncalc.errors import Error
-from cnncalc.readers.keras.config import LIVE_OUTPUTS, LIVE_WEIGHTS, leaves
+from cnncalc.graph.network import Node
+from cnncalc.readers.keras.config import WRAPPERS, Layer, LiveWeight, leaves
 from cnncalc.readers.keras.files import SavedModel
 from cnncalc.text import shorten
 
 
 def read_live(model: Any) -> SavedModel:
     try:
-        config = json.loads(model.to_json())
+        return SavedModel(json.loads(model.to_json()), None)
     except Exception as error:  # from the get_config of the user's own layers
         reason = shorten(" ".join(str(error).split()), 300)
         raise Error(
             f"Keras cannot write the config of this model: {type(error).__name__}: {reason}",
             "give each custom layer a get_config()",
         ) from error
-    _annotate(config, model)
-    return SavedModel(config, None)
 
 
-def _annotate(entry: dict[str, Any], layer: Any) -> None:
-    """`to_json` forgets which layers are shared between nested models, and all about custom layers."""
-    entry["shared_object_id"] = id(layer)
-    listed = entry["config"].get("layers")
-    if isinstance(listed, list) and hasattr(layer, "layers"):
-        children = {child.name: child for child in layer.layers}
-        for child in listed:
-            if isinstance(child, dict) and (name := child.get("config", {}).get("name")) in children:
-                _annotate(child, children[name])
-        return
-    if entry["class_name"] == "TimeDistributed" and "layer" in entry["config"]:
-        _annotate(entry["config"]["layer"], layer.layer)
-    trained = {id(weight) for weight in layer.trainable_weights}
-    entry[LIVE_WEIGHTS] = [[id(weight), list(weight.shape), id(weight) in trained] for weight in layer.weights]
-    with suppress(AttributeError, ValueError):  # Keras keeps no public record of a layer's calls
-        calls = [[list(tensor.shape) for tensor in leaves(node.output_tensors)] for node in layer._inbound_nodes]
-        if calls and all(shapes == calls[0] for shapes in calls):
-            entry[LIVE_OUTPUTS] = calls[0]
+def annotate(model: Layer, live_model: Any) -> None:
+    """`to_json` forgets the weights, which layers are shared between nested models, and all about custom layers."""
+    trained = set(map(id, live_model.trainable_weights if live_model.built else ()))
+    owners: dict[int, Any] = {}  # a weight that several layers hold belongs to the first
+
+    def visit(layer: Layer, live: Any) -> None:
+        layer.shared_id = str(id(live))
+        if layer.is_model:
+            by_name = {child.name: child for child in live.layers}
+            for child in layer.layers:
+                if child.name in by_name:
+                    visit(child, by_name[child.name])
+            return
+        owner = getattr(live, WRAPPERS[layer.kind]) if layer.is_wrapper else live
+        if layer.is_wrapper:
+            visit(layer.layers[0], owner)
+        if live_model.built:
+            own = [weight for weight in live.weights if owners.setdefault(id(weight), owner) is owner]
+            layer.live_weights = [LiveWeight(id(weight), tuple(weight.shape), id(weight) in trained) for weight in own]
+        with suppress(AttributeError, ValueError):  # Keras keeps no public record of a layer's calls
+            calls = [[tuple(tensor.shape) for tensor in leaves(node.output_tensors)] for node in live._inbound_nodes]
+            if calls and all(shapes == calls[0] for shapes in calls):
+                layer.live_outputs = calls[0]
+
+    visit(model, live_model)
+
+
+def match_live_weights(layer: Layer, nodes: Sequence[Node], is_resized: bool) -> bool:
+    """A config does not show that a part of a layer is frozen, tied, quantised or given LoRA weights."""
+    if layer.live_weights is None:
+        return True
+    for is_trained in True, False:
+        live = [prod(weight.shape) for weight in layer.live_weights if weight.is_trained == is_trained]
+        read = [weight.elements for node in nodes for weight in node.weights if weight.is_trainable == is_trained]
+        # At another input size a weight may have another size, so then as many of them must do.
+        if sum(live) != sum(read) and not (is_resized and len(live) == len(read)):
+            return False
+    return True

@@ -53,14 +53,21 @@ def _separable(call: Call, rank: int) -> Value:
     return activate(call, call.add(pointwise, value, part="pointwise"))
 
 
+def _same_trim(window: Window, output_padding: int) -> tuple[int, int]:
+    """Keras trims both ends alike, net of the output padding, and takes an odd unit off the far end."""
+    trim = window.span // 2 * 2
+    before = max(trim - output_padding, 0) // 2
+    return before, trim - before
+
+
 def _conv_transpose(call: Call, rank: int) -> Value:
     layer = call.layer
     settings = conv_settings(layer, rank)
     windows = list(map(Window, settings["kernel"], settings["stride"], settings["dilation"]))
     if layer.get("output_padding") is not None:
-        settings["output_padding"] = layer.sizes("output_padding", rank, least=0)
+        extras = settings["output_padding"] = layer.sizes("output_padding", rank, least=0)
         if settings["padding"] == "same":
-            settings["padding"] = tuple((window.span // 2,) * 2 for window in windows)
+            settings["padding"] = tuple(map(_same_trim, windows, extras))
     elif settings["padding"] == "valid":  # Keras gives each input unit a whole stride of the output
         settings["output_padding"] = tuple(max(window.stride - window.span, 0) for window in windows)
     return activate(call, call.add(ConvTranspose(out=layer.count("filters"), **settings), layer_map(call, rank)))

@@ -1,28 +1,30 @@
 """Raw ops between layers: `keras.ops` and operators in Keras 3, TensorFlow's functions in Keras 2."""
 
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from math import prod
 from typing import Any
 
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, merge, pool
-from cnncalc.graph.ops.foreign import Constant, Pointwise, Rearrange
+from cnncalc.graph.ops.foreign import Constant, Detach, PadAxes, Pointwise, Rearrange
 from cnncalc.graph.ops.keras import Min, Sum
 from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.readers.keras import core, layout, maps
-from cnncalc.readers.keras.activations import ACTIVATIONS, softmax
+from cnncalc.readers.keras.activations import ACTIVATIONS, rectifier, softmax
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
-from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, signed, whole
+from cnncalc.readers.keras.config import Arguments, Layer, check_rank, leaves, listed, signed, whole
 
 _UNARY = (
     *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "negative", "neg", "reciprocal"),
     *("sin", "cos", "tan", "erf", "sign", "floor", "ceil", "round", "clip", "clipbyvalue", "logicalnot"),
 )
-_BINARY = ("maximum", "minimum", "power", "pow", "mod", "floordivide", "floordiv", "squareddifference", "where")
+_BINARY = ("maximum", "minimum", "power", "pow", "mod", "floordivide", "floordiv", "squareddifference")
 _COMPARISONS = ("equal", "notequal", "less", "lessequal", "greater", "greaterequal", "logicaland", "logicalor")
-_OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b")
+_OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b", "bias")
+# TensorFlow's functions that have the names of those below, but other meanings.
+_NAMESAKES = ("image.transpose", "strings.", "sparse.", "ragged.", "random.", "experimental.")
 
 
 def function_name(layer: Layer) -> str:
@@ -33,6 +35,8 @@ def function_name(layer: Layer) -> str:
 
 
 def find_handler(call: Call) -> Handler | None:
+    if any(name in str(call.layer.get("function")) for name in _NAMESAKES):
+        return None
     if call.layer.kind == "TensorFlowOpLayer":  # its constants are kept apart, by position
         operands = call.operands
         for position, constant in sorted((int(key), value) for key, value in call.layer.get("constants", {}).items()):
@@ -71,6 +75,8 @@ def _constant_shape(constant: Any) -> tuple[int, ...]:
 def _broadcast(call: Call, op: Op) -> Value:
     """As in NumPy, from Keras's last axis."""
     operands = _operands(call)
+    if len(operands) < 2 or _fixed(call, None, "data_format") == "NCHW":
+        raise Uncountable
     shapes = [operand.shape if isinstance(operand, Value) else _constant_shape(operand) for operand in operands]
     rank = max(map(len, shapes))
     shapes = [(1,) * (rank - len(shape)) + shape for shape in shapes]
@@ -99,7 +105,13 @@ def _divide(call: Call) -> Value:
 
 
 def _apply(call: Call, op: Op) -> Value:
+    if len(call.inputs) > 1:  # a bound or a shift that is itself a tensor
+        raise Uncountable
     return call.add(op, call.input)
+
+
+def _rectify(call: Call, kind: str) -> Value:
+    return _apply(call, rectifier(kind, call.layer.settings | call.arguments.keywords))
 
 
 def _leaky_relu(call: Call) -> Value:
@@ -145,8 +157,9 @@ def _tensors(call: Call) -> list[Value]:
 
 
 def _with_new_axis(call: Call, value: Value, stated: Any) -> Value:
-    axis = signed(stated, "an axis") % (value.rank + 1)
-    return layout.reshape(call, value, (*value.shape[:axis], 1, *value.shape[axis:]))
+    rank = value.rank + len(listed(stated))
+    new, sizes = {signed(axis, "an axis") % rank for axis in listed(stated)}, list(value.shape)
+    return layout.reshape(call, value, tuple(1 if axis in new else sizes.pop(0) for axis in range(rank)))
 
 
 def _stack(call: Call) -> Value:
@@ -163,11 +176,20 @@ def _squeeze(call: Call) -> Value:
 
 
 def _reshape(call: Call) -> Value:
-    value = call.input
-    stated = listed(_fixed(call, 1, "newshape", "new_shape", "shape"))
-    if -1 not in stated and None not in stated and prod(stated[1:]) == prod(value.shape[1:]):
-        stated = [-1, *stated[1:]]  # the batch that the model was saved with
-    return layout.reshape(call, value, layout.fill_shape(stated, value.type.elements, value))
+    value, saved_batch = call.input, call.context.saved_batch
+    stated = listed(_fixed(call, 1, "newshape", "new_shape", "shape")) or [1]
+    check_rank(stated)
+    first, *rest = (-1 if size is None else signed(size, "a size") for size in stated)
+    if first != -1:  # it holds the batch that the model was saved with
+        if prod(rest) == prod(value.shape[1:]):
+            first = value.shape[0]
+        elif saved_batch and first % saved_batch == 0:
+            first = first // saved_batch * call.graph.batch
+        elif first == 1 and not saved_batch:
+            first = call.graph.batch
+        elif call.graph.batch != saved_batch:
+            raise Uncountable
+    return layout.reshape(call, value, layout.fill_shape([first, *rest], value.type.elements, value))
 
 
 def _transpose(call: Call) -> Value:
@@ -216,18 +238,24 @@ def _split(call: Call) -> list[Value]:
         stated = range(width, size, width)
     elif call.layer.kind == "TFOpLambda":  # TensorFlow lists the pieces' sizes
         stated = list(accumulate(size - sum(stated) - 1 if n == -1 else n for n in stated))[:-1]
-    return [layout.cut(call, value, axis, range(size)[start:stop]) for start, stop in pairwise([0, *stated, size])]
+    return [
+        layout.cut(call, value, axis, range(size)[start:stop]) for start, stop in pairwise(chain([0], stated, [size]))
+    ]
 
 
 def _pad(call: Call) -> Value:
     value = call.input
     stated = _fixed(call, 1, "pad_width", "paddings")
-    pairs = [(whole(before, "padding", 0), whole(after, "padding", 0)) for before, after in stated]
-    stored = [(pairs * value.rank if len(pairs) == 1 else pairs)[value.axes.index(n)] for n in range(value.rank)]
+    pairs = stated if isinstance(listed(stated)[0], list) else [stated]
+    margins = [(whole(pair[0], "padding", 0), whole(pair[-1], "padding", 0)) for pair in map(listed, pairs)]
+    stored = [(margins * value.rank if len(margins) == 1 else margins)[value.axes.index(n)] for n in range(value.rank)]
+    fill = _fixed(call, None, "constant_values", default=0)
     mode = str(_fixed(call, 2, "mode", default="constant")).lower()
     is_map = 2 < value.rank <= 5 and value.type.roles == layout.map_roles(value.rank)
-    if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect"):
+    if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect") and not fill:
         return call.add(Pad(tuple(stored[2:]), "reflect" if mode == "reflect" else "zeros"), value)
+    if mode == "constant":
+        return call.add(PadAxes(tuple(stored), float(fill)), value)
     shape = tuple(size + sum(pair) for size, pair in zip(value.type.shape, stored))
     return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
 
@@ -290,7 +318,11 @@ _OPS: dict[str, Handler] = {
     ),
     **dict.fromkeys(("pad", "mirrorpad"), _pad),
     **dict.fromkeys(("roll", "flip", "reverse"), _reorder),
-    "add": partial(_broadcast, op=merge.Add()),
+    **dict.fromkeys(("add", "biasadd"), partial(_broadcast, op=merge.Add())),
+    "where": partial(_broadcast, op=Pointwise(function="where", dtype="float32")),
+    "stopgradient": partial(_apply, op=Detach()),
+    "relu": partial(_rectify, kind="ReLU"),
+    "elu": partial(_rectify, kind="ELU"),
     "leakyrelu": _leaky_relu,
     "gelu": _gelu,
     "softmax": lambda call: softmax(call, call.input, _fixed(call, 1, "axis", default=-1)),

@@ -1,6 +1,5 @@
 """Attention and recurrent layers."""
 
-from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Literal
@@ -9,10 +8,10 @@ from cnncalc.errors import Error
 from cnncalc.graph.ops import merge
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.dense import Attention
-from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.graph.ops.foreign import Constant, Pointwise
 from cnncalc.graph.ops.keras import ConvLSTM
 from cnncalc.graph.ops.products import Recurrent, ScaledDotProduct
-from cnncalc.graph.tensor import TOKENS, VECTOR
+from cnncalc.graph.tensor import TOKENS, VECTOR, TensorType
 from cnncalc.readers.keras import core, layout
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, whole
@@ -32,6 +31,14 @@ def _heads(call: Call, tokens: Value, heads: int, width: int, part: str) -> Valu
     projected = core.dense(call, tokens, heads * width, call.layer.flag("use_bias", True), part)
     split = layout.view(call, projected.tensor, (*projected.shape[:2], heads, width), "NT??")
     return layout.arrange(call, Value.plain(split), _BY_HEAD)
+
+
+def _mask(call: Call, mask: object, scores: tuple[int, int]) -> Value:
+    if not isinstance(mask, Value):
+        return Value.plain(call.add_node(Constant(TensorType(scores, "??", "bool")), []).output)
+    if mask.rank == 3:  # one for all the heads
+        mask = layout.reshape(call, mask, (mask.shape[0], 1, *mask.shape[1:]))
+    return call.add(Pointwise(function="cast", dtype="bool"), layout.arrange(call, mask))
 
 
 def _multi_head_attention(call: Call) -> Value:
@@ -65,8 +72,8 @@ def _multi_head_attention(call: Call) -> Value:
             _heads(call, keys, shared_heads, key_width, "key"),
             _heads(call, values, shared_heads, value_width, "value"),
         ]
-        if isinstance(mask, Value):
-            operands.append(call.add(Pointwise(function="cast", dtype="bool"), layout.arrange(call, mask)))
+        if mask is not None:
+            operands.append(_mask(call, mask, (queries.shape[1], keys.shape[1])))
         op = ScaledDotProduct(is_causal=is_causal, dropout=layer.number("dropout", 0.0))
         mixed = layout.arrange(call, call.add(op, *operands))
         joined = layout.view(call, mixed.tensor, (*mixed.shape[:2], heads * value_width), TOKENS)
@@ -77,7 +84,7 @@ def _multi_head_attention(call: Call) -> Value:
 def _dot_attention(call: Call) -> Value:
     if call.layer.flag("use_scale") or call.layer.get("score_mode", "dot") != "dot":
         raise Uncountable
-    query, value, *key = core.merged_values(call)
+    query, value, *key = core.operand_values(call)
     if query.rank != 3 or call.argument(None, "return_attention_scores"):
         raise Uncountable
     op = ScaledDotProduct(scale=1.0, is_causal=bool(call.argument(None, "use_causal_mask", "causal")))
@@ -92,7 +99,9 @@ def _initial_states(call: Call) -> list[Value]:
 
 def _recurrent(call: Call) -> list[Value]:
     layer = call.layer
-    cell = Layer(layer.settings.get("cell")) if layer.kind == "RNN" else layer
+    if layer.is_wrapper:
+        call = call.enter(layer.layers[0], call.arguments, call.path)
+    cell = call.layer
     kind = _CELLS.get(cell.kind.removesuffix("Cell").removeprefix("CuDNN"))
     if kind is None or cell.is_custom or layer.flag("time_major"):
         raise Uncountable
@@ -131,9 +140,9 @@ def _bidirectional(call: Call) -> list[Value]:
             raise Uncountable
         half = len(states) // 2
         arguments = Arguments([source, states[index * half : (index + 1) * half]], {})
-        frozen = call.frozen or not layer.flag("trainable", True)
-        inner = replace(call, layer=layer, arguments=arguments, path=call.part_name(name), frozen=frozen, parts={})
-        results.append(listed(_RECURRENT[layer.kind](replace(inner, identity=(call.identity, name)))))
+        inner = call.enter(layer, arguments, call.part_name(name))
+        inner.identity = call.identity, name  # one config may stand for both directions
+        results.append(listed(_RECURRENT[layer.kind](inner)))
     both = [result[0] for result in results]
     match call.layer.settings.get("merge_mode", "concat"):
         case "concat":

@@ -8,7 +8,7 @@ from cnncalc.graph.ops.keras import UnknownType, Unread, unknown_type
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import layout, raw
 from cnncalc.readers.keras.call import Call, Value
-from cnncalc.readers.keras.config import LIVE_OUTPUTS, LIVE_WEIGHTS, Layer, SavedShape, saved_shape, whole
+from cnncalc.readers.keras.config import Layer, SavedShape, saved_shape
 
 SAME = "same"  # what the user states of a layer that keeps its input's shape
 
@@ -31,13 +31,11 @@ def label(layer: Layer) -> str:
 def add_unread(call: Call, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool) -> list[Value]:
     """`stated` is the output as the user gives it."""
     layouts = [_output(call, shape, saved, stated, is_resized) for shape in _saved_outputs(call.layer, saved)]
-    found = call.layer.entry.get(LIVE_WEIGHTS, [])
-    shapes = tuple(tuple(whole(size, "a size", 0) for size in shape) for _, shape, _ in found)
     weights = [
-        call.weights.setdefault(identity, [Weight(shape, frozen=call.frozen or not is_trained)])[0]
-        for (identity, _, is_trained), shape in zip(found, shapes)
+        call.context.weights.setdefault(identity, Weight(shape, frozen=not is_trained))
+        for identity, shape, is_trained in call.layer.live_weights or ()
     ]
-    op = Unread(label(call.layer), tuple(type for type, _ in layouts), shapes)
+    op = Unread(label(call.layer), tuple(type for type, _ in layouts), tuple(weight.shape for weight in weights))
     node = call.graph.add(call.part_name("layer"), op, [value.tensor for value in call.inputs], weights)
     for tensor, (type, _) in zip(node.outputs, layouts):
         tensor.type = type  # the engine's cache tells types apart by value, and not by class
@@ -46,7 +44,7 @@ def add_unread(call: Call, saved: SavedShapes, stated: str | TensorType | None, 
 
 def _saved_outputs(layer: Layer, saved: SavedShapes) -> list[SavedShape | None]:
     outputs = list(saved.outputs)
-    declared = [saved_shape(shape) for shape in layer.entry.get(LIVE_OUTPUTS, [])]
+    declared = layer.live_outputs
     if layer.kind == "Lambda" and not declared and (shape := saved_shape(layer.get("output_shape"))):
         declared = [(None, *shape)]
     for index, shape in enumerate(declared):
@@ -66,8 +64,9 @@ def _output(
         return stated.resized(0, batch), layout.channels_first(rank, 1 if is_plain else rank - 1)
     if first and stated == SAME:
         return first.type, first.axes
-    if shape and None not in shape[1:]:
-        sizes = (batch, *filter(None, shape[1:]))
+    if shape and 0 not in shape and None not in shape[1:]:
+        has_batch = shape[0] in (None, call.context.saved_batch)  # a table of positions has none
+        sizes = (batch, *filter(None, shape[1:])) if has_batch else tuple(filter(None, shape))
         if first and (shape in saved.inputs[:1] or sizes == first.shape):  # it kept its input's shape
             return first.type, first.axes
         if (not is_resized or _are_as_saved(inputs, saved.inputs)) and all(value.shape[0] == batch for value in inputs):

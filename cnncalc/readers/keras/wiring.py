@@ -1,13 +1,16 @@
 """The order in which a functional model calls its layers, and what each call reads."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from heapq import heapify, heappop, heappush
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from cnncalc.errors import Error
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, SavedShape, leaves, map_leaves
 from cnncalc.readers.keras.unread import SavedShapes
 from cnncalc.text import shorten
+
+EVERY_OUTPUT = -1  # in a Sequential, a layer reads all that the one before it gives
 
 _MAX_OUTPUTS = 4096
 
@@ -20,7 +23,7 @@ class Step(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    inputs: Any  # references, in lists and dicts
+    inputs: Any  # references with their declared shapes, in lists and dicts
     steps: list[Step]
     outputs: list[Reference]
 
@@ -31,17 +34,18 @@ def read_wiring(model: Layer) -> Wiring:
 
 def _sequential(model: Layer) -> Wiring:
     layers = [layer for layer in model.layers if layer.kind != "InputLayer"]
-    source = last = Reference("", 0, 0)
+    declared = model.layers[0].input_shape() if len(layers) < len(model.layers) else None
+    source = last = Reference("", 0, 0, declared)
     steps: list[Step] = []
-    uses: dict[str, int] = defaultdict(int)
-    for index, layer in enumerate(layers):
-        following = layers[index + 1] if index + 1 < len(layers) else None
-        # A layer that is listed twice was built for its first input.
-        outputs = following.built_shapes() if following and following.name not in (*uses, layer.name) else [None]
-        saved = SavedShapes(() if layer.name in uses else layer.built_shapes(), outputs[:1])
-        steps.append(Step(layer, uses[layer.name], Arguments([last], {}), saved))
-        last = Reference(layer.name, uses[layer.name], 0)
+    uses: Counter[str] = Counter()
+    for layer, following in zip_longest(layers, layers[1:]):
+        index = uses[layer.name]
         uses[layer.name] += 1
+        # A layer that is listed twice was built for its first input.
+        outputs = following.built_shapes() if following and not uses[following.name] else [None]
+        saved = SavedShapes(() if index else layer.built_shapes(), outputs)
+        steps.append(Step(layer, index, Arguments([last], {}), saved))
+        last = Reference(layer.name, index, EVERY_OUTPUT)
     return Wiring(source, steps, [last])
 
 
@@ -52,7 +56,8 @@ def _references(arguments: Arguments) -> list[Reference]:
 def _functional(model: Layer) -> Wiring:
     inputs, outputs = model.ends("input_layers"), list(leaves(model.ends("output_layers")))
     calls = [(layer, index, call) for layer in model.layers for index, call in enumerate(layer.calls)]
-    if len({layer.name for layer in model.layers}) < len(model.layers):
+    declared = {layer.name: layer.input_shape() if layer.kind == "InputLayer" else None for layer in model.layers}
+    if len(declared) < len(model.layers):
         raise Error(f"two layers of {shorten(model.name)} have one name", DAMAGED)
 
     # Keras counts a nested model's own definition as its call 0: in Keras 3 only among the outputs, and in
@@ -77,7 +82,7 @@ def _functional(model: Layer) -> Wiring:
         Step(layer, index, call, SavedShapes([r.shape for r in found], shapes.get((layer.name, index), [None])))
         for (layer, index, call), found in zip(calls, reads)
     ]
-    inputs = map_leaves(inputs, lambda reference: reference._replace(call=0))
+    inputs = map_leaves(inputs, lambda end: end._replace(call=0, shape=declared.get(end.layer)))
     return Wiring(inputs, _in_running_order(steps, reads), outputs)
 
 
