@@ -193,3 +193,44 @@ def test_attention_written_by_hand_on_tokens_is_global():
     scores = "linear: {out: 4, name: q}", "matmul: {from: [q, q], transpose: true}", "softmax"
     found = net({"tokens": 6, "channels": 4}, *scores, "matmul: {from: [prev, q]}")
     assert (found["macs"], found["global"], found["layers"][0]["global"]) == (96 + 2 * 144, True, False)
+
+
+@pytest.mark.parametrize(("gate", "field", "is_global"), [("avg_pool: 8", [3, 3], True), ("crop: 1", None, False)])
+def test_a_gate_of_one_unit_is_global_only_if_it_has_seen_the_whole_map(gate, field, is_global):
+    found = net("4x8x8", conv(4, 3, padding=1), f"multiply: {{branches: [[], [{{{gate}}}, sigmoid]]}}")
+    assert (found["receptive_field"], found["global"]) == (field, is_global)
+
+
+@pytest.mark.parametrize("depth", [1, 1500, 5000])
+def test_convs_after_a_resize_with_a_long_period(depth):
+    found = net("1x4091", "upsample: {size: 4093}", conv(1, 3, padding=1, repeat=depth))
+    spans = [(unit + depth) * 4091 // 4093 - (unit - depth) * 4091 // 4093 + 1 for unit in range(4093)]
+    assert (found["receptive_field"], found["receptive_field_min"]) == ([max(spans)], [min(spans)])
+
+
+@pytest.mark.parametrize(
+    ("layers", "params"),
+    [
+        ("[{conv: {out: 2, kernel: 3}}, global_avg_pool, {linear: 1}]", lambda size: 20 + 3),
+        ("[flatten, {linear: 1}]", lambda size: size * size + 1),
+        ("[flatten, {reshape: [-1, 1, 1]}, {depthwise_conv: 1}]", lambda size: 2 * size * size),
+        ("[{conv: {out: $input.height, kernel: 1}}]", lambda size: 2 * size),
+        ("[{max_pool: 2}, {upsample: {like: input}}, position_embedding]", lambda size: size * size),
+        ("[tokens, position_embedding]", lambda size: size * size),
+    ],
+)
+def test_a_spec_that_is_read_again_follows_the_new_size(tmp_path, layers, params):
+    (path := tmp_path / "net.yaml").write_text(f"input: 1x8x8\nlayers: {layers}")
+    for size, batch in (8, 1), (11, 1), (11, 3), (8, 2):
+        report = cnncalc.analyze(path, size, batch).to_dict()
+        assert (report["totals"]["params"], report["outputs"][0]["shape"][0]) == (params(size), batch)
+
+
+def test_a_spec_that_is_read_again_follows_its_arguments_and_locates_its_errors(tmp_path):
+    (path := tmp_path / "net.yaml").write_text(
+        "input: 1x8\nargs: {k: 3}\nlayers:\n- conv: {out: $channels, kernel: $k}"
+    )
+    assert [figures(path, args={"k": k})["params"] for k in (3, 5, 3)] == [4, 6, 4]
+    assert figures(path, input="2x8", args={"k": 3})["params"] == 14
+    with pytest.raises(cnncalc.SizeError, match=r"net\.yaml:4"):
+        figures(path, input="2x2", args={"k": 3})

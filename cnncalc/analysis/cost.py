@@ -3,8 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from cnncalc.graph.network import Graph, Node, Tensor, Weight
-from cnncalc.graph.op import Operand
+from cnncalc.graph.network import Graph, Tensor, Weight
 
 
 class Totals(NamedTuple):
@@ -66,40 +65,16 @@ def count(graph: Graph) -> Costs:
 
 
 def tensors_needing_gradients(graph: Graph) -> set[Tensor]:
-    """Those computed from a trainable weight: what PyTorch marks `requires_grad`."""
-    needing: set[Tensor] = set()
-    for node in graph.nodes:
-        if node.op.stops_gradient or node.outputs[0].type.dtype.startswith(("int", "uint", "bool")):
-            continue
-        if not needing.isdisjoint(node.reads) or any(weight.is_trainable for weight in node.weights):
-            needing.update(node.outputs)
-    return needing
-
-
-def nodes_in_backward_pass(graph: Graph, needing: set[Tensor]) -> set[Node]:
-    """Those that a gradient reaches from the outputs."""
-    reached = needing.intersection(graph.outputs.values())
-    found = set()
-    for node in reversed(graph.nodes):
-        if not reached.isdisjoint(node.outputs):
-            found.add(node)
-            reached.update(needing.intersection(node.reads))
-    return found
+    return {tensor for node in graph.nodes for tensor in node.outputs if tensor.producer in graph.gradients.needing}
 
 
 def backward_macs(graph: Graph) -> list[int]:
     """Each product runs again for each of its sides that needs a gradient, in the layers that feed an output."""
-    needing = tensors_needing_gradients(graph)
-    live = nodes_in_backward_pass(graph, needing)
-    return [_node_backward_macs(node, needing) if node.facts.macs and node in live else 0 for node in graph.nodes]
-
-
-def _node_backward_macs(node: Node, needing: set[Tensor]) -> int:
-    wanted: set[Operand] = {index for index, tensor in enumerate(node.inputs) if tensor in needing}
-    for (name, _, _), weight in zip(node.facts.weights, node.weights):
-        if weight.is_trainable or weight.computed_from in needing:
-            wanted.add(name)
-    total = 0
-    for macs, left, right in node.facts.products:
-        total += macs * (2 - wanted.isdisjoint(left) - wanted.isdisjoint(right))
-    return total
+    needing, reached = graph.gradients
+    found = [0] * len(graph.nodes)
+    for index, node in enumerate(graph.nodes):
+        if node.facts.macs and index in reached:
+            operands = needing[index]
+            for macs, left, right in node.facts.products:
+                found[index] += macs * (2 - operands.isdisjoint(left) - operands.isdisjoint(right))
+    return found

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cnncalc.analysis.lanes import ChannelFields
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Graph, Tensor
-from cnncalc.graph.op import Facts
+from cnncalc.graph.op import Facts, Op
 from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.reach import Reach
 from cnncalc.graph.tensor import BATCH, CHANNEL, UNKNOWN, TensorType
@@ -25,7 +25,10 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
     picks = any(isinstance(node.op, Slice) or node.op.picks_channels(node.facts.inputs) for node in graph.nodes)
     channels = ChannelFields(fields) if picks else None
     for node in graph.nodes:
-        field = _field(node.facts, *[fields[tensor] for tensor in node.inputs])
+        if type(node.op).field is Op.field and node.op.kind != "conv":
+            field = fields[node.inputs[0]]
+        else:
+            field = _field(node.facts, *map(fields.get, node.inputs))
         if channels:
             field = channels.refine(node, field)
         if len(node.reads) > len(node.inputs):
@@ -38,7 +41,7 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
 
 @lru_cache(maxsize=4096)
 def _field(facts: Facts, *fields: Field) -> Field:
-    op, inputs, outputs = facts[:3]
+    op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     if op.kind == "conv" and any(track.axis == 1 for track in fields[0].tracks):
         return fields[0].lost()  # positions that were folded into the channels are mixed with them
     field = op.field(fields, inputs, outputs[0])
@@ -67,19 +70,18 @@ def extent_of(tensor: Tensor, field: Field) -> Extent | None:
 
 @lru_cache(maxsize=4096)
 def _extent(field: Field) -> Extent | None:
-    rank = max((track.input_axis + 1 for track in field.tracks), default=0)
-    reaches = [[track.reach for track in field.tracks if track.input_axis == axis] for axis in range(rank)]
-    if not reaches or not all(reach.spans for axis in reaches for reach in axis):
-        return None
-    return Extent(
-        tuple([max([max(reach.spans) for reach in axis]) for axis in reaches]),
-        tuple([max([min(reach.spans) for reach in axis]) for axis in reaches]),
-        tuple([max([_stride(reach) for reach in axis]) for axis in reaches]),
-    )
+    axes: dict[int, tuple[int, int, float]] = {}
+    for _, axis, _, reach, _ in field.tracks:
+        if not (spans := reach.spans):
+            return None
+        figures = spans[1], spans[0], _stride(reach)
+        axes[axis] = tuple(map(max, axes[axis], figures)) if axis in axes else figures  # type: ignore[assignment]
+    return Extent(*zip(*(axes[axis] for axis in sorted(axes)))) if axes else None
 
 
 def _stride(reach: Reach) -> float:
-    return reach.step / reach.period if reach.step % reach.period else reach.step // reach.period
+    step, period = reach.step, reach.period
+    return step / period if step % period else step // period
 
 
 def last_with_field(graph: Graph, fields: dict[Tensor, Field]) -> Tensor | None:

@@ -32,8 +32,10 @@ def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> l
         return graph.nodes[fold.stop - 1].output.type.shape
 
     # A conv stays with the norm and activation that it appends.
-    paths = [path[:-1] if path[-1] in _PARTS and ".".join(path[:-1]) not in graph.groups else path for path in paths]
-    paths = [path or [node.name] for path, node in zip(paths, graph.nodes)]
+    paths = [
+        path[:-1] if len(path) > 1 and path[-1] in _PARTS and ".".join(path[:-1]) not in graph.groups else path
+        for path in paths
+    ]
     best = None
     for level in range(1, max(map(len, paths)) + 1):
         folds = _by_depth(graph, paths, level)
@@ -54,7 +56,7 @@ def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> l
 def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
     folds, start = [], 0
     for prefix, members in groupby(paths, lambda path: path[:depth]):
-        stop = start + sum(1 for _ in members)
+        stop = start + len(list(members))
         name, first = ".".join(prefix), graph.nodes[start]
         label = graph.groups.get(name) if first.name != name else None
         folds.append(Fold(name, label or _label(graph, start, stop), start, stop))
@@ -64,9 +66,9 @@ def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
 
 def _label(graph: Graph, start: int, stop: int) -> str:
     """A conv with its norm and activation goes by the conv."""
-    first, *rest = graph.nodes[start:stop]
-    if len(rest) <= 2 and all(node.op.kind in ("norm", "activation") for node in rest):
-        return first.describe()
+    nodes = graph.nodes
+    if stop - start <= 3 and all(nodes[n].op.kind in ("norm", "activation") for n in range(start + 1, stop)):
+        return nodes[start].describe()
     return f"{stop - start} layers"
 
 

@@ -4,17 +4,18 @@ from functools import lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
-from cnncalc.graph.network import Graph, Tensor
-from cnncalc.graph.op import Facts
+from cnncalc.graph.network import Graph
+from cnncalc.graph.op import Facts, Operand
 from cnncalc.graph.saving import NOTHING, Usage
 from cnncalc.graph.storage import in_place_nodes
+from cnncalc.graph.tensor import is_float
 
 Precision = Literal["fp32", "tf32", "fp16", "bf16"]
 Optimizer = Literal["sgd", "adamw", "none"]
 DeviceKind = Literal["cuda", "cpu"]
 
 FULL, HALF = 4, 2
-_INTEGER_WIDTHS = {"bool": 1, "int8": 1, "uint8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4, "int64": 8}
+_INTEGER_WIDTHS = {"bool": 1} | {f"{sign}int{8 * width}": width for sign in ("", "u") for width in (1, 2, 4, 8)}
 
 
 class Conditions(NamedTuple):
@@ -52,64 +53,72 @@ def footprints(graph: Graph, conditions: Conditions) -> list[Footprint]:
     """Beside `graph.nodes`."""
     in_place = in_place_nodes(graph)
     mixed, on_cuda = conditions.is_mixed, conditions.device == "cuda"
-    states: dict[Tensor, tuple[int, bool]] = {tensor: (width_of(tensor.type.dtype), False) for tensor in graph.inputs}
+    needing = graph.gradients.needing
+    widths = {tensor: width_of(tensor.type.dtype) for tensor in graph.inputs}
     found = []
-    for node in graph.nodes:
-        trains = False
-        for weight in node.weights:
-            if states[weight.computed_from][1] if weight.computed_from else not (weight.frozen or weight.is_buffer):
-                trains = True
-                break
-        footprint = _footprint(node.facts, trains, node in in_place, mixed, on_cuda, *map(states.get, node.inputs))
+    for index, node in enumerate(graph.nodes):
+        operands = needing.get(index)
+        footprint = _footprint(node.facts, operands, node in in_place, mixed, on_cuda, *map(widths.get, node.inputs))
         found.append(footprint)
         for tensor in node.outputs:
-            states[tensor] = footprint.width, footprint.has_gradient
+            widths[tensor] = footprint.width
     return found
 
 
 @lru_cache(maxsize=4096)
 def _footprint(
-    facts: Facts, trains: bool, in_place: bool, mixed: bool, on_cuda: bool, *states: tuple[int, bool]
+    facts: Facts, needing: frozenset[Operand] | None, in_place: bool, mixed: bool, on_cuda: bool, *widths: int
 ) -> Footprint:
-    op, inputs, outputs = facts[:3]
-    widths, needs = zip(*states) if states else ((), ())
-    floats = [width for width, source in zip(widths, inputs) if source.dtype not in _INTEGER_WIDTHS]
-    widens = op.autocast == "full" if on_cuda else op.needs_fp32_on_cpu(inputs)
-    casts = mixed and (op.autocast == "half" or widens)
-    if outputs[0].dtype in _INTEGER_WIDTHS:
-        width = _INTEGER_WIDTHS[outputs[0].dtype]
-    elif casts:
-        width = HALF if op.autocast == "half" else FULL
-    else:
-        # A tensor without axes does not widen one that has some.
-        shaped = [own for own, source in zip(widths, inputs) if source.shape and source.dtype not in _INTEGER_WIDTHS]
-        width = FULL if op.autocast == "weights" and facts.weights else max(shaped or floats, default=FULL)
-
-    counts = [prod(source.shape) for source in inputs]
-    input_bytes = tuple([count * own for count, own in zip(counts, widths)])
-    output_bytes = width * sum([prod(output.shape) for output in outputs])
+    op, inputs, outputs = facts.op, facts.inputs, facts.outputs
+    width, copies, weight_copy = _output_width(facts, widths), {}, 0
     weight_count = sum([prod(weight.shape) for weight in facts.weights])
-    copies = {n: counts[n] * width for n, own in enumerate(widths) if own != width and own in floats} if casts else {}
-    weight_copy = weight_count * HALF if casts and width == HALF else 0
+    if mixed and (cast_width := _cast_width(facts, on_cuda)):
+        width = cast_width if is_float(outputs[0].dtype) else width
+        floats = {n: source for n, source in enumerate(inputs) if is_float(source.dtype)}
+        copies = {n: source.elements * width for n, source in floats.items() if widths[n] != width}
+        weight_copy = weight_count * HALF if width == HALF else 0
     cast_bytes = sum(copies.values()) + weight_copy
+    input_bytes = tuple([prod(source.shape) * own for source, own in zip(inputs, widths)])
+    output_bytes = width * sum([prod(output.shape) for output in outputs])
     is_view = op.kind == "view"
-    moved = 0 if is_view else sum(input_bytes) + output_bytes + weight_count * FULL + 2 * cast_bytes
-
     in_place = in_place and widths[0] == width
-    has_gradient = (trains or any(needs)) and outputs[0].dtype not in _INTEGER_WIDTHS and not op.stops_gradient
-    saved = op.saves(Usage(inputs, outputs[0], width, needs, trains, in_place, on_cuda)) if has_gradient else NOTHING
-    own_bytes = saved.extra_bytes + weight_copy * saved.weights + sum([copies.get(n, 0) for n in saved.inputs])
+
+    saved = NOTHING
+    if needing:
+        needs = tuple([n in needing for n in range(len(inputs))])
+        saved = op.saves(Usage(inputs, outputs[0], width, needs, len(needing) > sum(needs), in_place, on_cuda))
+    saved_inputs, own_bytes = saved.inputs, saved.extra_bytes + weight_copy * saved.weights
+    if copies:  # the op sees, and so saves, the copy
+        own_bytes += sum(copies.get(n, 0) for n in saved_inputs)
+        saved_inputs = tuple(n for n in saved_inputs if n not in copies)
     return Footprint(
         width,
         input_bytes,
         output_bytes,
         cast_bytes,
-        moved,
+        0 if is_view else sum(input_bytes) + output_bytes + weight_count * FULL + 2 * cast_bytes,
         in_place,
-        has_gradient,
+        bool(needing),
         in_place or is_view,
         in_place or (is_view and not op.is_random()),
-        tuple([n for n in saved.inputs if n not in copies]),
+        saved_inputs,
         saved.output,
         own_bytes,
     )
+
+
+def _cast_width(facts: Facts, on_cuda: bool) -> int | None:
+    """What autocast casts the op's operands to, if it does."""
+    if facts.op.autocast == "half":
+        return HALF
+    widens = facts.op.autocast == "full" if on_cuda else facts.op.needs_fp32_on_cpu(facts.inputs)
+    return FULL if widens else None
+
+
+def _output_width(facts: Facts, widths: tuple[int, ...]) -> int:
+    """Where nothing is cast, the widest operand's. A tensor without axes does not widen one that has some."""
+    dtype = facts.outputs[0].dtype
+    if HALF not in widths or not is_float(dtype) or (facts.op.autocast == "weights" and facts.weights):
+        return width_of(dtype)
+    floats = [(bool(source.shape), width) for source, width in zip(facts.inputs, widths) if is_float(source.dtype)]
+    return max(floats, default=(True, FULL))[1]

@@ -68,7 +68,7 @@ class ChannelFields:
 @lru_cache(maxsize=1024)
 def _route(facts: Facts, *spreads: _Spread | None) -> _Spread | None:
     """The lanes of a node's output, from those of its inputs."""
-    op, inputs, outputs = facts[:3]
+    op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     known = [spread for spread in spreads if spread]
     if len(known) < len(spreads) or len(outputs) > 1 or not outputs[0].shape or outputs[0].channels > _MAX_LANES:
         return None

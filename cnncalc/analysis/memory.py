@@ -43,16 +43,6 @@ def _input_bytes(tensor: Tensor) -> int:
     return tensor.type.elements * width_of(tensor.type.dtype)
 
 
-def _reached_by_gradients(graph: Graph, prints: list[Footprint]) -> set[int | None]:
-    """What other nodes save goes with their outputs: behind a detach, under no_grad, or where no output needs them."""
-    reached = {tensor.producer for tensor in graph.outputs.values()}
-    for index in reversed(range(len(prints))):
-        if index in reached and prints[index].has_gradient:
-            for tensor in graph.nodes[index].reads:
-                reached.add(tensor.producer)
-    return reached
-
-
 class _Forward:
     """A storage goes by the index of the node that allocates it; those of the inputs count down from -1."""
 
@@ -64,7 +54,7 @@ class _Forward:
         kept = [0] * count  # what a node allocates that is not its output, and that lives on
         passing = [0] * count  # and what does not
         first_saver: dict[int, int] = {}
-        saving = _reached_by_gradients(graph, prints) if is_training else ()
+        saving = graph.gradients.reached if is_training else ()
         for index, (node, own) in enumerate(zip(graph.nodes, prints)):
             for tensor in node.reads:
                 last_use[storage[tensor]] = index
@@ -102,10 +92,11 @@ class _Forward:
 
 def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[int, int]:
     """Its peak, and the size of the weights' gradients."""
+    needing = graph.gradients.needing
     gradients = {
         tensor: tensor.type.elements * prints[tensor.producer].width
         for tensor in graph.outputs.values()
-        if tensor.producer is not None and prints[tensor.producer].has_gradient
+        if tensor.producer is not None and tensor.producer in needing
     }
     # The loss keeps about one FP32 copy of each output.
     level = peak = forward.left_bytes + sum([size + FULL * tensor.type.elements for tensor, size in gradients.items()])
@@ -119,7 +110,7 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
             continue
         summed = 0  # gradients that are added to one already there, and then dropped
         for tensor, size in zip(node.inputs, own.input_bytes):
-            if tensor.producer is not None and prints[tensor.producer].has_gradient:
+            if tensor.producer in needing:
                 level += size
                 if tensor in gradients:
                     summed += size

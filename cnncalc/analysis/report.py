@@ -35,15 +35,21 @@ class Report(Result):
         self.model = model
         self.name = graph.name
         self.fields = fields = trace_fields(graph)
-        params, backward_macs, self.totals = count(graph)
-        self.layers = []
-        for node, own, backward in zip(graph.nodes, params, backward_macs):
-            field = fields[node.outputs[0]]
-            self.layers.append(LayerFigures(node, own, backward, extent_of(node.outputs[0], field), field.is_global))
+        self.params, self.backward_macs, self.totals = count(graph)  # the first two run beside the nodes
         self.field_tensor = tensor = last_with_field(graph, fields)
         self.extent = extent_of(tensor, fields[tensor]) if tensor else None
         self.is_global = fields[tensor or next(iter(graph.outputs.values()))].is_global
         self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
+
+    def layer(self, index: int) -> LayerFigures:
+        node = self.graph.nodes[index]
+        field = self.fields[node.outputs[0]]
+        extent = extent_of(node.outputs[0], field)
+        return LayerFigures(node, self.params[index], self.backward_macs[index], extent, field.is_global)
+
+    @cached_property
+    def layers(self) -> list[LayerFigures]:
+        return list(map(self.layer, range(len(self.graph.nodes))))
 
     @property
     def complete(self) -> bool:
@@ -99,7 +105,7 @@ class Report(Result):
             "inputs": [{"name": tensor.name, "shape": list(tensor.type.shape)} for tensor in self.graph.inputs],
             "outputs": [{"name": name, "shape": list(t.type.shape)} for name, t in self.graph.outputs.items()],
             "input_sizes": rules and [{"first": list(rule.firsts), "step": rule.step} for rule in rules],
-            "layers": list(map(_layer_dict, self.layers)),
+            "layers": list(map(self._layer_dict, self.graph.nodes, self.params, self.backward_macs)),
             "totals": {
                 **self.totals._asdict(),
                 "other_ops": dict(self.totals.other_ops),
@@ -112,20 +118,20 @@ class Report(Result):
             },
         }
 
-
-def _layer_dict(layer: LayerFigures) -> dict[str, Any]:
-    node, params, backward_macs, extent, is_global = layer
-    counted = node.op.is_counted
-    return {
-        "name": node.name,
-        "op": node.op.name,
-        "inputs": [tensor.name for tensor in node.inputs],
-        "shape": list(node.outputs[0].type.shape),
-        "params": params,
-        "macs": node.facts.macs if counted else None,
-        "backward_macs": backward_macs if counted else None,
-        "receptive_field": extent and list(extent.span),
-        "receptive_field_min": extent and list(extent.span_min),
-        "output_stride": extent and list(extent.stride),
-        "global": is_global,
-    }
+    def _layer_dict(self, node: Node, params: int, backward_macs: int) -> dict[str, Any]:
+        output, counted = node.outputs[0], node.op.is_counted
+        field = self.fields[output]
+        span, span_min, stride = extent_of(output, field) or (None, None, None)
+        return {
+            "name": node.name,
+            "op": node.op.name,
+            "inputs": [tensor.name for tensor in node.inputs],
+            "shape": [*output.type.shape],
+            "params": params,
+            "macs": node.facts.macs if counted else None,
+            "backward_macs": backward_macs if counted else None,
+            "receptive_field": span and [*span],
+            "receptive_field_min": span_min and [*span_min],
+            "output_stride": stride and [*stride],
+            "global": field.is_global,
+        }

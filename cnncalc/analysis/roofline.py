@@ -48,13 +48,10 @@ def forward_work(report: Report, conditions: Conditions) -> list[Work]:
 
 def backward_work(report: Report, conditions: Conditions) -> list[Work]:
     """A gradient is the size of its tensor, so a backward pass moves about as much as the forward one, or more."""
-    graph = report.graph
-    live = set(graph.upstream(graph.outputs.values()))
+    reached = report.graph.gradients.reached
     return [
-        _work(
-            node, macs, own.moved_bytes if own.has_gradient and node in live and not node.op.passes_gradient_on else 0
-        )
-        for (node, _, macs, *_), own in zip(report.layers, footprints(graph, conditions))
+        _work(node, macs, own.moved_bytes if index in reached and not node.op.passes_gradient_on else 0)
+        for index, ((node, _, macs, *_), own) in enumerate(zip(report.layers, footprints(report.graph, conditions)))
     ]
 
 

@@ -91,9 +91,10 @@ def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule
 def _is_particular(node: Node) -> bool:
     op = node.op
     if type(op) is Conv:
-        return max(op.kernel) > 1 and any(
-            w.kernel > w.stride and not (w.before or w.after) for w in op.windows(node.facts.inputs[0])
-        )
+        may_be_valid = op.padding == "valid" if isinstance(op.padding, str) else (0, 0) in op.padding
+        if not may_be_valid or max(op.kernel) == 1:
+            return False
+        return any(w.kernel > w.stride and not (w.before or w.after) for w in op.windows(node.facts.inputs[0]))
     return type(op) in (ConvTranspose, Crop, Upsample, PixelShuffle)
 
 

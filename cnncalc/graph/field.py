@@ -43,6 +43,15 @@ class Field(NamedTuple):
         """After an op that moves positions in a way that cannot be followed."""
         return Field((), self.is_global, known=False) if self.tracks else self
 
+    def covers(self, other: "Field", shape: Shape) -> bool:
+        """Whether its first unit sees all that the units of `other`, a tensor of `shape`, see together."""
+        own = {track[:2]: track.reach.at(0) for track in self.tracks}
+        for track in other.tracks:
+            seen, first, last = own.get(track[:2]), track.reach.at(0), track.reach.at(shape[track.axis] - 1)
+            if track.packing or not (seen and first and last and seen[0] <= first[0] and last[1] <= seen[1]):
+                return False
+        return bool(other.tracks)
+
     def with_tracks(self, tracks: Iterable[Track]) -> "Field":
         return Field(tuple(tracks), self.is_global, self.known)
 

@@ -1,9 +1,11 @@
 """A network: nodes in running order, joined by tensors."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property, lru_cache
 from math import prod
 
 from cnncalc.errors import LimitError
+from cnncalc.graph.gradients import GradientFlow, trace_gradients
 from cnncalc.graph.op import Facts, Op, apply
 from cnncalc.graph.tensor import Shape, TensorType
 
@@ -78,7 +80,12 @@ class Node:
         return {wanted.name: weight for wanted, weight in zip(self.facts.weights, self.weights)}
 
     def describe(self) -> str:
-        return self.op.describe(self.facts.inputs)
+        return _describe(self.facts)
+
+
+@lru_cache(maxsize=4096)
+def _describe(facts: Facts) -> str:
+    return facts.op.describe(facts.inputs)
 
 
 class Graph:
@@ -107,9 +114,11 @@ class Graph:
         facts = apply(op, (inputs[0].type,) if len(inputs) == 1 else tuple([tensor.type for tensor in inputs]))
         reads = inputs
         if weights is None:
-            weights = [Weight(shape, is_buffer, frozen) for _, shape, is_buffer in facts.weights]
+            weights = [Weight(shape, buffer, frozen) for _, shape, buffer in facts.weights] if facts.weights else ()
         else:
-            reads = [*inputs, *(weight.computed_from for weight in weights if weight.computed_from)]
+            for weight in weights:
+                if weight.computed_from:
+                    reads = [*reads, weight.computed_from]
         base = inputs[0].storage if inputs and facts.op.kind == "view" else None
         if len(facts.outputs) == 1:
             outputs = [Tensor(name, facts.outputs[0], index, base)]
@@ -118,6 +127,11 @@ class Graph:
         node = Node(name, facts, inputs, outputs, weights, reads)
         self.nodes.append(node)
         return node
+
+    @cached_property
+    def gradients(self) -> GradientFlow:
+        """Only for a graph that is finished."""
+        return trace_gradients(self)
 
     def upstream(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes that `tensors` are computed from, in running order."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import Field as DataclassField
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from inspect import get_annotations
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
@@ -96,19 +96,15 @@ class Op:
     def spec_fields(cls) -> list[DataclassField[Any]]:
         return [found for found in fields(cls) if not found.metadata.get("internal")]
 
-    @cached_property
+    @property
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (found.name for found in fields(self))}
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash((type(self), *self.settings.values()))
+        return vars(self).copy()
 
     def __hash__(self) -> int:
-        return self._hash
+        return hash((type(self), *vars(self).values()))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Op) and type(self) is type(other) and self.settings == other.settings
+        return type(self) is type(other) and vars(self) == vars(other)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.settings.items())})"
@@ -177,8 +173,9 @@ class Channelwise(Op):
         return lanes[0]
 
 
-class Facts(NamedTuple):
-    """All that follows from an op and the types of its inputs."""
+@dataclass(slots=True, eq=False, repr=False, match_args=False)
+class Facts:
+    """All that follows from an op and the types of its inputs. `apply` keeps them, so they are keys by identity."""
 
     op: Op
     inputs: Types
@@ -187,9 +184,6 @@ class Facts(NamedTuple):
     products: tuple[Product, ...]
     macs: int
     other_ops: dict[str, int]
-
-    def __hash__(self) -> int:
-        return id(self)  # `apply` makes one of each, so it is a cheap key for other caches
 
 
 @lru_cache(maxsize=4096)
@@ -204,5 +198,5 @@ def apply(op: Op, inputs: Types) -> Facts:
     op = op.specialize(inputs)
     outputs = op.infer_all(inputs)
     products = op.products(inputs, outputs[0])
-    macs = sum([product.macs for product in products])
+    macs = sum([product.macs for product in products]) if products else 0
     return Facts(op, inputs, outputs, op.weights(inputs), products, macs, op.other_ops(inputs, outputs[0]))

@@ -21,6 +21,10 @@ def format_sizes(sizes: Iterable[object]) -> str:
     return "x".join(map(str, sizes))
 
 
+def is_float(dtype: str) -> bool:
+    return not dtype.startswith(("int", "uint", "bool"))
+
+
 class TensorType(NamedTuple):
     shape: Shape  # with the batch
     roles: str

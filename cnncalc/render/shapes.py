@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from cnncalc.analysis.fields import extent_of
 from cnncalc.analysis.folding import ALL, Fold, fold_layers
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.sizes import SizeRule
@@ -34,7 +35,7 @@ def document(report: Report, depth: int | None = None) -> Document:
     largest = max(count or 0 for count in macs)
     rows: list[list[Cell | str]] = []
     for fold, count in zip(folds, macs):
-        node, _, _, extent, is_global = report.layers[fold.stop - 1]
+        node, _, _, extent, is_global = report.layer(fold.stop - 1)
         is_known = report.fields[node.output].known
         rows.append(
             [
@@ -55,12 +56,10 @@ def document(report: Report, depth: int | None = None) -> Document:
     if report.field_lost_at:
         causes = "paths of unequal stride meet there, or positions move irregularly"
         parts.append(Text(f"?: from {report.field_lost_at} on the field has no exact size; {causes}.", "dim"))
-    if any(layer.extent and layer.is_global for layer in report.layers):
+    if any(field.is_global and extent_of(tensor, field) for tensor, field in report.fields.items()):
         parts.append(Text(GLOBAL_LEGEND, "dim"))
-    if len(folds) < len(report.layers):
-        parts.append(
-            Text(f"{len(report.layers):,} layers in {len(folds):,} rows; --depth N or --all unfolds them.", "dim")
-        )
+    if len(folds) < (count := len(report.graph.nodes)):
+        parts.append(Text(f"{count:,} layers in {len(folds):,} rows; --depth N or --all unfolds them.", "dim"))
     return parts
 
 
@@ -82,7 +81,7 @@ def _size_rule_text(report: Report, rules: list[SizeRule]) -> Text:
 
 
 def _params(report: Report, fold: Fold) -> int:
-    return sum(layer.params for layer in report.layers[fold.start : fold.stop])
+    return sum(report.params[fold.start : fold.stop])
 
 
 def _macs(report: Report, fold: Fold) -> int | None:
@@ -138,7 +137,7 @@ def records(report: Report, depth: int | None = None) -> list[dict[str, Any]]:
         row = layers[fold.stop - 1] | {"settings": fold.label}
         if fold.name != row["name"]:
             macs = _macs(report, fold)
-            backward = macs and sum(layer.backward_macs for layer in report.layers[fold.start : fold.stop])
+            backward = macs and sum(report.backward_macs[fold.start : fold.stop])
             row |= {"name": fold.name, "op": "group", "inputs": layers[fold.start]["inputs"]}
             row |= {"params": _params(report, fold), "macs": macs, "backward_macs": backward}
         rows.append(row)

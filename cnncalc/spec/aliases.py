@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
     """Names ignore case, underscores and hyphens."""
     return name.lower().replace("_", "").replace("-", "")

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cnncalc.errors import Error, unknown
-from cnncalc.graph.network import MAX_LAYERS, too_many_layers
+from cnncalc.graph.network import MAX_LAYERS, Graph, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
@@ -43,6 +43,7 @@ class Block:
                 raise item.error(f"every layer takes '{argument}', so an argument cannot be named that", "rename it")
         self.parameters = [*self.default_items, *(["until"] if is_model else [])]
         self.spellings = {fold(parameter): parameter for parameter in self.parameters}
+        self.resizable: dict[object, Graph] = {}  # a model's last graph, under the arguments that gave it
 
     @cached_property
     def defaults(self) -> dict[str, Formula | None]:

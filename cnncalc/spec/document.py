@@ -1,8 +1,7 @@
 """YAML to a tree that keeps each scalar as it was typed, and the line that it came from."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -62,13 +61,16 @@ class Item:
             error.help = next((help for sign, help in _PASTING_SLIPS if re.search(sign, location.text)), error.help)
         return error
 
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Errors raised inside point here, unless they already point somewhere."""
-        try:
-            yield
-        except Error as error:
-            raise self.place(error) from None
+    def blamed(self) -> "Item":
+        """Errors raised inside `with item.blamed()` point here, unless they already point somewhere."""
+        return self
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            self.place(error)
 
     def error(self, message: str, help: str | None = None) -> Error:
         return self.place(Error(message, help))
@@ -131,6 +133,8 @@ def _syntax_error(source: Source, problem: yaml.MarkedYAMLError) -> Error:
         help = "check the commas and the closing bracket"
     elif problem.context and "block" in problem.context:
         help = "check the indentation"
+    elif "Unicode character escape" in str(problem.problem):
+        help = "write the character itself: in Python, json.dump(..., ensure_ascii=False)"
     line = mark.line if mark else 0
     # A key followed by a special space reads as plain text, and the parser trips only on the line after it.
     above = source.locate(max(line - 1, 0))

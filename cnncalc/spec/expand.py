@@ -9,7 +9,7 @@ from cnncalc.spec.calls import Call, Target
 from cnncalc.spec.definitions import Block, Spec
 from cnncalc.spec.document import MAX_NESTING, nesting_error
 from cnncalc.spec.primitives import Primitive, make_recipe
-from cnncalc.spec.scope import Arguments, Layer, Scope
+from cnncalc.spec.scope import Arguments, Layer, Record, Scope
 from cnncalc.spec.sharing import inherited_arguments, shared_weights
 from cnncalc.spec.targets import appended_layer, find_target
 from cnncalc.spec.values import Value, as_flag, show
@@ -28,12 +28,12 @@ class _Reached(Exception):
 class Expansion:
     def __init__(self, name: str) -> None:
         self.graph = Graph(name)
+        self.record = Record()
         self.steps = 0
         self.origins: list[Call | None] = []  # for each node, the line to blame for it
         self.last_inputs: list[Tensor] = []  # of the primitive that was tried last
         self._origin: Call | None = None  # the innermost line of the user's own, or else of the zoo
         self._depth = 0
-        self._layers: dict[str, Layer] = {}
         self._stops: set[str] = set()
 
     def run(self, model: Block, arguments: Arguments, inputs: Mapping[str, TensorType]) -> Graph:
@@ -131,7 +131,7 @@ class Expansion:
         if len(layer.inputs) > 1:
             raise Error("branches all read one layer, but from names several", "use from or branches, not both")
         if call.repeat:  # each copy needs names of its own
-            outer, scope = scope, Scope(self._layers, f"{layer.path}.", scope.inputs, scope.arguments, scope.files)
+            outer, scope = scope, Scope(self.record, f"{layer.path}.", scope.inputs, scope.arguments, scope.files)
             scope.outer, scope.index, scope.twin_prefix = outer, outer.index, layer.twin and f"{layer.twin}."
             self.graph.groups[layer.path] = call.stem
         was_frozen, scope.frozen = scope.frozen, layer.frozen
@@ -151,7 +151,7 @@ class Expansion:
         if arguments.get("like") is not None:
             if arguments.get("size") is not None:
                 raise Error(f"{target.name} takes size or like, not both")
-            arguments = arguments | {"size": scope.tensor(show(arguments["like"])).type.map_sizes("like")}
+            arguments = arguments | {"size": scope.map_sizes(show(arguments["like"]))}
         op, appended, in_channels = make_recipe(target, (*arguments,), *arguments.values())
         if in_channels and in_channels != inputs[0].type.channels:
             raise Error(
@@ -159,7 +159,7 @@ class Expansion:
             )
         is_group = appended or (call.repeat and call.branches is not None)
         path = f"{layer.path}.{op.part or op.name}" if is_group else layer.path
-        weights = shared_weights(op, layer, self._layers.get(layer.twin)) if layer.twin else None
+        weights = shared_weights(op, layer, self.record.layers.get(layer.twin)) if layer.twin else None
         self.last_inputs = inputs
         layer.node = self.graph.add(path, op, inputs, weights, layer.frozen)
         layer.output = layer.node.outputs[0]
@@ -185,7 +185,7 @@ class Expansion:
                 f"give {either(names, 'and')} with from: [...]" if len(names) > 1 else "merge them first",
             )
         named_inputs = {"input": inputs[0], **dict(zip(names, inputs))}
-        scope = Scope(self._layers, layer.path and f"{layer.path}.", named_inputs, {}, files)
+        scope = Scope(self.record, layer.path and f"{layer.path}.", named_inputs, {}, files)
         scope.frozen, scope.twin_prefix = layer.frozen, layer.twin and f"{layer.twin}."
         if block.is_model:
             scope.files = files | {block.spec: scope.arguments}
@@ -213,7 +213,7 @@ class Expansion:
         raise Error(f"{model.name} has no layer '{shorten(name)}'", suggest(name, [call.name for call in model.layers]))
 
     def _finish(self, layer: Layer) -> Layer:
-        self._layers[layer.path] = layer
+        self.record.layers[layer.path] = layer
         self.steps += 1
         if self.steps > _MAX_STEPS:
             raise LimitError(f"the spec expands far past {MAX_LAYERS:,} layers, which is the limit")

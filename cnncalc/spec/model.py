@@ -11,8 +11,11 @@ from cnncalc.spec.expand import Expansion
 from cnncalc.spec.expressions import compile_item
 from cnncalc.spec.fitting import size_help
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
-from cnncalc.spec.scope import Arguments, Scope
-from cnncalc.spec.values import Value
+from cnncalc.spec.resizing import resized
+from cnncalc.spec.scope import Arguments, Record, Scope
+from cnncalc.spec.values import Keywords, Value, show
+
+_MOST_KEPT = 5000  # layers of a graph that is kept for its next size
 
 
 class SpecModel(NamedTuple):
@@ -30,21 +33,31 @@ class SpecModel(NamedTuple):
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""
         inputs = self._inputs(batch)
+        earlier = self.variant.model.resizable.get(self._key)
+        graph = (earlier and resized(earlier, inputs)) or self._run(inputs, explain_sizes)
+        if doubt := layout_doubt(inputs):
+            graph.warnings.append(doubt)
+        return graph
+
+    def _run(self, inputs: Inputs, explain_sizes: bool) -> Graph:
         expansion = Expansion(self.name)
-        doubt = layout_doubt(inputs)
         try:
             graph = self._expand(expansion, inputs)
         except Error as error:
-            if doubt:
+            if doubt := layout_doubt(inputs):
                 error.help = (
                     f"{error.help}\nhelp: {doubt}" if error.help and not isinstance(error, SizeError) else doubt
                 )
             elif isinstance(error, SizeError) and explain_sizes:
                 error.help = size_help(expansion, inputs, self._expand) or error.help
             raise
-        if doubt:
-            graph.warnings.append(doubt)
+        if not expansion.record.reads_sizes and len(graph.nodes) <= _MOST_KEPT:
+            self.variant.model.resizable = {self._key: graph}
         return graph
+
+    @property
+    def _key(self) -> tuple[str, str]:
+        return self.name, show(Keywords(self.arguments.items()))
 
     def _expand(self, expansion: Expansion, inputs: Inputs) -> Graph:
         return expansion.run(self.variant.model, self.arguments, inputs)
@@ -66,7 +79,7 @@ class SpecModel(NamedTuple):
 
     def _input_scope(self) -> Scope:
         """The arguments that an input's shape may use: all but those that depend on the input themselves."""
-        scope = Scope({}, "", {}, dict(self.arguments), {})
+        scope = Scope(Record(), "", {}, dict(self.arguments), {})
         for name, default in self.variant.model.defaults.items():
             if default and name not in self.arguments:
                 with suppress(Error):  # a real fault is raised again when the layers run

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.tensor import AXIS_NAMES
+from cnncalc.graph.tensor import AXIS_NAMES, Shape
 from cnncalc.spec.definitions import Block, Spec
 from cnncalc.spec.values import Keywords, Value, show
 from cnncalc.text import either, shorten
@@ -30,6 +30,14 @@ class Layer:
         self.is_skipped = False
 
 
+class Record:
+    """What all the scopes of one network share."""
+
+    def __init__(self) -> None:
+        self.layers: dict[str, Layer] = {}  # by path
+        self.reads_sizes = False  # whether a line has asked for the size of a map
+
+
 class Scope:
     __slots__ = (
         "arguments",
@@ -37,23 +45,23 @@ class Scope:
         "frozen",
         "index",
         "inputs",
-        "layers",
         "outer",
         "prefix",
         "prev",
+        "record",
         "subject",
         "twin_prefix",
     )
 
     def __init__(
         self,
-        layers: dict[str, Layer],
+        record: Record,
         prefix: str,
         inputs: dict[str, Tensor],
         arguments: Arguments,
         files: dict[Spec, Arguments],
     ) -> None:
-        self.layers = layers  # of the whole network, by path
+        self.record = record
         self.prefix = prefix
         self.inputs = inputs
         self.arguments = arguments
@@ -81,17 +89,17 @@ class Scope:
     def layer(self, name: str) -> Layer:
         scope: Scope | None = self
         while scope:
-            if found := scope.layers.get(scope.prefix + name):
+            if found := scope.record.layers.get(scope.prefix + name):
                 return found
             scope = scope.outer
-        known = [path.removeprefix(self.prefix) for path in self.layers if path.startswith(self.prefix)]
+        known = [path.removeprefix(self.prefix) for path in self.record.layers if path.startswith(self.prefix)]
         help = suggest(name, [*known[-2000:], *self.inputs], "a layer can name only those above it in the same block")
         raise Error(f"no layer above is named '{shorten(name)}'", help)
 
     def is_turned_off(self, name: str) -> bool:
         """Whether an `if` skipped that layer, or a block around it."""
         paths = accumulate(name.split("."), "{}.{}".format)
-        return any((layer := self.layers.get(self.prefix + path)) and layer.is_skipped for path in paths)
+        return any((layer := self.record.layers.get(self.prefix + path)) and layer.is_skipped for path in paths)
 
     def tensor(self, name: str) -> Tensor:
         return (self.prev if name == "prev" else self.inputs.get(name)) or self.layer(name).output
@@ -108,6 +116,10 @@ class Scope:
         if not found:
             raise Error(f"{shorten(', '.join(names))} has no copies to read")
         return found
+
+    def map_sizes(self, name: str) -> Shape:
+        self.record.reads_sizes = True
+        return self.tensor(name).type.map_sizes("like")
 
     def variable(self, name: str) -> Value:
         if name in self.arguments:
@@ -131,6 +143,7 @@ class Scope:
                 self.variable(path[0])
             raise unknown("size", path[-1], AXIS_NAMES)
         found = self.tensor(".".join(path[:-1])).type
+        self.record.reads_sizes |= path[-1] != "channels"
         return found.shape[found.axis(path[-1])]
 
 

@@ -73,10 +73,17 @@ class Elementwise(Op):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         if all(source.shape == output.shape for source in inputs):
             return merge(fields)
-        aligned = []
+        aligned: list[Field] = []
+        stretched: list[tuple[Field, bool]] = []
         for field, source, axes in zip(fields, inputs, self.placements(inputs)):
-            stretched = any(source.shape[track.axis] != output.shape[axes[track.axis]] for track in field.tracks)
-            aligned.append(field.lost() if stretched else field.move(axes))
+            if all(source.shape[track.axis] == output.shape[axes[track.axis]] for track in field.tracks):
+                aligned.append(field.move(axes))
+            else:
+                stretched.append((field, all(source.shape[track.axis] == 1 for track in field.tracks)))
+        local = merge([Field(), *aligned])
+        for field, is_one_unit in stretched:
+            # Pooling with a window of the map's own size is global pooling.
+            aligned.append(Field(is_global=True) if is_one_unit and field.covers(local, output.shape) else field.lost())
         return merge(aligned)
 
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
