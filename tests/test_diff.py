@@ -42,6 +42,26 @@ def test_a_change_of_width_adds_and_removes_nothing():
     assert {change[0] for change in changes(chain(8, 16, 32, 64), chain(16, 32, 64, 128))} == {"changed"}
 
 
+def test_a_skip_from_another_layer_is_a_change():
+    def skip_from(name, *inserted):
+        return [{"relu": {"name": "a"}}, {"tanh": {"name": "b"}}, CONV, *inserted, {"add": ["prev", name]}]
+
+    (pair,) = cnncalc.diff([{"input": "8x10x10", "layers": skip_from(name)} for name in "ab"]).changes
+    assert (pair.old.settings["from"], pair.new.settings["from"]) == ("[conv1, a]", "[conv1, b]")
+    assert changes(skip_from("a"), skip_from("a", "sigmoid")) == [("added", "sigmoid1", 0, 0)]
+
+
+def test_an_added_op_that_cannot_be_counted_has_unknown_macs():
+    import torch
+
+    class Inverse(torch.nn.Module):
+        def forward(self, x):
+            return torch.linalg.inv(x)
+
+    models = [torch.nn.Sequential(torch.nn.Conv2d(3, 3, 1), *more) for more in ([], [Inverse()])]
+    assert {change["macs"] for change in cnncalc.diff(models, input="3x4x4").to_dict()["diff"]} == {None}
+
+
 def test_command(cli):
     for name, layers in ("old", [{"dropout": 0.1}]), ("new", [{"dropout": 0.2}, CONV]):
         Path(f"{name}.json").write_text(json.dumps({"input": "8x10x10", "layers": layers}))

@@ -1,5 +1,6 @@
 """The spec language: what it means, and how it refuses."""
 
+import json
 import random
 from pathlib import Path
 from textwrap import dedent
@@ -297,16 +298,33 @@ def test_refused_file(read, text, words):
     assert words in str(caught.value)
 
 
-@pytest.mark.parametrize("input", ["224x224x3", "1x3x224x224", "8x3x224x224"])
-def test_a_misread_input_that_happens_to_fit_is_warned_of(input):
+MISREAD = {
+    "3x224x224": ["224x224x3", "1x3x224x224", "8x3x224x224", "3x3x224x224", "1x224x224x3", "32x224x224x3"],
+    "1x28x28": ["28x28x1", "28x28", "1x1x28x28", "64x1x28x28", "64x28x28x1"],
+    "3x8x8": ["8x8x3"],
+    "64x56x56": ["56x56x64"],
+    "1x16000": ["16000x1"],
+    "1x64x64x64": ["64x64x64x1"],
+}
+
+
+@pytest.mark.parametrize(("input", "meant"), [(input, meant) for meant in MISREAD for input in MISREAD[meant]])
+def test_a_misread_input_that_happens_to_fit_is_warned_of(input, meant):
     (warning,) = cnncalc.analyze("conv(out=8, kernel=1)", input=input).warnings
     assert "channels come first" in warning
-    assert warning.endswith("3x224x224?")
+    assert warning.endswith(f" {meant}?")
 
 
-@pytest.mark.parametrize("input", ["3x224x224", "2048x7x7", "512x3x3", "3x16x112x112", "1x64x64x64", "80x3"])
+@pytest.mark.parametrize(
+    "input", ["3x224x224", "2048x7x7", "512x3x3", "512x1x1", "64x64x64", "3x16x112x112", "1x64x64x64", "80x3000", "784"]
+)
 def test_usual_inputs_are_not_warned_of(input):
     assert cnncalc.analyze("relu", input=input).warnings == []
+
+
+def test_an_escape_that_yaml_lacks_is_named(read):
+    with pytest.raises(cnncalc.Error, match="ensure_ascii=False"):
+        read(json.dumps({"input": 8, "name": "\N{GRINNING FACE}", "layers": ["relu"]}))
 
 
 def test_models_by_call():

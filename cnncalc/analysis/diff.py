@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
 from cnncalc.analysis.report import Report
+from cnncalc.graph.network import Graph, Node
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.results import SCHEMA, Result
 
@@ -18,7 +19,7 @@ class LayerSummary(NamedTuple):
     settings: dict[str, str]
     shape: tuple[int, ...]
     params: int
-    macs: int
+    macs: int | None  # None for an op that cannot be counted
 
     @property
     def identity(self) -> Hashable:
@@ -32,7 +33,7 @@ class LayerSummary(NamedTuple):
 def summarise(report: Report) -> list[LayerSummary]:
     summaries = []
     for node, params, *_ in report.layers:
-        settings = dict(node.op.settings)
+        settings = {field.name: getattr(node.op, field.name) for field in node.op.spec_fields()}
         if isinstance(node.op, Sliding):  # however they were spelled
             windows = node.op.windows(node.facts.inputs[0])
             settings |= {name: [getattr(w, name) for w in windows] for name in ("kernel", "stride", "dilation")}
@@ -40,8 +41,8 @@ def summarise(report: Report) -> list[LayerSummary]:
         if any(weight.frozen for weight in node.weights if not weight.is_buffer):
             settings["frozen"] = True
         shown = {name: str(value).lower() for name, value in settings.items()}
-        shape = node.output.type.shape
-        summaries.append(LayerSummary(node.name, node.op.name, node.describe(), shown, shape, params, node.facts.macs))
+        shape, macs = node.output.type.shape, node.facts.macs if node.op.is_counted else None
+        summaries.append(LayerSummary(node.name, node.op.name, node.describe(), shown, shape, params, macs))
     return summaries
 
 
@@ -68,8 +69,9 @@ class Pair(NamedTuple):
         return (self.new.params if self.new else 0) - (self.old.params if self.old else 0)
 
     @property
-    def macs(self) -> int:
-        return (self.new.macs if self.new else 0) - (self.old.macs if self.old else 0)
+    def macs(self) -> int | None:
+        old, new = (side.macs if side else 0 for side in self)
+        return None if old is None or new is None else new - old
 
     def to_dict(self) -> dict[str, Any]:
         old, new = (side and side.to_dict() for side in self)
@@ -125,12 +127,42 @@ def _common_start(a: list[Hashable], b: list[Hashable]) -> int:
     return next((n for n, (x, y) in enumerate(zip(a, b)) if x != y), min(len(a), len(b)))
 
 
+def _sources(graph: Graph, places: dict[str, int]) -> dict[int, list[frozenset[int]]]:
+    """For each layer that has a place in both networks, the places that each input comes from, past layers with none."""
+    origins = {tensor: frozenset([-1 - index]) for index, tensor in enumerate(graph.inputs)}
+    found = {}
+    for node in graph.nodes:
+        read = [origins[tensor] for tensor in node.inputs]
+        if (place := places.get(node.name)) is not None:
+            found[place], read = read, [frozenset([place])]
+        origins |= dict.fromkeys(node.outputs, frozenset().union(*read))
+    return found
+
+
+def _with_rewiring(pairs: list[Pair], old: Graph, new: Graph) -> Iterator[Pair]:
+    """A layer that now reads another gains a setting, `from`, that says so."""
+    matched = {place: (before, after) for place, (before, after) in enumerate(pairs) if before and after}
+    were = _sources(old, {before.name: place for place, (before, _) in matched.items()})
+    are = _sources(new, {after.name: place for place, (_, after) in matched.items()})
+    nodes = [{node.name: node for node in graph.nodes} for graph in (old, new)]
+
+    def with_inputs(layer: LayerSummary, named: dict[str, Node]) -> LayerSummary:
+        names = ", ".join(tensor.name for tensor in named[layer.name].inputs)
+        return layer._replace(settings=layer.settings | {"from": f"[{names}]"})
+
+    for place, pair in enumerate(pairs):
+        a, b = were.get(place, ()), are.get(place, ())
+        is_rewired = len(a) != len(b) or any(x and y and x.isdisjoint(y) for x, y in zip(a, b))
+        yield Pair(*map(with_inputs, matched[place], nodes)) if is_rewired else pair
+
+
 class Diff(Result):
     view = "diff"
 
     def __init__(self, old: Report, new: Report) -> None:
         self.old, self.new = old, new
-        self.changes = [pair for pair in align(summarise(old), summarise(new)) if pair.change != "same"]
+        pairs = _with_rewiring(align(summarise(old), summarise(new)), old.graph, new.graph)
+        self.changes = [pair for pair in pairs if pair.change != "same"]
 
     @property
     def warnings(self) -> list[str]:

@@ -80,6 +80,7 @@ class Op:
     # In a spec, `norm` and `act` may append layers, and this op is then NAME.<part>.
     appends: ClassVar[tuple[str, ...]] = ()
     part: ClassVar[str] = ""
+    takes_like: ClassVar[bool] = False  # in a spec, `like: NAME` may stand for its `size`
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         # Equality and repr are written once below: generating them for every class would slow start-up.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cnncalc.errors import Error, unknown
 from cnncalc.graph.op import Count, Sizes
-from cnncalc.graph.tensor import SPATIAL, TOKEN, TOKENS, VECTOR, TensorType, format_sizes
+from cnncalc.graph.tensor import SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
 from cnncalc.spec.values import Keywords, Value, read_as, show
 from cnncalc.text import either, shorten
 
@@ -64,12 +64,27 @@ def change_inputs(declared: Inputs, request: InputRequest, batch: int) -> Inputs
 
 
 def layout_doubt(inputs: Inputs) -> str | None:
-    """What to say of a shape that looks channels-last, or as if it had a batch axis."""
+    """What to say of a map that looks channels-last, or as if it had a batch axis or no channels."""
     for type in inputs.values():
-        first, *rest = type.shape[1:]
-        if len(rest) >= 2 and rest[-1] in (1, 3, 4) and min(first, *rest[1:-1], rest[-2]) > 4 * rest[-1]:
-            meant = format_sizes((rest[-1], first, *rest[:-1]))
-            return f"channels come first: {type} has {first} channels; did you mean {meant}?"
-        if len(rest) == 3 and min(rest[1:]) > 4 and (rest[0] == 3 != first or rest[0] == first == 1):
-            return f"channels come first, with no batch: {type} is a 3D map; did you mean {format_sizes(rest)}?"
+        if SPATIAL in type.roles and (meant := _likelier_shape(type.shape[1:])):
+            _, channels, *sizes = type.shape
+            reading = f"is a {len(sizes)}D map of {channels} channel{'s' * (channels > 1)}"
+            return f"channels come first, with no batch: {type} {reading}; did you mean {format_sizes(meant)}?"
+    return None
+
+
+def _likelier_shape(shape: Shape) -> Shape | None:
+    match shape:
+        case (length, 1 | 2 | 3 as channels) if length > 8 * channels:
+            return channels, length
+        case (height, width) if height == width >= 28:
+            return 1, height, width
+        case (height, width, 1 | 3 | 4 as channels) if min(height, width) > max(2 * channels, 4):
+            return channels, height, width
+        case (height, width, channels) if 4 < height == width != channels:
+            return channels, height, width
+        case (first, height, width, 1 | 3 | 4 as channels) if min(height, width) > max(2 * channels, 4):
+            return (channels, first, height, width) if first == height else (channels, height, width)
+        case (_, 1 | 3 as channels, height, width) if min(height, width) > 4:
+            return channels, height, width
     return None

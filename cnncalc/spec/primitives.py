@@ -7,8 +7,6 @@ from typing import NamedTuple
 from cnncalc.errors import Error
 from cnncalc.graph.op import Count, Op
 from cnncalc.graph.ops import SPEC_OPS
-from cnncalc.graph.ops.resize import Crop, Upsample
-from cnncalc.graph.ops.tokens import Untokens
 from cnncalc.spec.aliases import fold, op_spelling
 from cnncalc.spec.values import Value, reader_of
 from cnncalc.text import either
@@ -29,7 +27,7 @@ class Primitive:
     @cached_property
     def parameters(self) -> list[str]:
         """The documented arguments, first one first."""
-        return [*self.fields, *(["like"] if self.op in (Upsample, Crop, Untokens) else []), *self.op.appends]
+        return [*self.fields, *(["like"] if self.op.takes_like else []), *self.op.appends]
 
     @cached_property
     def spellings(self) -> dict[str, str]:

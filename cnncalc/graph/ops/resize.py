@@ -28,6 +28,7 @@ class Upsample(Channelwise, name="upsample"):
 
     kind = "copy"
     autocast = "full"
+    takes_like = True
 
     scale: Scales | None = None
     size: Sizes | None = None
@@ -117,6 +118,7 @@ class Crop(Border, name="crop"):
     """Cuts out the centre, to a `size` or to the size of the layer `like`. An odd pixel is cut after."""
 
     kind = "view"
+    takes_like = True
 
     size: Sizes
 

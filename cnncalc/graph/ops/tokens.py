@@ -36,6 +36,7 @@ class Untokens(Channelwise, name="untokens"):
     """Turns tokens back into a map of a `size`, or of the size of the layer `like`."""
 
     kind = "view"
+    takes_like = True
 
     size: Sizes
 
