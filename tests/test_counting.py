@@ -234,3 +234,8 @@ def test_a_spec_that_is_read_again_follows_its_arguments_and_locates_its_errors(
     assert figures(path, input="2x8", args={"k": 3})["params"] == 14
     with pytest.raises(cnncalc.SizeError, match=r"net\.yaml:4"):
         figures(path, input="2x2", args={"k": 3})
+
+
+def test_a_stride_that_no_image_could_hold_is_unknown():
+    layers = net("1x8", conv(1, 1, stride=2, repeat=20_000))["layers"]
+    assert [layers[n]["output_stride"] for n in (61, 62, 63, -1)] == [[2**62], [2**63], None, None]

@@ -282,6 +282,7 @@ def test_a_size_clash_names_the_stride_and_the_sizes_that_work(lines):
         (b"input: 3\nblocks: {b: [b]}\nlayers: [b]", "100 levels"),
         (b"input: 3\nblocks: {b: [linear: {out: 1, act: b}]}\nlayers: [b]", "100 levels"),
         (b"layers: " + b"[" * 100_000, "100 levels"),
+        (b"input: 3x8x8\nlayers: [upsample: {scale: 2, repeat: 600}]", "2**63"),
         (b"#" * 2_000_001, "2 MB"),
         (
             b"a0: &a0 [x, x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(60)),

@@ -8,7 +8,8 @@ from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fi
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.memory import Memory, measure_memory
 from cnncalc.analysis.sizes import SizeRule, size_rules
-from cnncalc.graph.network import Graph, Node
+from cnncalc.graph.field import Field
+from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.results import SCHEMA, Result
 
 if TYPE_CHECKING:
@@ -34,12 +35,24 @@ class Report(Result):
         self.conditions = conditions
         self.model = model
         self.name = graph.name
-        self.fields = fields = trace_fields(graph)
         self.params, self.backward_macs, self.totals = count(graph)  # the first two run beside the nodes
-        self.field_tensor = tensor = last_with_field(graph, fields)
-        self.extent = extent_of(tensor, fields[tensor]) if tensor else None
-        self.is_global = fields[tensor or next(iter(graph.outputs.values()))].is_global
         self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
+
+    @cached_property
+    def fields(self) -> dict[Tensor, Field]:
+        return trace_fields(self.graph)
+
+    @cached_property
+    def field_tensor(self) -> Tensor | None:
+        return last_with_field(self.graph, self.fields)
+
+    @property
+    def extent(self) -> Extent | None:
+        return self.field_tensor and extent_of(self.field_tensor, self.fields[self.field_tensor])
+
+    @property
+    def is_global(self) -> bool:
+        return self.fields[self.field_tensor or next(iter(self.graph.outputs.values()))].is_global
 
     def layer(self, index: int) -> LayerFigures:
         node = self.graph.nodes[index]

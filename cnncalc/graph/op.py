@@ -8,10 +8,10 @@ from functools import lru_cache
 from inspect import get_annotations
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
-from cnncalc.errors import Error
+from cnncalc.errors import Error, LimitError
 from cnncalc.graph.field import Field
 from cnncalc.graph.saving import NOTHING, Autocast, Saved, Usage
-from cnncalc.graph.tensor import Shape, TensorType, Types
+from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types
 
 # The types of an op's fields are its schema: `spec.values` reads each of them from YAML.
 Count = Annotated[int, "a whole number, 1 or more"]
@@ -198,6 +198,8 @@ def apply(op: Op, inputs: Types) -> Facts:
         )
     op = op.specialize(inputs)
     outputs = op.infer_all(inputs)
+    if outputs[0].shape and max(outputs[0].shape) > MAX_SIZE:
+        raise LimitError(f"{op.name} gives a size past 2**63, which is the limit")
     products = op.products(inputs, outputs[0])
     macs = sum([product.macs for product in products]) if products else 0
     return Facts(op, inputs, outputs, op.weights(inputs), products, macs, op.other_ops(inputs, outputs[0]))

@@ -7,6 +7,7 @@ from operator import sub
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
+from cnncalc.graph.tensor import MAX_SIZE
 from cnncalc.graph.window import MAX_PERIOD, Sampling
 
 Interval = tuple[int, int]  # first and last pixel
@@ -92,7 +93,7 @@ def _spans(pattern: Pattern, units: int) -> tuple[int, ...]:
 
 
 def sample(reach: Reach, sampling: Sampling) -> Reach | None:
-    """The reach after an op, or None if its period is too long to follow."""
+    """The reach after an op, or None if its period or its stride is too long to follow."""
     taps = sampling.taps[0]
     if sampling.step == len(sampling.taps) == 1 and taps and (len(taps) == 1 or reach.pattern.is_ordered):
         return Reach(reach.pattern, reach.lead + taps[0], reach.lag + taps[-1])
@@ -103,7 +104,8 @@ def sample(reach: Reach, sampling: Sampling) -> Reach | None:
 def _resample(reach: Reach, sampling: Sampling) -> Reach | None:
     period = reach.period
     turns = period // gcd(period, sampling.step)
-    if turns * len(sampling.taps) > MAX_PERIOD:
+    step = turns * sampling.step * reach.step // period
+    if turns * len(sampling.taps) > MAX_PERIOD or step > MAX_SIZE:
         return None
     # Taps a period apart see the same interval shifted, so the extremes lie within a period of either end.
     outer = 1 if reach.pattern.is_ordered else period
@@ -112,7 +114,7 @@ def _resample(reach: Reach, sampling: Sampling) -> Reach | None:
         for shift in range(0, turns * sampling.step, sampling.step)
         for taps in sampling.taps
     ]
-    return Reach(_pattern(turns * sampling.step * reach.step // period, tuple(intervals)))
+    return Reach(_pattern(step, tuple(intervals)))
 
 
 def unite(a: Reach, b: Reach) -> Reach | None:
