@@ -60,8 +60,10 @@ class _Forward:
                 last_use[storage[tensor]] = index
             if not (own.aliases_in_training if is_training else own.aliases_in_inference):
                 home, sizes[index] = index, own.output_bytes
-            else:
-                home = storage[node.inputs[0]] if node.inputs else index  # with no input, it is a weight
+            elif node.inputs:
+                home = storage[node.inputs[0]]
+            else:  # a constant, or a weight, which is counted apart
+                home, sizes[index] = index, 0 if node.weights else own.output_bytes
             for tensor in node.outputs:
                 storage[tensor] = home
             passing[index] = own.cast_bytes

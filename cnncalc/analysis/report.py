@@ -96,7 +96,8 @@ class Report(Result):
         memory = measure_memory(self.graph, self.training_graph, self.totals.params + self.totals.buffers, conditions)
         if not self.complete:
             return Memory(memory.weights, None, None, None)
-        is_known = all(node.op.knows_what_it_saves for node in self.graph.nodes)
+        training = self.training_graph
+        is_known = training.knows_what_it_saves and all(node.op.knows_what_it_saves for node in training.nodes)
         return memory if is_known else memory._replace(saved_for_backward=None, training_peak=None)
 
     @property

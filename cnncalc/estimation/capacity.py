@@ -5,7 +5,6 @@ peak never bends downward, and a few readings of it are enough.
 """
 
 from collections.abc import Iterable
-from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -13,9 +12,6 @@ from cnncalc.analysis.memory import Memory, measure_memory
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.estimation.card import TASKS, Task
-from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.graph.op import Facts
-from cnncalc.graph.tensor import TensorType
 from cnncalc.resolve import Model
 from cnncalc.spec.model import SpecModel
 
@@ -95,10 +91,7 @@ class _Search:
     def _read(self, task: Task, batch: int) -> None:
         report = self.report
         differs = report.graph.differs_in_training
-        if self.is_spec:
-            graph = _at_batch(report.graph, batch)
-        else:
-            graph = self.model.graph(batch, explain_sizes=False, training=differs and task == "training")
+        graph = self.model.graph(batch, explain_sizes=False, training=differs and task == "training")
         memory = measure_memory(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
         self._keep(batch, memory, [task] if differs else TASKS)
 
@@ -108,24 +101,3 @@ class _Search:
                 self.peaks[task][batch] = peak
                 if self.is_spec and batch >= _VAST:  # the quotient is the slope, which gives a second reading
                     self.peaks[task][batch + 1] = peak + peak // batch
-
-
-def _at_batch(graph: Graph, batch: int) -> Graph:
-    """A spec's graph, in which every tensor starts with the batch, at another batch. Its MACs are left as they were."""
-
-    @cache
-    def resized(type: TensorType) -> TensorType:
-        return type.resized(0, batch)
-
-    @cache
-    def resized_facts(facts: Facts) -> Facts:
-        return Facts(facts.op, tuple(map(resized, facts.inputs)), tuple(map(resized, facts.outputs)), *facts[3:])
-
-    copy = Graph(graph.name, batch)
-    tensors = {tensor: copy.add_input(tensor.name, resized(tensor.type)) for tensor in graph.inputs}
-    for index, node in enumerate(graph.nodes):
-        facts, inputs = resized_facts(node.facts), [tensors[tensor] for tensor in node.inputs]
-        tensors[node.output] = output = Tensor(node.name, facts.outputs[0], index)
-        copy.nodes.append(Node(node.name, facts, inputs, [output], node.weights, inputs))
-    copy.outputs = {name: tensors[tensor] for name, tensor in graph.outputs.items()}
-    return copy

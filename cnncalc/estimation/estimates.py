@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
-from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.api import report_of, several
 from cnncalc.errors import Error
 from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
@@ -23,7 +22,7 @@ _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
 def _why_no_training(graph: Graph) -> str | None:
-    if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+    if not graph.gradients.reached:
         return "no output depends on a trainable weight"
     if values_per_channel(graph) == 1:
         return NEEDS_LARGER_BATCH

@@ -261,7 +261,7 @@ class _Tally:
         self.move(term, self.moved, touched=self.written if self.own.in_place else None)
 
     def _pool(self) -> None:
-        op, (source, *_), (output, *_) = self.facts[:3]
+        op, source, output = self.facts.op, self.facts.inputs[0], self.facts.outputs[0]
         if isinstance(op, WindowPool):
             self._gather(self.inner)
             taps = output.elements * prod(w.kernel for w in op.windows(source))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from functools import lru_cache
 
-from cnncalc.analysis.cost import backward_macs, nodes_in_backward_pass, tensors_needing_gradients
+from cnncalc.analysis.cost import backward_macs
 from cnncalc.analysis.footprint import FULL, Footprint, footprints
 from cnncalc.estimation.card import Task
 from cnncalc.estimation.kernels import Amounts, Form, Setting, node_work
@@ -39,12 +39,11 @@ def _forward(graph: Graph, setting: Setting) -> tuple[list[Footprint], list[Amou
 
 def _training_step(graph: Graph, setting: Setting) -> list[Amounts]:
     """The forward pass, the backward pass and the optimiser's step."""
-    in_backward = nodes_in_backward_pass(graph, tensors_needing_gradients(graph))
     passes = _OPTIMIZER_PASSES[setting.conditions.optimizer]
     seen: set[Weight] = set()
     works = []
     for node, own, work, macs in zip(graph.nodes, *_forward(graph, setting), backward_macs(graph)):
-        if node in in_backward:
+        if node.output.producer in graph.gradients.reached:
             if node.op.is_random():
                 work = work | {"broadcast_bytes": 2 * own.output_bytes}
             work = {

@@ -98,6 +98,7 @@ class Graph:
         self.groups: dict[str, str] = {}  # what stands at a dotted path that holds several nodes: "bottleneck"
         self.in_place: set[Node] | None = None  # as an imported module's code has it; None leaves it to `storage`
         self.differs_in_training = False  # whether the model must be read again for its training pass
+        self.knows_what_it_saves = True  # false with checkpoints, or autograd functions of a module's own
         self.warnings: list[str] = []
 
     def add_input(self, name: str, type: TensorType) -> Tensor:

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.batch_statistics import values_per_channel
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.budgets import Verdict
-from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.diff import summarise
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
@@ -77,10 +76,10 @@ class Row:
     @cached_property
     def why_untrainable(self) -> str | None:
         graph = self.eval_report.training_graph
-        if tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+        if not graph.gradients.reached:
             return "no output depends on a trainable weight, so only inference is timed"
         if values_per_channel(graph) == 1:
-            return "a batch norm would see one value per channel, so training needs a batch of 2 or more"
+            return NEEDS_LARGER_BATCH
         return None
 
     @cached_property

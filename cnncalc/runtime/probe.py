@@ -7,7 +7,6 @@ from torch import nn
 from torch.backends import cudnn
 
 from cnncalc.analysis.batch_statistics import values_per_channel
-from cnncalc.analysis.cost import tensors_needing_gradients
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.measured.diagnosis import dead_relus, diagnose, judge_losses
@@ -39,7 +38,7 @@ class Prober:
         graph = model.graph(batch, training=True)
         if values_per_channel(graph) == 1:
             raise Error(f"a batch norm of {graph.name} would see one value per channel", "give --batch 2 or more")
-        if self.settings.steps and tensors_needing_gradients(graph).isdisjoint(graph.outputs.values()):
+        if self.settings.steps and not graph.gradients.reached:
             raise Error(f"no output of {graph.name} depends on a trainable weight", "leave out --steps")
         conditions = self.settings.step.conditions("fp32")
         return Report(graph, conditions if self.settings.steps else conditions._replace(optimizer="none"))

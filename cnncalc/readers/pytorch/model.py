@@ -19,7 +19,7 @@ from cnncalc.readers.pytorch.recording import record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
 from cnncalc.readers.pytorch.sources import Arguments, Source, as_python
 from cnncalc.readers.pytorch.tape import RecordedGraph
-from cnncalc.spec.inputs import InputRequest, Inputs, layout_doubt
+from cnncalc.spec.inputs import InputRequest, layout_doubt
 from cnncalc.spec.values import Value
 
 _RAN_ON_VALUES = (
@@ -109,7 +109,7 @@ class TorchModel:
         stated = read_examples(examples) if isinstance(examples, tuple | list | dict) else {}
         request = choose_inputs(self.name, module, default, (stated, *self.requests, *self.last_requests), batch)
         shape = next(iter(request.types.values())).shape[1:]
-        if shape != default and not _doubt(request.types):
+        if shape != default and not layout_doubt(request.types):
             arguments = self.source.fitting(module, shape) | arguments
         return arguments, request
 
@@ -144,7 +144,7 @@ class TorchModel:
                     error, meant = other, types
         shapes = ", ".join(f"{name}={type}" for name, type in meant.items())
         option = "--input sets it" if len(meant) == 1 else "--input NAME=SHAPE sets each"
-        error.help = _doubt(meant) or f"the input was {shapes}, with a batch in front; {option}"
+        error.help = layout_doubt(meant) or f"the input was {shapes}, with a batch in front; {option}"
         raise error
 
     def _record(self, arguments: Arguments, request: Request, training: bool) -> RecordedGraph:
@@ -172,10 +172,6 @@ class TorchModel:
                     if isinstance(error, CodeError):
                         error.progress = sum(bool(node.facts.macs) for node in graph.nodes)
                     raise error from problem
-
-
-def _doubt(inputs: Inputs) -> str | None:
-    return layout_doubt({name: type for name, type in inputs.items() if len(type.shape) > 2})
 
 
 def _waiting(modules: Modules) -> list[str]:

@@ -46,7 +46,6 @@ class RecordedGraph(Graph):
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
         self.owners: dict[Node, str] = {}  # the path of the module that each node ran in
         self.ran_on_values = ran_on_values
-        self.knows_what_it_saves = True  # false with checkpoints or custom autograd functions
         self.has_loose_parameters = False  # as in layers that are kept in a plain list
 
     @cached_property
