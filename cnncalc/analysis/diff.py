@@ -128,7 +128,7 @@ def _common_start(a: list[Hashable], b: list[Hashable]) -> int:
 
 
 def _sources(graph: Graph, places: dict[str, int]) -> dict[int, list[frozenset[int]]]:
-    """For each layer that has a place in both networks, the places that each input comes from, past layers with none."""
+    """For each layer with a place in both networks, the places that its inputs come from, past layers with none."""
     origins = {tensor: frozenset([-1 - index]) for index, tensor in enumerate(graph.inputs)}
     found = {}
     for node in graph.nodes:
