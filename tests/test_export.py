@@ -273,6 +273,12 @@ def test_a_flat_keras_model_gets_blocks(folder):
     assert figures(f"net.py:{class_name(source)}") == figures(path, "3x299x299")
 
 
+def test_a_learned_offset_for_each_channel_is_a_shift(folder):
+    module = Calling(lambda x, held: x + held, 4, 1, 1)
+    assert "- shift" in cnncalc.export(module, "net.yaml", "4x4x4").text
+    assert_same_function(module, cnncalc.build("net.yaml"), [(1, 4, 4, 4)])
+
+
 def test_names_stay_names(folder):
     names = ['x"""\nraise SystemExit #', "class", "forward", "a-b", "a_b", "é", "0", "self", "torch", "$i", "no", "F"]
     layers = [{"conv": {"out": 2, "kernel": 1, "name": name}} for name in names]

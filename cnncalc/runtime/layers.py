@@ -139,6 +139,16 @@ class Scale(nn.Module):
         return x * self.weight.view(-1, *[1] * self.axes_after)
 
 
+class Shift(nn.Module):
+    def __init__(self, channels: int, axes_after: int = 0) -> None:
+        super().__init__()
+        self.axes_after = axes_after
+        self.bias = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.bias.view(-1, *[1] * self.axes_after)
+
+
 class DropPath(nn.Module):
     def __init__(self, p: float) -> None:
         super().__init__()

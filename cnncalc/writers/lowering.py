@@ -16,7 +16,15 @@ from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
 
 # These find the channels by the roles of the axes, and not by their place.
-_BY_CHANNEL = (norm.Norm, activation.PReLU, activation.Scale, layout.ChannelShuffle, merge.Elementwise, pool.Reduction)
+_BY_CHANNEL = (
+    norm.Norm,
+    activation.PReLU,
+    activation.Scale,
+    activation.Shift,
+    layout.ChannelShuffle,
+    merge.Elementwise,
+    pool.Reduction,
+)
 
 
 class Rewrite(NamedTuple):
@@ -209,6 +217,8 @@ def _elementwise(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewri
             shape = (1,) * (len(x.type.shape) - len(other.type.shape)) + other.type.shape
             if isinstance(op, merge.Multiply) and shape == _per_channel(x.type):
                 yield Rewrite(activation.Scale(), [x], parameter.weights)
+            if isinstance(op, merge.Add) and shape == _per_channel(x.type):
+                yield Rewrite(activation.Shift(), [x], parameter.weights)
             if isinstance(op, merge.Add) and shape == (1, *x.type.shape[1:]):
                 yield Rewrite(tokens.PositionEmbedding(), [x], parameter.weights)
     bare = [found.inputs[0] if (found := lowering.made_by(t, foreign.Expand)) else t for t in inputs]

@@ -108,23 +108,34 @@ def _channels_first(source: TensorType, constructor: str, **arguments: Any) -> M
     return on_axes(call(constructor, **arguments), [source.channel_axis], 1)
 
 
+def _affine(op: norm.Norm, x: Types) -> Option:
+    """With only one of a weight and a bias, the other is taken out once the module is made."""
+    return Option(any(not weight.is_buffer for weight in op.weights(x)), True)
+
+
 def _batch_norm(op: norm.BatchNorm, x: Types) -> Module:
     constructor = f"nn.BatchNorm{max(_rank(x[0]), 1)}d"
-    return _channels_first(x[0], constructor, channels=x[0].channels, **_options(op, "eps", "momentum", "affine"))
+    return _channels_first(
+        x[0], constructor, channels=x[0].channels, **_options(op, "eps", "momentum"), affine=_affine(op, x)
+    )
 
 
 def _layer_norm(op: norm.LayerNorm, x: Types) -> Module:
     axes, shape = op.normalized_axes(x[0]), op.normalized_shape(x[0])
-    options = {**_options(op, "eps"), "elementwise_affine": Option(op.affine, True)}
+    options = {**_options(op, "eps"), "elementwise_affine": _affine(op, x)}
     module = call("nn.LayerNorm", channels=shape[0] if len(shape) == 1 else shape, **options)
     return on_axes(module, axes, len(x[0].shape) - len(axes))
+
+
+def _per_channel(source: TensorType, constructor: str, **options: Option) -> Module:
+    axes_after = Option(len(source.shape) - 1 - source.channel_axis, 0)
+    return call(constructor, channels=source.channels, axes_after=axes_after, **options)
 
 
 def _scale(op: activation.Scale, x: Types) -> Module:
     if op.by is not None:
         return call("layers.Times", factor=op.by)
-    axes_after = Option(len(x[0].shape) - 1 - x[0].channel_axis, 0)
-    return call("layers.Scale", channels=x[0].channels, axes_after=axes_after, **_options(op, "init"))
+    return _per_channel(x[0], "layers.Scale", **_options(op, "init"))
 
 
 def _upsample(op: resize.Upsample, x: Types) -> Module:
@@ -167,7 +178,7 @@ MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     ),
     norm.BatchNorm: _batch_norm,
     norm.GroupNorm: lambda op, x: _channels_first(
-        x[0], "nn.GroupNorm", num_groups=op.groups, channels=x[0].channels, **_options(op, "eps", "affine")
+        x[0], "nn.GroupNorm", num_groups=op.groups, channels=x[0].channels, **_options(op, "eps"), affine=_affine(op, x)
     ),
     norm.InstanceNorm: lambda op, x: _channels_first(
         x[0], f"nn.InstanceNorm{_rank(x[0])}d", channels=x[0].channels, **_options(op, "eps", "affine")
@@ -183,6 +194,7 @@ MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     activation.Softmax: lambda op, x: call("nn.Softmax", dim=Option(x[0].axis(op.axis), None)),
     activation.Normalize: lambda op, x: call("layers.Normalize", axis=x[0].axis(op.axis)),
     activation.Scale: _scale,
+    activation.Shift: lambda op, x: _per_channel(x[0], "layers.Shift"),
     activation.Dropout: lambda op, x: call("nn.Dropout", p=op.p),
     activation.DropPath: lambda op, x: call("layers.DropPath", p=op.p),
     activation.Identity: _same_name,

@@ -82,8 +82,6 @@ def _check_expressible(graph: Graph) -> None:
         used = {"enable_gqa": op.is_grouped(node.facts.inputs), "is_causal": op.is_causal, "a mask": node.inputs[3:]}
         settings = [name for name, is_used in used.items() if is_used]
         reason = f"with {either(settings, 'and')}" if settings else "without its projections"
-    elif omitted := op.settings.get("omitted"):
-        reason = f"without a {omitted}"
     elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
         reason = "of a constant"
     elif node.inputs and op.name in SPEC_OPS:

@@ -152,6 +152,19 @@ class Scale(Channelwise, name="scale"):
         return INPUT if usage.trains else NOTHING
 
 
+class Shift(Channelwise, name="shift"):
+    """Adds a learned value per channel, which starts at 0."""
+
+    kind = "activation"
+    autocast = "weights"
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return (WeightShape("bias", (inputs[0].channels,)),)
+
+    def saves(self, usage: Usage) -> Saved:
+        return NOTHING
+
+
 class Dropout(Channelwise, name="dropout"):
     """Zeroes each value with probability `p`, in training."""
 

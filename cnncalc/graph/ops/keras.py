@@ -2,40 +2,18 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Literal
 
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Channelwise, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.activation import Activation, Scale
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.foreign import Opaque
-from cnncalc.graph.ops.norm import BatchNorm, GroupNorm, LayerNorm, Norm
+from cnncalc.graph.ops.norm import LayerNorm
 from cnncalc.graph.ops.pool import AxisReduction
 from cnncalc.graph.tensor import BATCH, Shape, TensorType, Types
 
 
-class HalfAffine(Norm):
-    """A norm that learns a scale or a shift, but not both."""
-
-    omitted: Literal["weight", "bias"] = internal(default="weight")
-
-    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
-        return tuple(weight for weight in super().weights(inputs) if weight.name != self.omitted)
-
-
-class HalfAffineBatchNorm(HalfAffine, BatchNorm):
-    pass
-
-
-class HalfAffineLayerNorm(HalfAffine, LayerNorm):
-    pass
-
-
-class HalfAffineGroupNorm(HalfAffine, GroupNorm):
-    pass
-
-
-class RMSNorm(HalfAffineLayerNorm):
+class RMSNorm(LayerNorm):
     name = "rms_norm"
 
 

@@ -18,7 +18,9 @@ class Norm(Op):
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         shape = self.normalized_shape(inputs[0])
-        return (WeightShape("weight", shape), WeightShape("bias", shape)) if self.settings["affine"] else ()
+        settings = self.settings
+        learned = {"weight": settings.get("scale", True), "bias": settings.get("center", True)}
+        return tuple(WeightShape(name, shape) for name in learned if settings["affine"] and learned[name])
 
     def statistics(self, source: TensorType) -> int:
         """How many means it takes in training."""
@@ -33,11 +35,13 @@ def _position_axes(source: TensorType) -> list[int]:
 
 
 class BatchNorm(Norm, Channelwise, name="batch_norm"):
-    """Batch normalisation. Its running mean and variance are buffers."""
+    """Batch normalisation. Its running mean and variance are buffers. `scale` and `center` are its weight and bias."""
 
     affine: bool = True
     eps: float = 1e-5
     momentum: Probability = 0.1
+    scale: bool = True
+    center: bool = True
 
     def infer(self, inputs: Types) -> TensorType:
         if len(inputs[0].shape) > 5:
@@ -64,6 +68,8 @@ class GroupNorm(Norm, name="group_norm"):
     groups: Count
     affine: bool = True
     eps: float = 1e-5
+    scale: bool = True
+    center: bool = True
 
     def infer(self, inputs: Types) -> TensorType:
         if inputs[0].channels % self.groups:
@@ -111,6 +117,8 @@ class LayerNorm(Norm, name="layer_norm"):
 
     affine: bool = True
     eps: float = 1e-5
+    scale: bool = True
+    center: bool = True
     axes: Indices | None = internal(default=None)  # positions in the full shape, in place of the channels
 
     def normalized_axes(self, source: TensorType) -> tuple[int, ...]:

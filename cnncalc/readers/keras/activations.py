@@ -90,12 +90,9 @@ def _prelu(call: Call) -> Value:
     return call.add(ops.PositionwisePReLU(shape[1:]), value)
 
 
-def _affine(call: Call, whole: type[Op], half: type[Op]) -> Any:
+def _affine(call: Call, op: type[Op]) -> Any:
     """The op's class, with the settings that say what it learns."""
-    scale, center = call.layer.flag("scale", True), call.layer.flag("center", True)
-    if scale == center:
-        return partial(whole, affine=scale)  # type: ignore[call-arg]
-    return partial(half, omitted="bias" if scale else "weight")  # type: ignore[call-arg]
+    return partial(op, scale=call.layer.flag("scale", True), center=call.layer.flag("center", True))  # type: ignore[call-arg]
 
 
 def _channels(call: Call) -> Value:
@@ -106,7 +103,7 @@ def _batch_norm(call: Call) -> Value:
     layer = call.layer
     if layer.flag("renorm") or layer.get("virtual_batch_size"):
         raise Uncountable
-    make = _affine(call, norm.BatchNorm, ops.HalfAffineBatchNorm)
+    make = _affine(call, norm.BatchNorm)
     momentum = round(1 - layer.number("momentum", 0.99), 12)  # Keras gives the share of the old value
     return call.add(make(eps=layer.number("epsilon", 1e-3), momentum=momentum), _channels(call))
 
@@ -114,9 +111,9 @@ def _batch_norm(call: Call) -> Value:
 def _layer_norm(call: Call) -> Value:
     value, layer = call.input, call.layer
     axes = tuple(sorted(value.axes[axis] for axis in value.several_axes(layer.get("axis", -1))))
-    make = _affine(call, norm.LayerNorm, ops.HalfAffineLayerNorm)
+    make = _affine(call, norm.LayerNorm)
     if layer.kind == "RMSNormalization" or layer.flag("rms_scaling"):
-        make = partial(ops.RMSNorm, omitted="bias")
+        make = partial(ops.RMSNorm, center=False)
     stated = None if axes == (value.type.channel_axis,) else axes
     return call.add(make(eps=layer.number("epsilon", 1e-3), axes=stated), value)
 
@@ -125,7 +122,7 @@ def _group_norm(call: Call) -> Value:
     value = _channels(call)
     is_per_channel = signed(call.layer.get("groups"), "groups") == -1
     groups = value.type.channels if is_per_channel else call.layer.count("groups")
-    make = _affine(call, norm.GroupNorm, ops.HalfAffineGroupNorm)
+    make = _affine(call, norm.GroupNorm)
     return call.add(make(groups=groups, eps=call.layer.number("epsilon", 1e-3)), value)
 
 
