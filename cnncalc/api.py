@@ -4,11 +4,13 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.cost import count
+from cnncalc.analysis.footprint import FULL, Conditions
 from cnncalc.analysis.report import Report
-from cnncalc.errors import Error, require
+from cnncalc.errors import Error, require_torch
 from cnncalc.options import read_batch, read_conditions
-from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve, resolve_all
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve, resolve_all, several
+from cnncalc.units import Quantity
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,8 +20,6 @@ if TYPE_CHECKING:
     from cnncalc.measured.findings import Verification
     from cnncalc.measured.rows import Profile
     from cnncalc.measured.settings import Progress
-
-Quantity = str | float | None  # "26M", "5ms", "8GiB", or a plain number
 
 
 def analyze(
@@ -35,7 +35,7 @@ def analyze(
 
     `device`, `precision` and `optimizer` matter only to the memory figures.
     """
-    return report_of(resolve(model, input, args), read_batch(batch), read_conditions(device, precision, optimizer))
+    return Report.of(resolve(model, input, args), read_batch(batch), read_conditions(device, precision, optimizer))
 
 
 def compare(
@@ -81,8 +81,11 @@ def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "
     graph = resolved.graph()
     require_torch()
     from cnncalc.runtime.build import Network
+    from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
 
-    return Network(graph)
+    with explaining_refusals(f"build {graph.name}", "cnncalc.analyze gives its figures without building it"):
+        require_memory(Cpu(), FULL * count(graph).totals.params)
+        return Network(graph)
 
 
 def verify(model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Verification":
@@ -133,19 +136,7 @@ def profile(
     return Profiler(plan, progress).run()
 
 
-def report_of(model: Model, batch: int, conditions: Conditions) -> Report:
-    return Report(model.graph(batch), conditions, model)
-
-
 def _reports(
     models: Sequence[ModelLike], input: InputLike, batch: int, args: ArgsLike, conditions: Conditions
 ) -> list[Report]:
-    return [report_of(model, read_batch(batch), conditions) for model in resolve_all(models, input, args)]
-
-
-def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
-    return [] if models is None else list(models) if isinstance(models, list | tuple) else [models]  # type: ignore[list-item]
-
-
-def require_torch() -> None:
-    require("torch", "fvcore")
+    return [Report.of(model, read_batch(batch), conditions) for model in resolve_all(models, input, args)]

@@ -3,13 +3,12 @@
 import os
 from collections.abc import Callable
 
-from cnncalc.api import Quantity, require_torch
-from cnncalc.errors import Error
+from cnncalc.errors import Error, require_torch
 from cnncalc.estimation.calibration import Calibration, read_run
 from cnncalc.estimation.card import read_json
 from cnncalc.estimation.latency import read_setting
 from cnncalc.options import read_device
-from cnncalc.units import parse_seconds
+from cnncalc.units import Quantity, parse_seconds
 
 DEFAULT_SECONDS = 100
 

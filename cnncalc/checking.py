@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from cnncalc.analysis.advice import RULES, read_rules
 from cnncalc.analysis.budgets import read_limits
 from cnncalc.analysis.check import Check
-from cnncalc.api import Quantity, report_of, several
+from cnncalc.analysis.report import Report
 from cnncalc.config import load_config
 from cnncalc.errors import Error
 from cnncalc.options import read_batch, read_conditions
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
+from cnncalc.units import Quantity
 
 
 def check(
@@ -43,5 +44,5 @@ def check(
     if not (limits or rules):
         raise Error("there is nothing to check", "give a budget such as --max-params 26M, or leave a rule on")
     conditions = read_conditions(device, precision, optimizer)
-    reports = [report_of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)]
+    reports = [Report.of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)]
     return Check(reports, limits, rules, config.get("strict", False) if strict is None else strict)

@@ -80,3 +80,7 @@ def require(*packages: str) -> None:
     for package in packages:
         if not find_spec(package):
             raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")
+
+
+def require_torch() -> None:
+    require("torch", "fvcore")

@@ -2,12 +2,15 @@
 
 import os
 import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error, LimitError, unknown
+from cnncalc.files import check_writable, write_file
 from cnncalc.graph.network import Graph
 from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve
 from cnncalc.spec.document import Source
@@ -42,7 +45,7 @@ def export(
     """
     if not isinstance(path, str | os.PathLike | None):
         raise Error(f"path must be the name of a file, not a {type(path).__name__}")
-    format = choose_format(format and str(format), None if path is None else Path(path))
+    format = _choose_format(format and str(format), None if path is None else Path(path))
     is_diagram = format in ("mermaid", "dot")
     if depth is not None and not is_diagram:
         raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
@@ -52,14 +55,20 @@ def export(
     graph = resolved.graph()
     result = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
     if path is not None:
-        try:
-            Path(path).write_text(result.text, encoding="utf-8")
-        except (OSError, ValueError) as problem:
-            raise Error(f"cannot write {path}: {getattr(problem, 'strerror', problem)}") from None
+        check_writable(Path(path), [model, *_files_behind(resolved)])
+        write_file(Path(path), result.text)
     return result
 
 
-def choose_format(format: str | None, path: Path | None) -> str:
+def _files_behind(model: Model) -> Iterator[object]:
+    """Those that its name does not show: what a spec includes, or the Python that building a module imported."""
+    if isinstance(model, SpecModel):
+        yield from (block.spec.source.path for block in model.variant.model.spec.blocks.values())
+    elif hasattr(model, "module"):
+        yield from (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+
+
+def _choose_format(format: str | None, path: Path | None) -> str:
     if format:
         if (chosen := _EXTENSIONS.get(f".{format.lower()}", format.lower())) not in FORMATS:
             raise unknown("format", format, FORMATS)

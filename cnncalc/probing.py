@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from cnncalc.api import require_torch, several
-from cnncalc.errors import Error
+from cnncalc.errors import Error, require_torch
 from cnncalc.measured.settings import Progress
 from cnncalc.measured.signals import Probe
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
 
 
 def probe(

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Graph
@@ -45,6 +45,12 @@ class Model(Protocol):
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """`training` matters to a module whose code takes another path then, as auxiliary heads do."""
+
+
+def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
+    if isinstance(models, list | tuple):
+        return list(models)
+    return [] if models is None else [cast("ModelLike", models)]
 
 
 def resolve(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> Model:

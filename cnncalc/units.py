@@ -7,6 +7,8 @@ from fractions import Fraction
 from cnncalc.errors import Error
 from cnncalc.text import shorten
 
+Quantity = str | float | None  # "26M", "5ms", "8GiB", or a plain number
+
 _COUNT = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "b": 10**9, "t": 10**12}
 _BYTES = {"b": 1} | {
     f"{prefix}{suffix}": base**power

@@ -114,3 +114,8 @@ def test_a_real_disagreement_exits_1(cli, monkeypatch, request, owner, method, s
 def test_an_unknown_field_is_skipped_and_not_passed():
     spec = {"input": "1x16x16", "layers": [{"add": {"branches": [[{"max_pool": 2}], [{"crop": 8}]]}}]}
     assert cnncalc.verify(spec).to_dict()["checks"]["receptive_field"]["passed"] is None
+
+
+def test_a_model_too_large_for_the_machine_is_not_built():
+    with pytest.raises(cnncalc.MachineError, match="out of memory"):
+        cnncalc.build({"input": 10**7, "layers": [{"linear": 10**7}]})

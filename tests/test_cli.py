@@ -160,6 +160,19 @@ def test_the_model_is_never_overwritten(cli):
     assert Path("net.json").read_text() == text
 
 
+@pytest.mark.parametrize(("model", "target"), [("net.yaml", "blocks.yaml"), ("mine:Net", "mine.py"), ("-", "net.yaml")])
+def test_export_keeps_every_file_that_the_model_is_read_from(folder, model, target):
+    Path("blocks.yaml").write_text("blocks: {b: [relu]}")
+    Path("net.yaml").write_text("include: blocks.yaml\nlayers: [b]")
+    Path("mine.py").write_text("from torch import nn\nNet = lambda: nn.Conv2d(3, 4, 1)")
+    before = Path(target).read_text()
+    with open("net.yaml") as stdin:
+        command = [sys.executable, "-m", "cnncalc", "export", model, "--input", "3x8x8", "-o", target]
+        done = subprocess.run(command, stdin=stdin, capture_output=True, text=True)
+    assert (done.returncode, Path(target).read_text()) == (2, before)
+    assert "would overwrite" in done.stderr
+
+
 def test_a_closed_pipe_and_an_ascii_terminal_end_cleanly(process):
     command = [sys.executable, "-m", "cnncalc", "shapes", "densenet201", "--format", "json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:

@@ -1,4 +1,4 @@
-"""Imports run one way, and only the parts that run models import torch."""
+"""Imports run one way, inside functions too, and only the parts that run models import torch."""
 
 import ast
 from pathlib import Path
@@ -7,44 +7,36 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "cnncalc"
 
-# A part may import those above it.
+# A part may import those before it.
 ORDER = (
-    *(
-        "text",
-        "errors",
-        "units",
-        "torch_state",
-        "results",
-        "config",
-        "graph",
-        "spec",
-        "catalog",
-        "readers",
-        "resolve",
-        "analysis",
-        "options",
-    ),
-    *("writers", "measured", "api", "estimation", "runtime"),
-    *("checking", "sweeping", "explaining", "convolving", "exporting", "probing", "render", "cli"),
+    *("text", "errors", "units", "files", "torch_state", "results", "config"),
+    *("graph", "spec", "catalog", "readers", "resolve", "analysis", "options"),
+    *("writers", "measured", "estimation", "runtime"),
+    *("api", "calibrating", "checking", "sweeping", "explaining", "convolving", "exporting", "probing"),
+    *("render", "cli"),
 )
+# So that a result can print and plot itself.
+EXCEPTIONS = {"results": {"render"}}
 
 
-def imports_at_load(path):
-    """Not those inside a function or under TYPE_CHECKING, which are put off for start-up's sake or never run."""
-    for statement in ast.parse(path.read_text(encoding="utf-8")).body:
-        if isinstance(statement, ast.Import):
-            yield from (alias.name for alias in statement.names)
-        elif isinstance(statement, ast.ImportFrom):
-            yield from (f"{statement.module}.{alias.name}" for alias in statement.names)
+def imports(node):
+    """Not those under TYPE_CHECKING, which never run."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.Import):
+            yield from (alias.name for alias in child.names)
+        elif isinstance(child, ast.ImportFrom):
+            yield from (f"{child.module}.{alias.name}" for alias in child.names)
+        elif not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
+            yield from imports(child)
 
 
 @pytest.mark.parametrize(
     "part", sorted({path.stem for path in PACKAGE.glob("[a-z]*") if path.suffix in ("", ".py")} - {"zoo"})
 )
 def test_imports(part):
-    allowed = {*ORDER[: ORDER.index(part) + 1], "__version__"}
+    allowed = {*ORDER[: ORDER.index(part) + 1], *EXCEPTIONS.get(part, ()), "__version__"}
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        for name in imports_at_load(path):
+        for name in imports(ast.parse(path.read_text(encoding="utf-8"))):
             top, _, rest = name.partition(".")
             if top == "cnncalc":
                 assert rest.partition(".")[0] in allowed, f"{path} imports {name}"

@@ -228,7 +228,7 @@ def test_json_as_people_save_it(folder, encoding):
 
 
 def test_folders(folder):
-    unpacked = folder / "model.keras"
+    unpacked = folder / "model"
     unpacked.mkdir()
     (unpacked / "saved_model.pb").touch()
     with pytest.raises(cnncalc.Error, match="SavedModel"):

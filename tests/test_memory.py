@@ -134,3 +134,23 @@ def test_training_peaks_that_were_measured_on_an_h100():
             errors.append(abs(predicted / (int(row["max_memory_allocated"]) - int(row["held_by_libraries"])) - 1))
     assert len(errors) == 24
     assert median(errors) < 0.015
+
+
+class Then(torch.nn.Conv2d):
+    def __init__(self, step):
+        super().__init__(4, 4, 1)
+        self.step = step
+
+    def forward(self, x):
+        return self.step(super().forward(x))
+
+
+def test_a_constant_that_autograd_keeps_is_counted():
+    memory = cnncalc.analyze(Then(lambda x: x * torch.ones(1, 4, 8, 8)), "4x8x8").memory
+    assert memory.saved_for_backward == 1024 + 1024  # the conv's input, and the other factor
+
+
+def test_what_a_checkpoint_saves_is_unknown():
+    module = Then(lambda x: torch.utils.checkpoint.checkpoint(torch.sigmoid, x, use_reentrant=False))
+    memory = cnncalc.analyze(module, "4x8x8").memory
+    assert (memory.saved_for_backward, memory.training_peak, memory.weights) == (None, None, 4 * 20)

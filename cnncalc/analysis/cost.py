@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from cnncalc.graph.network import Graph, Tensor, Weight
+from cnncalc.graph.network import Graph, Weight
 
 
 class Totals(NamedTuple):
@@ -62,10 +62,6 @@ def count(graph: Graph) -> Costs:
     deepest = max(depths.values(), default=0)
     totals = Totals(total, total - frozen, buffers, macs, 2 * macs, sum(backward), activations, deepest, other_ops)
     return Costs(params, backward, totals)
-
-
-def tensors_needing_gradients(graph: Graph) -> set[Tensor]:
-    return {tensor for node in graph.nodes for tensor in node.outputs if tensor.producer in graph.gradients.needing}
 
 
 def backward_macs(graph: Graph) -> list[int]:

@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
+from cnncalc.graph.gradients import needs_of
 from cnncalc.graph.network import Graph
 from cnncalc.graph.op import Facts, Operand
 from cnncalc.graph.saving import NOTHING, Usage
@@ -85,8 +86,7 @@ def _footprint(
 
     saved = NOTHING
     if needing:
-        needs = tuple([n in needing for n in range(len(inputs))])
-        saved = op.saves(Usage(inputs, outputs[0], width, needs, len(needing) > sum(needs), in_place, on_cuda))
+        saved = op.saves(Usage(inputs, outputs[0], width, *needs_of(needing, len(inputs)), in_place, on_cuda))
     saved_inputs, own_bytes = saved.inputs, saved.extra_bytes + weight_copy * saved.weights
     if copies:  # the op sees, and so saves, the copy
         own_bytes += sum(copies.get(n, 0) for n in saved_inputs)

@@ -23,19 +23,33 @@ class Memory(NamedTuple):
     training_peak: int | None
 
 
+class Levels(NamedTuple):
+    """The bytes in use at each step of a pass."""
+
+    inference: list[int]
+    training: list[int]
+    saved_for_backward: int
+
+
 def measure_memory(graph: Graph, training: Graph, weight_count: int, conditions: Conditions) -> Memory:
+    levels = memory_levels(graph, training, weight_count, conditions)
+    return Memory(FULL * weight_count, max(levels.inference), levels.saved_for_backward, max(levels.training))
+
+
+def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: Conditions) -> Levels:
     """`training` is the graph of the training pass, which for most models is the same one."""
-    weights = FULL * weight_count
-    held = weights + sum(map(_input_bytes, graph.inputs))
+    held = FULL * weight_count + sum(map(_input_bytes, graph.inputs))
     prints = footprints(graph, conditions)
     inference = _Forward(graph, prints, is_training=False)
     if training is not graph:
         graph, prints = training, footprints(training, conditions)
     forward = _Forward(graph, prints, is_training=True)
-    backward_peak, gradients = _backward(graph, prints, forward)
+    backward, gradients = _backward(graph, prints, forward)
     held_in_training = held + gradients * _OPTIMIZER_STATES[conditions.optimizer]
-    return Memory(
-        weights, held + inference.peak, forward.saved_bytes, held_in_training + max(forward.peak, backward_peak)
+    return Levels(
+        [held + level for level in inference.levels],
+        [held_in_training + level for level in forward.levels + backward],
+        forward.saved_bytes,
     )
 
 
@@ -82,7 +96,7 @@ class _Forward:
             if home not in first_saver and home not in outputs:
                 changes[last_use[home] + 1] -= sizes[home]
         levels = list(accumulate(changes))
-        self.peak: int = max(map(add, levels, passing), default=0)
+        self.levels: list[int] = [0, *map(add, levels, passing)]
         self.left_bytes = levels[-1]
         self.saved_bytes = sum(kept) + sum([sizes[home] for home in first_saver])
         # The backward pass runs in reverse, so the first node to have saved a tensor is the last to need it.
@@ -92,8 +106,8 @@ class _Forward:
                 kept[index] += sizes[home]
 
 
-def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[int, int]:
-    """Its peak, and the size of the weights' gradients."""
+def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[list[int], int]:
+    """Its levels, and the size of the weights' gradients."""
     needing = graph.gradients.needing
     gradients = {
         tensor: tensor.type.elements * prints[tensor.producer].width
@@ -101,7 +115,8 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
         if tensor.producer is not None and tensor.producer in needing
     }
     # The loss keeps about one FP32 copy of each output.
-    level = peak = forward.left_bytes + sum([size + FULL * tensor.type.elements for tensor, size in gradients.items()])
+    level = forward.left_bytes + sum([size + FULL * tensor.type.elements for tensor, size in gradients.items()])
+    levels = [level]
     trained: set[Weight] = set()
     trained_bytes = 0
     for node, own, freed in zip(reversed(graph.nodes), reversed(prints), reversed(forward.freed_after)):
@@ -126,7 +141,7 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
                 trained.add(weight)
                 trained_bytes += size
                 level += size
-        if level > peak and not node.op.passes_gradient_on:
-            peak = level
+        if not node.op.passes_gradient_on:
+            levels.append(level)
         level -= arrived + summed + freed
-    return max(peak, level), trained_bytes
+    return [*levels, level], trained_bytes

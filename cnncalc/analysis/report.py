@@ -38,6 +38,10 @@ class Report(Result):
         self.params, self.backward_macs, self.totals = count(graph)  # the first two run beside the nodes
         self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
 
+    @staticmethod
+    def of(model: "Model", batch: int, conditions: Conditions) -> "Report":
+        return Report(model.graph(batch), conditions, model)
+
     @cached_property
     def fields(self) -> dict[Tensor, Field]:
         return trace_fields(self.graph)
@@ -48,7 +52,7 @@ class Report(Result):
 
     @property
     def extent(self) -> Extent | None:
-        return self.field_tensor and extent_of(self.field_tensor, self.fields[self.field_tensor])
+        return extent_of(self.field_tensor, self.fields[self.field_tensor]) if self.field_tensor else None
 
     @property
     def is_global(self) -> bool:

@@ -5,9 +5,9 @@ from typer import Option
 
 from cnncalc import calibrating
 from cnncalc.cli.options import Format
-from cnncalc.cli.output import Destination, check_writable
+from cnncalc.cli.output import Destination
 from cnncalc.cli.progress import progress_bar
-from cnncalc.render.files import write_file
+from cnncalc.files import check_writable, write_file
 
 Text = str | None
 
@@ -31,7 +31,7 @@ def calibrate(
 ) -> None:
     """Fit the estimator to this machine's GPU or CPU, and save a file for `estimate --gpu FILE`."""
     destination = Destination(format, None)
-    check_writable(output, ())
+    check_writable(output)
     with progress_bar() as progress:
         result = calibrating.calibrate(
             device, max_time=max_time, precision=precision, layout=layout, refit=refit, progress=progress

@@ -4,8 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from cnncalc.cli.options import All, Depth, Input, Model, Set, read_depth, read_settings
-from cnncalc.cli.output import check_writable, say, write_stdout
-from cnncalc.render.files import write_file
+from cnncalc.cli.output import say, write_stdout
 
 Target = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="The file to write: .py, .yaml, .mmd or .dot.")
@@ -27,13 +26,8 @@ def export(
     """Write a model as standalone PyTorch source, a YAML spec, or a Mermaid or Graphviz diagram."""
     from cnncalc import exporting
 
-    chosen = exporting.choose_format(format, output)
-    if output:
-        check_writable(output, [model])
-    text, warnings = exporting.export(model, None, input, read_settings(set), chosen, read_depth(depth, all))
-    if output:
-        write_file(output, text)
-    else:
+    text, warnings = exporting.export(model, output, input, read_settings(set), format, read_depth(depth, all))
+    if not output:
         write_stdout(text)
     for warning in warnings:
         say("warning", warning, "yellow")

@@ -4,9 +4,9 @@ from typer import Argument
 
 from cnncalc.catalog import Catalog, starter_yaml
 from cnncalc.cli.options import Format, Output
-from cnncalc.cli.output import Destination, check_writable, write_stdout
+from cnncalc.cli.output import Destination, write_stdout
 from cnncalc.errors import Error
-from cnncalc.render.files import write_file
+from cnncalc.files import check_writable, write_file
 
 
 def models(
@@ -20,7 +20,7 @@ def models(
     if format not in (None, "yaml"):
         raise Error("models NAME always prints YAML", "leave out --format")
     if output:
-        check_writable(output, ())
+        check_writable(output)
         write_file(output, starter_yaml(name))
     else:
         write_stdout(starter_yaml(name))

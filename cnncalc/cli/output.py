@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 import typer
 
 from cnncalc.errors import Error, MachineError, require, unknown
+from cnncalc.files import check_writable, write_file
 from cnncalc.render import FORMATS, document_of
-from cnncalc.render.files import write_file
 from cnncalc.render.terminal import to_lines, to_text
 from cnncalc.results import INTERRUPTED, Result
 from cnncalc.text import either, printable
@@ -71,12 +71,17 @@ class Destination:
         if self.plot:
             result.plot(self.plot)
 
+    def path_for(self, result: Result) -> Path | None:
+        """An interrupted run does not replace a finished one."""
+        if not (self.path and result.exit_status == INTERRUPTED and os.path.isfile(self.path)):
+            return self.path
+        partial = self.path.with_suffix(f".partial{self.path.suffix}")
+        say("warning", f"the earlier file is kept, and what was finished goes to {partial}", "yellow")
+        return partial
+
     def finish(self, result: Result, **options: Any) -> NoReturn:
-        if self.path and result.exit_status == INTERRUPTED and os.path.isfile(self.path):
-            self.path = self.path.with_suffix(f".partial{self.path.suffix}")
-            say("warning", f"the earlier file is kept, and what was finished goes to {self.path}", "yellow")
-        if self.path:
-            write_file(self.path, result.render(self.format, width=_FILE_WIDTH, **options))
+        if path := self.path_for(result):
+            write_file(path, result.render(self.format, width=_FILE_WIDTH, **options))
         elif self.format == "table":
             show_table(result, **options)
         else:
@@ -109,21 +114,6 @@ def _check_plot(plot: Path, output: Path | None, models: Iterable[str]) -> None:
     check_writable(plot, models, "--plot")
     if output and os.path.realpath(output) == os.path.realpath(plot):
         raise Error(f"-o and --plot both name {plot}", "choose another name for one of them")
-
-
-def check_writable(path: Path, models: Iterable[str], option: str = "-o") -> None:
-    if os.path.isdir(path) or not os.path.isdir(path.parent):
-        raise Error(
-            f"cannot write {path}: " + ("it is a folder" if os.path.isdir(path) else "its folder does not exist")
-        )
-    is_replaced = os.path.isfile(path) or not os.path.exists(path)
-    if is_replaced and not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
-        raise Error(f"cannot write {path}: its folder is not writable")
-    for model in models:
-        file = model.partition("(")[0].strip()
-        for candidate in model, file, file.rpartition(":")[0]:
-            if os.path.isfile(path) and os.path.isfile(candidate) and os.path.samefile(path, candidate):
-                raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
 
 
 def write_stdout(text: str | Iterable[str]) -> bool:

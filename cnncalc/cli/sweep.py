@@ -12,7 +12,7 @@ from cnncalc import sweeping
 from cnncalc.cli import options
 from cnncalc.cli.output import Destination, say, write_stdout
 from cnncalc.errors import Error
-from cnncalc.render.files import write_file
+from cnncalc.files import write_file
 from cnncalc.render.sweep import LONGEST_TABLE, Pieces, verdict
 from cnncalc.sweeping.job import Row
 from cnncalc.sweeping.result import Progress, Sweep
@@ -114,10 +114,7 @@ def sweep(
             result.run(progress=progress)
         if not in_pieces:
             destination.finish(result)
-        if output and result.interrupted and output.is_file():
-            output = output.with_suffix(f".partial{output.suffix}")
-            say("warning", f"the earlier file is kept, and what was finished goes to {output}", "yellow")
-        _write(Pieces(result, destination.format).whole(), output)
+        _write(Pieces(result, destination.format).whole(), destination.path_for(result))
     destination.draw(result)
     _finish(result)
 

@@ -1,14 +1,14 @@
 """The largest batch that fits in a GPU's memory.
 
-The memory in use at one step of a pass is a straight line in the batch, and a peak is the highest of those lines. So a
-peak never bends downward, and a few readings of it are enough.
+The memory in use at one step of a pass is a straight line in the batch, and a peak is the highest of those lines. For a
+spec, one reading gives all the lines. Other models' code may do anything with the batch, so they are searched.
 """
 
 from collections.abc import Iterable
 from itertools import pairwise
 from typing import NamedTuple
 
-from cnncalc.analysis.memory import Memory, measure_memory
+from cnncalc.analysis.memory import Memory, measure_memory, memory_levels
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.estimation.card import TASKS, Task
@@ -17,7 +17,7 @@ from cnncalc.spec.model import SpecModel
 
 _CONTEXT_BYTES = 2**30
 _SPARE_SHARE = 0.1
-_VAST = 2**44  # a batch larger than any count of bytes that does not grow with the batch
+_VAST = 2**62  # a batch larger than any count of bytes that does not grow with the batch
 
 
 class LargestBatches(NamedTuple):
@@ -33,15 +33,24 @@ def reserve_bytes(memory_bytes: int) -> int:
 
 
 def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
+    if isinstance(model, SpecModel):
+        graph = model.graph(_VAST)
+        levels = memory_levels(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
+        return LargestBatches(_largest_within(levels.inference, room), _largest_within(levels.training, room))
     search = _Search(model, report, room)
     training = search.largest("training")  # what it reads often settles inference too
     return LargestBatches(search.largest("inference"), training)
 
 
+def _largest_within(vast_levels: list[int], room: int) -> int:
+    """At a vast batch, a level's quotient is what each sample takes, and its remainder what the rest takes."""
+    lines = [divmod(level, _VAST) for level in vast_levels]
+    return max(min((room - fixed) // each for each, fixed in lines), 0)
+
+
 class _Search:
     def __init__(self, model: Model, report: Report, room: int) -> None:
         self.model, self.report, self.room = model, report, room
-        self.is_spec = isinstance(model, SpecModel)  # other models' code may do anything with the batch
         self.peaks: dict[Task, dict[int, int]] = {"inference": {}, "training": {}}  # by batch
         self._keep(report.graph.batch, report.memory, TASKS)
 
@@ -60,7 +69,7 @@ class _Search:
             if overflows is not None and overflows <= fits + 1:
                 return fits
             try:
-                self._read(task, overflows - 1 if overflows else _VAST if self.is_spec else max(guess, fits + 1))
+                self._read(task, overflows - 1 if overflows else max(guess, fits + 1))
             except Error:
                 break
         return None  # the model is written for one batch size
@@ -74,18 +83,12 @@ class _Search:
         """The largest batch that is sure to fit, and the smallest that is sure not to."""
         fitting, overflowing = [0], []
         for batch, peak in peaks.items():
-            bound = self._in_proportion(batch, peak) if self.is_spec else batch - (peak > self.room)
-            if peak <= self.room:
-                fitting.append(bound)
-            else:
-                overflowing.append(bound + 1)
-        # The line through two readings lies above the peak between them, and below it beyond them.
+            (fitting if peak <= self.room else overflowing).append(batch)
+        # A peak never bends downward, so the line through two readings lies below it beyond them.
         for (low, low_peak), (high, high_peak) in pairwise(sorted(peaks.items())):
             crossing = low + (self.room - low_peak) * (high - low) // (high_peak - low_peak)
             if not low <= crossing < high:
                 overflowing.append(crossing + 1)
-            elif self.is_spec:
-                fitting.append(crossing)
         return max(fitting), min(overflowing, default=None)
 
     def _read(self, task: Task, batch: int) -> None:
@@ -99,5 +102,3 @@ class _Search:
         for task in tasks:
             if (peak := getattr(memory, f"{task}_peak")) is not None:
                 self.peaks[task][batch] = peak
-                if self.is_spec and batch >= _VAST:  # the quotient is the slope, which gives a second reading
-                    self.peaks[task][batch + 1] = peak + peak // batch

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
-from cnncalc.api import report_of, several
+from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
 from cnncalc.estimation.card import TASKS, Card, CardLike, Task, load_card
@@ -13,7 +13,7 @@ from cnncalc.estimation.kernels import Setting
 from cnncalc.estimation.latency import predict, setting_on
 from cnncalc.graph.network import Graph
 from cnncalc.options import read_batch
-from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve_all
+from cnncalc.resolve import ArgsLike, InputLike, Model, ModelLike, resolve_all, several
 from cnncalc.results import SCHEMA, Result
 from cnncalc.units import format_bytes
 
@@ -34,7 +34,7 @@ class Prediction:
 
     def __init__(self, model: Model, card: Card, batch: int, setting: Setting) -> None:
         self.card, self.batch, self.conditions, self.layout = card, batch, setting.conditions, setting.layout
-        self.report = report = report_of(model, batch, setting.conditions)
+        self.report = report = Report.of(model, batch, setting.conditions)
         self._graphs = {"inference": report.graph, "training": report.training_graph}
         self.why_no_training = _why_no_training(report.training_graph)
         tasks = TASKS[:1] if self.why_no_training else TASKS

@@ -1,10 +1,11 @@
 """The working of one layer: the engine's own formulas, run again on numbers that have letters."""
 
 from copy import copy
+from dataclasses import replace
 from math import prod
 from typing import Any
 
-from cnncalc.analysis.cost import backward_macs, tensors_needing_gradients
+from cnncalc.analysis.cost import backward_macs
 from cnncalc.analysis.footprint import FULL, Footprint, footprints, width_of
 from cnncalc.analysis.report import Report
 from cnncalc.explaining.fields import field_steps
@@ -12,8 +13,9 @@ from cnncalc.explaining.naming import Lettered, with_letters
 from cnncalc.explaining.sizes import size_steps
 from cnncalc.explaining.steps import MOST_PARTS, Section, Step, checked, may_hide_weights
 from cnncalc.explaining.term import Term, named
+from cnncalc.graph.gradients import needs_of
 from cnncalc.graph.network import Node, Tensor, Weight
-from cnncalc.graph.op import Facts, Product
+from cnncalc.graph.op import Product
 from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import Usage
@@ -30,7 +32,7 @@ class LayerWorkings:
         self.lettered = {index: with_letters(nodes[index]) for index in indices}
         self.products = {index: own.op.products(own.inputs, own.output) for index, own in self.lettered.items()}
         self.backward = self._replay_backward()
-        self.needing = tensors_needing_gradients(report.graph)
+        self.needing = report.graph.gradients.needing
         self.footprints = footprints(report.graph, report.conditions)
         self.holders: dict[Weight, Node] = {weight: node for node in reversed(nodes) for weight in node.weights}
 
@@ -43,8 +45,7 @@ class LayerWorkings:
             if len(products) == 1:
                 macs: Any = named(node.facts.macs, "M", "forward MACs")
                 products = (products[0]._replace(macs=macs),)
-            own = node.facts
-            node.facts = Facts(own.op, own.inputs, own.outputs, own.weights, products, own.macs, own.other_ops)
+            node.facts = replace(node.facts, products=products)
         return backward_macs(graph)
 
     def section(self, index: int) -> Section:
@@ -110,7 +111,7 @@ class LayerWorkings:
             return "each product once more for each side that needs a gradient"
         if backward > node.facts.macs:
             return "once for the input's gradient, once for the weights'"
-        if self.needing.isdisjoint(node.inputs):
+        if not any(tensor.producer in self.needing for tensor in node.inputs):
             return "for the weights' gradient; its input needs none"
         return "for the input's gradient; its weights are frozen"
 
@@ -151,8 +152,7 @@ class LayerWorkings:
         # A sliding op asks the cached `windows` about its input, which must therefore stay plain.
         op, inputs = (node.op, node.facts.inputs) if isinstance(node.op, Sliding) else lettered[:2]
         width: Any = _bytes_each(footprint.width)
-        needs = tuple(t.producer is not None and self.footprints[t.producer].has_gradient for t in node.inputs)
-        trains = any(weight.is_trainable or weight.computed_from in self.needing for weight in node.weights)
+        needs, trains = needs_of(self.needing[node.output.producer], len(inputs))
         on_cuda = self.report.conditions.device == "cuda"
         return op.saves(Usage(inputs, lettered.output, width, needs, trains, footprint.in_place, on_cuda)).extra_bytes
 

@@ -33,3 +33,9 @@ def trace_gradients(graph: "Graph") -> GradientFlow:
             for tensor in graph.nodes[index].reads:
                 reached.add(tensor.producer)
     return GradientFlow(needing, reached & needing.keys())
+
+
+def needs_of(operands: frozenset[Operand], input_count: int) -> tuple[tuple[bool, ...], bool]:
+    """Whether each input needs a gradient, and whether any weight does."""
+    inputs = tuple([n in operands for n in range(input_count)])
+    return inputs, len(operands) > sum(inputs)

@@ -37,7 +37,8 @@ def _stored_layer(data: dict[str, Any]) -> LayerSummary:
     name, op, label = (str(data[key]) for key in ("name", "op", "label"))
     settings = {key: str(value) for key, value in data["settings"].items()}
     shape = tuple(map(int, data["shape"]))
-    return LayerSummary(name, op, label, settings, shape, int(data["params"]), int(data["macs"] or 0))
+    macs = None if data["macs"] is None else int(data["macs"])
+    return LayerSummary(name, op, label, settings, shape, int(data["params"]), macs)
 
 
 def _stored_row(data: dict[str, Any]) -> StoredRow:
@@ -133,7 +134,7 @@ def _culprits(pairs: list[Pair], old_ms: dict[str, float], new_ms: dict[str, flo
     """The worst first: by the time that they gained if both runs timed their layers, and otherwise by their cost."""
     if not (old_ms and new_ms):
         changed = [pair for pair in pairs if pair.change in ("added", "changed")]
-        return [Culprit(pair, None) for pair in sorted(changed, key=lambda pair: (-pair.macs, -pair.params))]
+        return [Culprit(pair, None) for pair in sorted(changed, key=lambda pair: (-(pair.macs or 0), -pair.params))]
     gains = [
         (pair, new_ms[pair.new.name] - (old_ms.get(pair.old.name, 0) if pair.old else 0)) for pair in pairs if pair.new
     ]

@@ -163,7 +163,7 @@ class Row:
                 record |= {"bytes": work.bytes, "flops_per_s": rate, "bound": bound_of([work], self.ceilings)}
         for record, node in zip(records, self.report.graph.nodes):
             if not node.op.is_counted:
-                record |= dict.fromkeys(record.keys() & {"macs", "flops_per_s", "bound"})
+                record |= dict.fromkeys(record.keys() & {"flops_per_s", "bound"})
         return records
 
 

@@ -20,6 +20,7 @@ _PYTHON_NAME = re.compile(
     re.DOTALL,
 )
 _READERS_BY_SUFFIX = {".onnx": "onnx", ".keras": "keras", ".h5": "keras", ".hdf5": "keras"}
+_KERAS_FOLDER_SIGNS = ("model.weights.h5", "saved_model.pb")
 _PICKLES = (".pt", ".pth", ".ckpt", ".pkl", ".bin", ".safetensors")
 
 
@@ -69,6 +70,8 @@ def _choose_reader(model: object) -> str | None:
     text = os.fspath(model).strip()
     if _PYTHON_NAME.fullmatch(text):
         return "pytorch"
+    if os.path.isdir(text) and any(os.path.isfile(os.path.join(text, name)) for name in _KERAS_FOLDER_SIGNS):
+        return "keras"
     suffix = Path(text).suffix.lower()
     if suffix in _PICKLES:
         raise Error(
@@ -89,5 +92,5 @@ def _is_keras_json(path: Path) -> bool:
         return False
     try:
         return "class_name" in json.loads(start)
-    except (ValueError, TypeError, RecursionError):
-        return b'"class_name"' in start  # too long to read here, or cut short
+    except (ValueError, TypeError, RecursionError):  # too long to read here, or cut short
+        return '"class_name' in start.decode(json.detect_encoding(start), errors="replace")

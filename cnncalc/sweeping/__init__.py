@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from cnncalc.analysis.budgets import read_limits
-from cnncalc.api import Quantity
 from cnncalc.config import load_config
 from cnncalc.errors import Error, unknown
 from cnncalc.graph.op import Count
@@ -19,6 +18,7 @@ from cnncalc.sweeping.result import Progress, Ranking, Sweep
 from cnncalc.sweeping.store import Order
 from cnncalc.sweeping.workers import cores, evaluate_all
 from cnncalc.text import shorten
+from cnncalc.units import Quantity
 
 if TYPE_CHECKING:
     from cnncalc.estimation.card import CardLike

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cnncalc.errors import Error, require
-from cnncalc.render.files import write_file
+from cnncalc.files import write_file
 from cnncalc.results import Result
 from cnncalc.text import either
 
