@@ -1,4 +1,4 @@
-"""Times every command and API call in every format, on small and large networks; then how time grows with size.
+"""Times every command and API call in every format, on small and large networks; then growth, and the limits.
 
 With --peers it goes on to run each benchmark that sets cnncalc beside another tool.
 """
@@ -117,7 +117,7 @@ def main():
         scaling(Path(name), targets)
         time_commands(name)
     time_api()
-    for name in PEERS if options.peers else ():
+    for name in "limits", *(PEERS if options.peers else ()):
         status = subprocess.run([sys.executable, ROOT / f"benchmarks/{name}.py"]).returncode
         targets.at_most(f"exit status of {name}.py", status, 0)
     targets.exit()

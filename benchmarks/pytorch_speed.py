@@ -51,7 +51,7 @@ def main():
 
     warnings.simplefilter("ignore")
     for name in MODELS:
-        seconds = time_calls(counters(torchvision.models.get_model(name).eval()), rounds=3)
+        seconds = time_calls(counters(torchvision.models.get_model(name).eval()), rounds=7)
         ours = {part: seconds.pop(part) for part in ("totals", "whole report")}
         rival = min(seconds, key=seconds.get)
         for part, own in ours.items():

@@ -54,7 +54,8 @@ _OUTSIDE_API = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cnncalc' has no attribute {name!r}")
-    return getattr(import_module(f"cnncalc.{_OUTSIDE_API.get(name, 'api')}"), name)
+    function = globals()[name] = getattr(import_module(f"cnncalc.{_OUTSIDE_API.get(name, 'api')}"), name)
+    return function
 
 
 def __dir__() -> list[str]:

@@ -70,7 +70,7 @@ def backward_macs(graph: Graph) -> list[int]:
     found = [0] * len(graph.nodes)
     for index, node in enumerate(graph.nodes):
         if node.facts.macs and index in reached:
-            operands = needing[index]
+            operands = set(needing[index])
             for macs, left, right in node.facts.products:
                 found[index] += macs * (2 - operands.isdisjoint(left) - operands.isdisjoint(right))
     return found

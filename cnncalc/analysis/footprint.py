@@ -1,12 +1,13 @@
 """What each node allocates, reads and keeps, in bytes, under a given precision and device."""
 
+from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import Literal, NamedTuple
 
-from cnncalc.graph.gradients import needs_of
+from cnncalc.graph.gradients import Operands, needs_of
 from cnncalc.graph.network import Graph
-from cnncalc.graph.op import Facts, Operand
+from cnncalc.graph.op import Facts
 from cnncalc.graph.saving import NOTHING, Usage
 from cnncalc.graph.storage import in_place_nodes
 from cnncalc.graph.tensor import is_float
@@ -31,7 +32,8 @@ class Conditions(NamedTuple):
         return self.precision in ("fp16", "bf16")
 
 
-class Footprint(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False, match_args=False)
+class Footprint:
     width: int  # bytes per value of the outputs
     input_bytes: tuple[int, ...]
     output_bytes: int
@@ -68,7 +70,7 @@ def footprints(graph: Graph, conditions: Conditions) -> list[Footprint]:
 
 @lru_cache(maxsize=4096)
 def _footprint(
-    facts: Facts, needing: frozenset[Operand] | None, in_place: bool, mixed: bool, on_cuda: bool, *widths: int
+    facts: Facts, needing: Operands | None, in_place: bool, mixed: bool, on_cuda: bool, *widths: int
 ) -> Footprint:
     op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     width, copies, weight_copy = _output_width(facts, widths), {}, 0

@@ -4,9 +4,8 @@ A tensor's field covers all its channels. That is exact until a slice picks chan
 branches, as ShuffleNet does; only such networks pay for this.
 """
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import prod
-from typing import NamedTuple
 
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Node, Tensor
@@ -22,12 +21,28 @@ _MAX_LANES = 65_536
 _MAX_KINDS = 256  # of field among one tensor's lanes
 
 
-class _Spread(NamedTuple):
-    """The lanes lie along a run of neighbouring axes: one, or several while a reshape has the channels split up."""
+class _Spread:
+    """The lanes lie along a run of neighbouring axes: one, or several while a reshape has the channels split up.
 
-    axes: range
-    palette: tuple[Field, ...]
-    codes: bytes  # for each lane, its place in the palette
+    They come out of caches, and so can be keys by identity.
+    """
+
+    def __init__(self, axes: range, palette: tuple[Field, ...], codes: bytes) -> None:
+        self.axes = axes
+        self.palette = palette
+        self.codes = codes  # for each lane, its place in the palette
+
+    @cached_property
+    def merged(self) -> Field:
+        return merge(self.palette)
+
+    def along(self, axes: range) -> "_Spread":
+        return _Spread(axes, self.palette, self.codes)
+
+
+@lru_cache(maxsize=1024)
+def _even(axis: int, channels: int, field: Field) -> _Spread:
+    return _Spread(range(axis, axis + 1), (field,), bytes(channels))
 
 
 def _along_channels(type: TensorType) -> range:
@@ -49,7 +64,7 @@ class ChannelFields:
             return field.lost() if _picks(node, self.fields[node.inputs[0]]) else field
         if len(routed.palette) > 1:
             self.uneven[node.output] = routed
-        return merge(routed.palette) if field.known or node.op.kind != "conv" else field
+        return routed.merged if field.known or node.op.kind != "conv" else field
 
     def _parts_lanes(self, node: Node, field: Field) -> bool:
         """Whether it gives uneven channels from even inputs."""
@@ -62,7 +77,7 @@ class ChannelFields:
         type = tensor.type
         if tensor in self.uneven or not type.shape or type.channels > _MAX_LANES:
             return self.uneven.get(tensor)
-        return _Spread(_along_channels(type), (self.fields[tensor],), bytes(type.channels))
+        return _even(type.channel_axis, type.channels, self.fields[tensor])
 
 
 @lru_cache(maxsize=1024)
@@ -97,7 +112,7 @@ def _lanes_read(op: Op, spreads: list[_Spread], inputs: Types, output: TensorTyp
         return None
     is_depthwise = isinstance(op, Convolution) and op.groups == op.out == inputs[0].shape[1]
     if is_depthwise or type(op).route is Channelwise.route:
-        return spreads[0]._replace(axes=_along_channels(output))
+        return spreads[0].along(_along_channels(output))
     lanes = op.route([[spread.palette[code] for code in spread.codes] for spread in spreads], inputs, output) or []
     distinct = {id(lane): lane for lane in lanes}  # far quicker than hashing each
     palette = tuple(dict.fromkeys(distinct.values()))
@@ -128,7 +143,7 @@ def _reshaped(spread: _Spread, old: Shape, new: Shape) -> _Spread | None:
     if start is not None:
         for stop in range(start + 1, len(new) + 1):
             if prod(new[start:stop]) == len(spread.codes):
-                return spread._replace(axes=range(start, stop))
+                return spread.along(range(start, stop))
     return None
 
 

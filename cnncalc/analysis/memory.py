@@ -3,6 +3,7 @@
 The workspaces of cuDNN and cuBLAS are left out: the libraries choose them at run time.
 """
 
+from collections.abc import Container
 from itertools import accumulate
 from math import prod
 from operator import add
@@ -40,14 +41,19 @@ def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: 
     """`training` is the graph of the training pass, which for most models is the same one."""
     held = FULL * weight_count + sum(map(_input_bytes, graph.inputs))
     prints = footprints(graph, conditions)
-    inference = _Forward(graph, prints, is_training=False)
+    aliases = [own.aliases_in_inference for own in prints]
+    storages = _Storages(graph, prints, aliases)
+    inference = _inference(storages, prints)
     if training is not graph:
-        graph, prints = training, footprints(training, conditions)
-    forward = _Forward(graph, prints, is_training=True)
-    backward, gradients = _backward(graph, prints, forward)
+        prints = footprints(training, conditions)
+    training_aliases = [own.aliases_in_training for own in prints]
+    if training is not graph or training_aliases != aliases:  # dropout is a view in inference only
+        storages = _Storages(training, prints, training_aliases)
+    forward = _Forward(training, prints, storages)
+    backward, gradients = _backward(training, prints, forward)
     held_in_training = held + gradients * _OPTIMIZER_STATES[conditions.optimizer]
     return Levels(
-        [held + level for level in inference.levels],
+        [held + level for level in inference],
         [held_in_training + level for level in forward.levels + backward],
         forward.saved_bytes,
     )
@@ -57,53 +63,65 @@ def _input_bytes(tensor: Tensor) -> int:
     return tensor.type.elements * width_of(tensor.type.dtype)
 
 
-class _Forward:
-    """A storage goes by the index of the node that allocates it; those of the inputs count down from -1."""
+class _Storages:
+    """Where each tensor lies. A storage goes by the node that allocates it; those of the inputs count down from -1."""
 
-    def __init__(self, graph: Graph, prints: list[Footprint], is_training: bool) -> None:
-        count = len(prints)
-        storage = {tensor: -1 - index for index, tensor in enumerate(graph.inputs)}
-        sizes = [0] * count + [_input_bytes(tensor) for tensor in reversed(graph.inputs)]
-        last_use = list(range(len(sizes)))
-        kept = [0] * count  # what a node allocates that is not its output, and that lives on
-        passing = [0] * count  # and what does not
-        first_saver: dict[int, int] = {}
-        saving = graph.gradients.reached if is_training else ()
-        for index, (node, own) in enumerate(zip(graph.nodes, prints)):
+    def __init__(self, graph: Graph, prints: list[Footprint], aliases: list[bool]) -> None:
+        self.homes = homes = {tensor: -1 - index for index, tensor in enumerate(graph.inputs)}
+        self.sizes = sizes = [own.output_bytes for own in prints] + [*map(_input_bytes, reversed(graph.inputs))]
+        self.last_uses = last_uses = list(range(len(sizes)))
+        for index, node in enumerate(graph.nodes):
+            home = index
             for tensor in node.reads:
-                last_use[storage[tensor]] = index
-            if not (own.aliases_in_training if is_training else own.aliases_in_inference):
-                home, sizes[index] = index, own.output_bytes
-            elif node.inputs:
-                home = storage[node.inputs[0]]
-            else:  # a constant, or a weight, which is counted apart
-                home, sizes[index] = index, 0 if node.weights else own.output_bytes
+                last_uses[homes[tensor]] = index
+            if aliases[index] and node.inputs:
+                home, sizes[index] = homes[node.inputs[0]], 0
+            elif not node.inputs and node.weights:  # a weight, which is counted apart
+                sizes[index] = 0
             for tensor in node.outputs:
-                storage[tensor] = home
-            passing[index] = own.cast_bytes
-            if index in saving:
-                for n in own.saved_inputs:
-                    first_saver.setdefault(storage[node.inputs[n]], index)
-                if own.saves_output:
-                    first_saver.setdefault(home, index)
-                if own.saved_own_bytes:
-                    kept[index] = own.saved_own_bytes
-                    passing[index] = max(own.cast_bytes - own.saved_own_bytes, 0)
+                homes[tensor] = home
+        self.outputs = {homes[tensor] for tensor in graph.outputs.values()}
 
-        outputs = {storage[tensor] for tensor in graph.outputs.values()}
-        changes = [*map(add, sizes, kept), 0]
-        for home in range(count):
-            if home not in first_saver and home not in outputs:
-                changes[last_use[home] + 1] -= sizes[home]
-        levels = list(accumulate(changes))
-        self.levels: list[int] = [0, *map(add, levels, passing)]
+    def levels(self, allocated: list[int], kept: Container[int]) -> list[int]:
+        """After each node, and at the end. A storage that is not `kept` is freed after its last use."""
+        changes = [*allocated, 0]
+        for home in range(len(allocated)):
+            if home not in kept:
+                changes[self.last_uses[home] + 1] -= self.sizes[home]
+        return list(accumulate(changes))
+
+
+def _inference(storages: _Storages, prints: list[Footprint]) -> list[int]:
+    levels = storages.levels(storages.sizes[: len(prints)], storages.outputs)
+    return [level + own.cast_bytes for level, own in zip(levels, prints)] or [0]
+
+
+class _Forward:
+    """The forward pass of training."""
+
+    def __init__(self, graph: Graph, prints: list[Footprint], storages: _Storages) -> None:
+        homes, sizes, reached = storages.homes, storages.sizes, graph.gradients.reached
+        own_bytes = [0] * len(prints)  # what a node allocates that is not its output, and that lives on
+        passing = [own.cast_bytes for own in prints]  # and what does not
+        first_savers: dict[int, int] = {}
+        for index, (node, own) in enumerate(zip(graph.nodes, prints)):
+            if index in reached:
+                for n in own.saved_inputs:
+                    first_savers.setdefault(homes[node.inputs[n]], index)
+                if own.saves_output:
+                    first_savers.setdefault(homes[node.outputs[0]], index)
+                if own.saved_own_bytes:
+                    own_bytes[index] = own.saved_own_bytes
+                    passing[index] = max(own.cast_bytes - own.saved_own_bytes, 0)
+        levels = storages.levels([*map(add, sizes, own_bytes)], storages.outputs | first_savers.keys())
+        self.levels: list[int] = [*map(add, levels, passing)]
         self.left_bytes = levels[-1]
-        self.saved_bytes = sum(kept) + sum([sizes[home] for home in first_saver])
+        self.saved_bytes = sum(own_bytes) + sum([sizes[home] for home in first_savers])
         # The backward pass runs in reverse, so the first node to have saved a tensor is the last to need it.
-        self.freed_after = kept
-        for home, index in first_saver.items():
+        self.freed_after = own_bytes
+        for home, index in first_savers.items():
             if home >= 0:
-                kept[index] += sizes[home]
+                own_bytes[index] += sizes[home]
 
 
 def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[list[int], int]:
@@ -133,11 +151,12 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
                     summed += size
                 gradients[tensor] = size
         for weight in node.weights:
-            size = FULL * prod(weight.shape)
             if weight.computed_from:
+                size = FULL * prod(weight.shape)
                 level += size - gradients.get(weight.computed_from, 0)
                 gradients[weight.computed_from] = size
             elif not (weight.frozen or weight.is_buffer or weight in trained):
+                size = FULL * prod(weight.shape)
                 trained.add(weight)
                 trained_bytes += size
                 level += size

@@ -33,7 +33,7 @@ def reserve_bytes(memory_bytes: int) -> int:
 
 
 def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
-    if isinstance(model, SpecModel):
+    if isinstance(model, SpecModel) and report.memory.weights < room:
         graph = model.graph(_VAST)
         levels = memory_levels(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
         return LargestBatches(_largest_within(levels.inference, room), _largest_within(levels.training, room))

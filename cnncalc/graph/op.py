@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, datac
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.field import Field
 from cnncalc.graph.saving import NOTHING, Autocast, Saved, Usage
-from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types
+from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types, is_float
 
 # The types of an op's fields are its schema: `spec.values` reads each of them from YAML.
 Count = Annotated[int, "a whole number, 1 or more"]
@@ -66,6 +66,7 @@ class Op:
     input, no weights and no MACs that leaves shapes alone and works on each position by itself.
     """
 
+    __slots__ = ("__dict__", "_hash")  # the dict holds the settings and nothing else
     __dataclass_fields__: ClassVar[dict[str, DataclassField[Any]]]
 
     name: ClassVar[str]
@@ -102,7 +103,12 @@ class Op:
         return vars(self).copy()
 
     def __hash__(self) -> int:
-        return hash((type(self), *vars(self).values()))
+        if (kept := getattr(self, "_hash", None)) is None:
+            object.__setattr__(self, "_hash", kept := hash((type(self), *vars(self).values())))
+        return kept
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.settings  # a hash holds in one process only
 
     def __eq__(self, other: object) -> bool:
         return type(self) is type(other) and vars(self) == vars(other)
@@ -185,6 +191,7 @@ class Facts:
     products: tuple[Product, ...]
     macs: int
     other_ops: dict[str, int]
+    is_differentiable: bool
 
 
 @lru_cache(maxsize=4096)
@@ -202,4 +209,5 @@ def apply(op: Op, inputs: Types) -> Facts:
         raise LimitError(f"{op.name} gives a size past 2**63, which is the limit")
     products = op.products(inputs, outputs[0])
     macs = sum([product.macs for product in products]) if products else 0
-    return Facts(op, inputs, outputs, op.weights(inputs), products, macs, op.other_ops(inputs, outputs[0]))
+    others, is_differentiable = op.other_ops(inputs, outputs[0]), is_float(outputs[0].dtype) and not op.stops_gradient
+    return Facts(op, inputs, outputs, op.weights(inputs), products, macs, others, is_differentiable)
