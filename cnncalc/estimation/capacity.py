@@ -81,15 +81,14 @@ class _Search:
 
     def _bracket(self, peaks: dict[int, int]) -> tuple[int, int | None]:
         """The largest batch that is sure to fit, and the smallest that is sure not to."""
-        fitting, overflowing = [0], []
-        for batch, peak in peaks.items():
-            (fitting if peak <= self.room else overflowing).append(batch)
+        fitting = [batch for batch, peak in peaks.items() if peak <= self.room]
+        overflowing = [batch for batch in peaks if batch not in fitting]
         # A peak never bends downward, so the line through two readings lies below it beyond them.
         for (low, low_peak), (high, high_peak) in pairwise(sorted(peaks.items())):
             crossing = low + (self.room - low_peak) * (high - low) // (high_peak - low_peak)
             if not low <= crossing < high:
                 overflowing.append(crossing + 1)
-        return max(fitting), min(overflowing, default=None)
+        return max(fitting, default=0), min(overflowing, default=None)
 
     def _read(self, task: Task, batch: int) -> None:
         report = self.report
