@@ -251,7 +251,7 @@ def test_unused_parameters_stay_in_source_and_stop_a_spec(folder):
 
 
 @pytest.mark.parametrize(
-    ("call", "op"), [("torch.roll(x, 1, 2)", "roll"), ("x + 2", "add"), ("x.clamp(0, 3)", "clamp")]
+    ("call", "op"), [("torch.roll(x, 1, 2)", "roll"), ("2 - x", "subtract"), ("x.clamp(0, 3)", "clamp")]
 )
 @pytest.mark.parametrize("target", ["out.yaml", "out.py"])
 def test_what_cannot_be_expressed_is_named_and_nothing_is_written(call, op, target, cli, folder):

@@ -115,6 +115,29 @@ class Pad(nn.Module):
         return functional.pad(x, self.margins, value=self.value)
 
 
+class UnevenAvgPool(nn.Module):
+    """Pads by `margins`, of which only the `counted` ones count towards a mean."""
+
+    def __init__(
+        self,
+        kernel_size: int | tuple[int, ...],
+        stride: int | tuple[int, ...],
+        margins: tuple[int, ...],
+        counted: tuple[int, ...],
+    ) -> None:
+        super().__init__()
+        self.window = kernel_size, stride
+        self.margins, self.counted = margins, counted
+
+    def forward(self, x: Tensor) -> Tensor:
+        pool = getattr(functional, f"avg_pool{x.dim() - 2}d")
+        counts = functional.pad(x.new_ones(1, 1, *x.shape[2:]), self.counted, value=1)
+        rest = [whole - part for whole, part in zip(self.margins, self.counted)]
+        shares = pool(functional.pad(counts, rest), *self.window)
+        means: Tensor = pool(functional.pad(x, self.margins), *self.window)
+        return means.div_(shares)
+
+
 class Abs(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return x.abs()
@@ -127,6 +150,15 @@ class Times(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x * self.factor
+
+
+class Plus(nn.Module):
+    def __init__(self, number: float) -> None:
+        super().__init__()
+        self.number = number
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.number
 
 
 class Scale(nn.Module):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops import foreign, keras, pool, products
+from cnncalc.graph.ops import foreign, keras, pool, products, values
 from cnncalc.graph.tensor import TensorType, Types
 from cnncalc.writers.recipe import Module, Option, call, on_axes, reduction, sides_of
 
@@ -56,7 +56,7 @@ def _held(op: Op, x: Types) -> tuple[tuple[Any, ...], ...]:
 
 
 def _pointwise(op: foreign.Pointwise, x: Types) -> Module | None:
-    if op.function == "cast" or op.function.endswith(("quantize", "quantize_linear")):
+    if op.function == "cast":
         return _layer("Copy")
     if op.function == "expand":
         return _layer("Broadcast")
@@ -103,6 +103,8 @@ FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     ),
     products.Embedding: lambda op, x: _layer("Embedding", op.count, op.width),
     products.Recurrent: _recurrent,
+    values.Offset: lambda op, x: call("layers.Plus", number=op.by),
+    values.OtherDropout: lambda op, x: call(f"nn.{op.module}", p=op.p),
     keras.Sum: _reduction,
     keras.Min: _reduction,
     keras.Rescale: lambda op, x: _layer("Rescale", op.by, op.offset),

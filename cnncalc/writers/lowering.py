@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops import activation, foreign, keras, layout, merge, norm, pool, resize, tokens
+from cnncalc.graph.ops import activation, foreign, keras, layout, merge, norm, pool, resize, tokens, values
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
 
@@ -68,6 +68,8 @@ class _Lowering:
         if any(weight.computed_from for weight in node.weights):
             help = "take the weight norm or standardisation off first"
             raise refusal(node, "the export", "with computed weights", help)
+        if setting := values.omission(node.op):
+            raise refusal(node, "the export", f"with {setting}", "a diagram (.mmd or .dot) takes any op")
         rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
         rewrites = rule(self, node, inputs) if rule else ()
         rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
@@ -232,17 +234,14 @@ def _per_channel(source: TensorType) -> tuple[int, ...]:
 
 
 def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    """relu6(x + 3) / 6. The graph keeps no added constant, so it is taken to be 3."""
+    """relu6(x + 3) / 6."""
     by = node.op.settings["by"]
     if by == 1:
         yield Rewrite(None, inputs)
     clip = lowering.made_by(inputs[0], activation.ReLU6)
-    shift = clip and lowering.made_by(clip.inputs[0], merge.Elementwise)
-    if not (by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.name == "add"):
-        return
-    varying = [t for t in shift.inputs if t.type.elements > 1 or not lowering.made_by(t, foreign.Constant)]
-    if len(varying) == 1:
-        yield Rewrite(activation.Hardsigmoid(), varying)
+    shift = clip and lowering.made_by(clip.inputs[0], values.Offset)
+    if by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.settings["by"] == 3:
+        yield Rewrite(activation.Hardsigmoid(), shift.inputs)
 
 
 def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:

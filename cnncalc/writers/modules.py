@@ -26,7 +26,7 @@ def _options(op: Op, *names: str) -> dict[str, Option]:
 
 def _same_name(op: Op, x: Types) -> Module:
     """PyTorch has a module of this class's name, with its arguments."""
-    return call(f"nn.{type(op).__name__}", **_options(op, *op.settings))
+    return call(f"nn.{type(op).__name__}", **_options(op, *(found.name for found in op.spec_fields())))
 
 
 def _geometry(windows: Sequence[Window], pads: bool) -> dict[str, Any]:
@@ -73,23 +73,22 @@ def _conv_transpose(op: conv.ConvTranspose, x: Types) -> Module:
     return module if trims_itself else module._replace(after=trim)
 
 
-def _window_pool(op: pool.WindowPool, x: Types) -> Module:
-    windows, sizes, is_max = op.windows(x[0]), x[0].shape[2:], isinstance(op, pool.MaxPool)
-    # PyTorch pads evenly, by at most half the kernel; in 3D it averages no window larger than its input.
-    is_too_small = not is_max and len(sizes) == 3 and any(size < w.kernel for w, size in zip(windows, sizes))
-    pads_itself = all(w.before == w.after <= w.kernel // 2 for w in windows) and not is_too_small
+def _window_pool(op: pool.WindowPool, x: Types, fill: float, **options: Option) -> Module:
+    windows, pads_itself = op.windows(x[0]), op.pads_itself(x[0])
     settings = _geometry(windows, pads_itself) | {"ceil_mode": Option(op.ceil_mode and pads_itself, False)}
     settings["stride"] = settings["stride"]._replace(default=None)
-    if not is_max:
+    if isinstance(op, pool.AvgPool):
         del settings["dilation"]
-    module = call(f"nn.{type(op).__name__}{len(windows)}d", **settings)
-    if pads_itself:
-        return module
-    pairs = [
-        (w.before, max((w.output_size(size) - 1) * w.stride + w.span - size - w.before, 0) if w.ceil_mode else w.after)
-        for w, size in zip(windows, sizes)
-    ]
-    return module._replace(before=_pad(pairs, value=float("-inf") if is_max else 0.0))
+    module = call(f"nn.{type(op).__name__}{len(windows)}d", **settings, **options)
+    return module if pads_itself else module._replace(before=_pad(op.margins(x[0]), value=fill))
+
+
+def _avg_pool(op: pool.AvgPool, x: Types) -> Module:
+    if op.pads_itself(x[0]) or op.divides_evenly(x[0]):
+        return _window_pool(op, x, 0.0, **_options(op, "count_include_pad"))
+    kernel, stride, *_ = map(compact, zip(*op.windows(x[0])))
+    margins, counted = sides_of(op.margins(x[0])), sides_of(op.counted_margins(x[0]))
+    return call("layers.UnevenAvgPool", kernel_size=kernel, stride=stride, margins=margins, counted=counted)
 
 
 def _adaptive_pool(op: pool.AdaptivePool, x: Types) -> Module:
@@ -165,8 +164,8 @@ def _pixels(op: resize.PixelShuffle | resize.PixelUnshuffle, x: Types) -> Module
 MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     conv.Conv: _conv,
     conv.ConvTranspose: _conv_transpose,
-    pool.MaxPool: _window_pool,
-    pool.AvgPool: _window_pool,
+    pool.MaxPool: lambda op, x: _window_pool(op, x, float("-inf")),
+    pool.AvgPool: _avg_pool,
     pool.AdaptivePool: _adaptive_pool,
     pool.Reduction: _reduction,
     dense.Linear: lambda op, x: call(

@@ -10,7 +10,7 @@ from typing import Any
 
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.op import Indices, Op
-from cnncalc.graph.ops import SPEC_OPS, foreign, products
+from cnncalc.graph.ops import SPEC_OPS, foreign, products, values
 from cnncalc.graph.ops.activation import Activation
 from cnncalc.graph.ops.conv import Conv, DepthwiseConv
 from cnncalc.graph.ops.norm import Norm
@@ -82,6 +82,8 @@ def _check_expressible(graph: Graph) -> None:
         used = {"enable_gqa": op.is_grouped(node.facts.inputs), "is_causal": op.is_causal, "a mask": node.inputs[3:]}
         settings = [name for name, is_used in used.items() if is_used]
         reason = f"with {either(settings, 'and')}" if settings else "without its projections"
+    elif isinstance(op, values.OtherDropout):
+        reason = f"as {op.module}"
     elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
         reason = "of a constant"
     elif node.inputs and op.name in SPEC_OPS:

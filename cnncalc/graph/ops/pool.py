@@ -1,6 +1,7 @@
 """Pooling: by a window, to a given size, or over whole axes."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import ClassVar, Literal
 
 from cnncalc.errors import Error
@@ -10,6 +11,8 @@ from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, Saved, Usage
 from cnncalc.graph.tensor import SPATIAL, TOKEN, TensorType, Types, format_sizes
 from cnncalc.graph.window import Window, adaptive_sampling, per_axis, windows
+
+Margins = list[tuple[int, int]]  # before and after, for each spatial axis
 
 
 class WindowPool(Sliding, Channelwise):
@@ -27,6 +30,18 @@ class WindowPool(Sliding, Channelwise):
         dilation = self.settings.get("dilation", (1,))
         sizes = source.map_sizes(self.name)
         return windows(sizes, self.kernel, self.stride or self.kernel, dilation, self.padding, self.ceil_mode)
+
+    def pads_itself(self, source: TensorType) -> bool:
+        """Whether PyTorch's layer can: it pads evenly, by at most half the kernel."""
+        return all(w.before == w.after <= w.kernel // 2 for w in self.windows(source))
+
+    def margins(self, source: TensorType) -> Margins:
+        """The padding that holds every position of the window."""
+        found = []
+        for w, size in zip(self.windows(source), source.shape[2:]):
+            end = (w.output_size(size) - 1) * w.stride + w.span
+            found.append((w.before, max(end - w.before - size, 0) if w.ceil_mode else w.after))
+        return found
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]
@@ -50,10 +65,32 @@ class MaxPool(WindowPool, name="max_pool"):
 
 
 class AvgPool(WindowPool, name="avg_pool"):
-    """The mean of each window. The stride defaults to the kernel."""
+    """The mean of each window, with its padding if `count_include_pad`. The stride defaults to the kernel."""
+
+    count_include_pad: bool = True
 
     def saves(self, usage: Usage) -> Saved:
-        return self.saved_input(usage)
+        saved = self.saved_input(usage)
+        if self.pads_itself(usage.inputs[0]) or self.divides_evenly(usage.inputs[0]):
+            return saved
+        shares = prod(usage.output.shape[2:])  # of each window, the part that counts
+        return saved._replace(extra_bytes=saved.extra_bytes + shares * usage.width)
+
+    def pads_itself(self, source: TensorType) -> bool:
+        """In 3D, PyTorch averages no window that is larger than its input."""
+        sizes = source.shape[2:]
+        is_too_small = len(sizes) == 3 and any(size < w.kernel for w, size in zip(self.windows(source), sizes))
+        return super().pads_itself(source) and not is_too_small
+
+    def counted_margins(self, source: TensorType) -> Margins:
+        """The padding that counts towards a mean. What a window overhangs by `ceil_mode` never does."""
+        return [
+            (before, min(after, window.after)) if self.count_include_pad else (0, 0)
+            for window, (before, after) in zip(self.windows(source), self.margins(source))
+        ]
+
+    def divides_evenly(self, source: TensorType) -> bool:
+        return self.counted_margins(source) == self.margins(source)
 
 
 class AdaptivePool(Channelwise):

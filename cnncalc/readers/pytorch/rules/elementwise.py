@@ -11,6 +11,7 @@ from cnncalc.graph.op import SPEC_OPS, Op
 from cnncalc.graph.ops import activation, merge, pool
 from cnncalc.graph.ops.foreign import Copy, Detach, Pointwise, Reduce, Standardize
 from cnncalc.graph.ops.tokens import PositionEmbedding
+from cnncalc.graph.ops.values import Offset, OtherDropout, omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKENS, TensorType
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
@@ -31,6 +32,8 @@ _MERGES: dict[str, Op] = {
 }
 _SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div", "radd": "add", "rmul": "mul"}
 _LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "reciprocal"}
+_DROPOUTS = {f"dropout{rank}d": f"Dropout{rank}d" for rank in (1, 2, 3)}
+_DROPOUTS |= {"alpha_dropout": "AlphaDropout", "feature_alpha_dropout": "FeatureAlphaDropout"}
 _KEEP_DTYPE = (
     "exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max clip softplus rsub rdiv"
 )
@@ -101,10 +104,11 @@ def softmax(call: "Recorder", input: torch.Tensor, dim: int | None = None, *rest
 
 @rule("normalize")
 def normalize(
-    call: "Recorder", input: torch.Tensor, p: float = 2, dim: Any = 1, eps: float = 0, out: None = None
+    call: "Recorder", input: torch.Tensor, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None
 ) -> Any:
     if p == 2 and isinstance(dim, int):
-        return _unary(call, made(activation.Normalize, axis_of(call.read(input).type, dim)), input)
+        op = made(activation.Normalize, axis_of(call.read(input).type, dim))
+        return _unary(call, op if eps == 1e-12 else omitting(op, f"an eps of {eps}"), input)
     return _unary(call, Standardize("normalize", _axes(dim, input.dim())), input)
 
 
@@ -112,14 +116,23 @@ def normalize(
 def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: bool = True, **options: Any) -> Any:
     is_on = options.get("train", training)
     call.graph.differs_in_training |= "Dropout" not in call.visit.kind  # its `training` may be anything
-    return _dropping(
-        call, made(activation.Dropout, p if is_on or not call.is_training else 0.0), input, is_on and p > 0
-    )
+    op = made(activation.Dropout, p if is_on or not call.is_training else 0.0)
+    if call.name != "dropout" and p > 0:
+        by_rank = "Dropout1d" if input.dim() == 3 else "Dropout3d" if input.dim() == 5 else "Dropout2d"
+        op = made(OtherDropout, op.settings["p"], module=_DROPOUTS.get(call.name, by_rank))
+    if is_on and p > 0 and not call.is_training:
+        op = omitting(op, "training=True in inference")
+    return _dropping(call, op, input, is_on and p > 0)
 
 
 def drop_path(call: "Recorder", module: Any, input: torch.Tensor) -> Any:
     p = module.p if hasattr(module, "p") else module.drop_prob
-    return _dropping(call, made(activation.DropPath, float(p)), input, module.training and p > 0)
+    op = made(activation.DropPath, float(p))
+    if p and vars(module).get("mode") == "batch":
+        op = omitting(op, "mode='batch'")
+    if p and not vars(module).get("scale_by_keep", True):
+        op = omitting(op, "scale_by_keep=False")
+    return _dropping(call, op, input, module.training and p > 0)
 
 
 def _dropping(call: "Recorder", op: Op, input: torch.Tensor, is_on: bool) -> Any:
@@ -137,12 +150,16 @@ def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
         if name not in ("add", "mul"):
             return pointwise(call)
         input, other = other, input
-    if options.get("rounding_mode") or not (isinstance(input, torch.Tensor) and input.is_floating_point()):
+    if (options and _unkept_setting((), options)) or not (
+        isinstance(input, torch.Tensor) and input.is_floating_point()
+    ):
         return pointwise(call)
     if isinstance(other, int | float):
         if name == "mul" or (name == "div" and other):
             return _unary(call, made(activation.Scale, other if name == "mul" else 1 / other), input)
-        return _unary(call, made(Pointwise, _LONG_NAMES.get(name, name)), input)
+        if name == "div":
+            return pointwise(call)
+        return _unary(call, made(Offset, _LONG_NAMES.get(name, name), by=other if name == "add" else -other), input)
     if not isinstance(other, torch.Tensor) or other.dtype != input.dtype:
         return pointwise(call)
     for source, held in (input, other), (other, input):
@@ -168,7 +185,19 @@ def _learned(name: str, source: TensorType, shape: tuple[int, ...]) -> Op | None
 def function_of_one(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(input, torch.Tensor) or any(True for _ in tensors_in((args, kwargs))):
         return pointwise(call)
-    return _unary(call, made(Pointwise, _LONG_NAMES.get(call.name, call.name)), input)
+    op = made(Pointwise, _LONG_NAMES.get(call.name, call.name))
+    return _unary(call, omitting(op, "a numerator") if call.name == "rdiv" and args != (1,) else op, input)
+
+
+def _unkept_setting(args: Sequence[Any], options: dict[str, Any]) -> str | None:
+    """What a call of a pointwise function states besides its tensors in their order."""
+    for name, value in options.items():
+        is_neutral = name == "inplace" or (name in ("alpha", "value") and isinstance(value, int | float) and value == 1)
+        if not (is_neutral or value is None or isinstance(value, torch.Tensor)):
+            return f"{name}={value!r}"
+    if sum(isinstance(value, torch.Tensor) for value in options.values()) > 1:
+        return "operands that are given by name"
+    return None if all(isinstance(value, torch.Tensor) for value in args) else "a constant"
 
 
 @rule("where masked_fill floor_divide rfloordiv rmod rpow and or xor ror rxor invert lshift rshift")
@@ -178,7 +207,9 @@ def pointwise(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
     if not isinstance(result, torch.Tensor):
         raise Unfit
     op = made(Pointwise, _LONG_NAMES.get(call.name, call.name.strip("_")), dtype_name(result.dtype))
-    inputs = call.operands()
+    op, inputs = omitting(op, _unkept_setting(call.args, call.kwargs)), call.operands()
+    if call.name == "rsub" or call.func is torch.Tensor.where:  # as sub and torch.where take them
+        inputs[:2] = inputs[1::-1]
     if call.fits(op, *inputs).shape != result.shape:
         raise Unfit
     return call.keep([call.emit(op, *inputs)])
@@ -276,6 +307,6 @@ def statistic(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any)
         op = _reduction(name, source.type, axes, result.dim() == input.dim(), dtype_name(result.dtype))
         if call.fits(op, source).shape != result.shape:
             raise Unfit
-        tensors.append(call.emit(op, source))
+        tensors.append(call.emit(omitting(op, "a dtype") if options.get("dtype") else op, source))
         name = "arg" + name
     return call.keep(tensors)

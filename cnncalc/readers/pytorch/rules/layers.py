@@ -14,6 +14,7 @@ from cnncalc.graph.ops import norm, pool, resize
 from cnncalc.graph.ops.activation import PReLU
 from cnncalc.graph.ops.conv import Conv, ConvTranspose
 from cnncalc.graph.ops.foreign import Copy, DeformConv, PadAxes, Standardize, View
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.general import like
@@ -150,7 +151,8 @@ def avg_pool(
     divisor_override: int | None = None,
 ) -> Any:
     window = sizes(kernel_size), sizes(stride) if stride else None, pairs(padding)
-    return _on_map(call, made(pool.AvgPool, *window, bool(ceil_mode)), _rank(call), input)
+    op = made(pool.AvgPool, *window, bool(ceil_mode), bool(count_include_pad) or not any(sizes(padding)))
+    return _on_map(call, omitting(op, "divisor_override") if divisor_override else op, _rank(call), input)
 
 
 @rule("adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d _adaptive_avg_pool2d")
@@ -192,6 +194,8 @@ def batch_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any
         tensor = _standardize(call, "batch_norm", (), source, **held)
     else:
         op = made(norm.BatchNorm, affine, given.get("eps", 1e-5), given.get("momentum", 0.1))
+        if given.get("training") and not call.is_training:
+            op = omitting(op, "the batch's own statistics in inference")
         tensor = call.layer(op, [source], *held.values()).output
     return _normalized(call, tensor, input)
 
