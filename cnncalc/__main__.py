@@ -7,9 +7,12 @@ def run() -> None:
     # way out, took a sixth of a short run and half of a long one.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    from cnncalc.cli import main
+    try:
+        from cnncalc.cli import main
 
-    main()
+        main()
+    except KeyboardInterrupt:  # before typer has started
+        raise SystemExit(130) from None
 
 
 if __name__ == "__main__":

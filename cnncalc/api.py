@@ -51,7 +51,9 @@ def compare(
     from cnncalc.analysis.comparison import Comparison
 
     if len(several(models)) < 2:
-        raise Error("compare needs two or more models", "for example, cnncalc compare vgg16 resnet50")
+        raise Error(
+            "compare needs two or more models", "for example, cnncalc compare vgg16 resnet50; in Python, a list"
+        )
     return Comparison(_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
 
 
@@ -68,7 +70,7 @@ def diff(
     from cnncalc.analysis.diff import Diff
 
     if len(several(models)) != 2:
-        raise Error("a diff is of exactly two models", "for example, cnncalc compare old.yaml new.yaml --diff")
+        raise Error("a diff is of exactly two models", "cnncalc compare old.yaml new.yaml --diff; in Python, a list")
     return Diff(*_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
 
 

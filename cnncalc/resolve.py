@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
-from cnncalc.readers import open_foreign, read_examples
+from cnncalc.readers import Example, open_foreign, read_examples
 from cnncalc.spec.calls import first_parameter
 from cnncalc.spec.definitions import Spec, Variant
 from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, read_source
@@ -61,13 +61,36 @@ def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: Args
     """Each of `args` goes to the models that have it. What a model's own name states wins over both options."""
     request = read_input_request(input)
     opened = [_open(model) for model in models]
-    resolved = [model.with_input(request) if request else model for model, _ in opened]
+    resolved = _told_apart([model for model, _ in opened], models)
+    if request:
+        resolved = [_with_request(model, request) for model in resolved]
     for name, given in (args or {}).items():
         resolved = set_argument(resolved, str(name), read_value(given))
     for index, (_, stated) in enumerate(opened):
         for name, value in stated.items():
             (resolved[index],) = set_argument([resolved[index]], name, value)
     return resolved
+
+
+def _told_apart(models: list[Model], given: Sequence[ModelLike]) -> list[Model]:
+    """Two versions of a spec often have one name, and then go by their files."""
+    names = [model.name for model in models]
+    return [
+        model._replace(name=str(typed))
+        if names.count(model.name) > 1 and isinstance(model, SpecModel) and isinstance(typed, str | os.PathLike)
+        else model
+        for model, typed in zip(models, given)
+    ]
+
+
+def _with_request(model: Model, request: InputRequest) -> Model:
+    for value in request.values():
+        if isinstance(value, Example) and value.tensor.shape[:1] != (1,) and not hasattr(model, "module"):
+            raise Error(
+                f"only a PyTorch module takes its batch from a tensor, and {model.name} is not one",
+                f"give input={tuple(value)}, and the batch as batch=",
+            )
+    return model.with_input(request)
 
 
 def set_argument(models: list[Model], name: str, value: Value) -> list[Model]:
@@ -109,7 +132,8 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
     if foreign := open_foreign(model):
         return foreign, {}
     if not isinstance(model, str | os.PathLike):
-        raise Error(f"cannot read a model from a {type(model).__name__}", "give a name, a path or a spec as a dict")
+        help = f"make one first: {model.__name__}()" if isinstance(model, type) else "give a name, a path or a dict"
+        raise Error(f"cannot read a model from a {type(model).__name__}", help)
     text = os.fspath(model).strip()
     if text == "-":
         return _spec_model(load_source(Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))), None), {}

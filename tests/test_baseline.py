@@ -155,6 +155,12 @@ def test_a_baseline_redirected_by_powershell_opens(gate):
     assert gate().status == 0
 
 
+def test_the_memory_budget_includes_the_optimiser_s_state(gate):
+    (row,) = json.loads(gate("--max-memory", "1GiB", "--format", "json").out)["results"]
+    momentum = 4 * sum(weight.numel() for weight in cnncalc.build(NET).parameters())
+    assert row["budgets"][0]["value"] == row["peak_memory"]["training"] + momentum
+
+
 def test_latency_and_memory_budgets(gate, clock):
     assert gate("--max-latency", "11ms", "--max-memory", "1GiB").status == 0
     assert gate("--max-latency", "9ms").status == 1

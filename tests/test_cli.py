@@ -211,3 +211,39 @@ def test_a_full_disk_ends_cleanly(cli):
         "",
         "error: cannot write /dev/full: No space left on device\n",
     )
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("option", ["--help", "--version"])
+def test_help_on_a_full_disk_ends_cleanly(option):
+    with open("/dev/full", "w") as full:
+        done = subprocess.run([sys.executable, "-m", "cnncalc", option], stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1)
+
+
+def test_layers_that_feed_no_output_are_pointed_out(cli):
+    Path("net.yaml").write_text("input: 8\nlayers: [linear: {out: 4, name: head}, linear: {out: 2, from: input}]")
+    assert "No output reads head;" in cli("shapes", "net.yaml").out
+
+
+def test_namesakes_go_by_their_files(cli):
+    for name in "old", "new":
+        Path(f"{name}.yaml").write_text("name: net\ninput: 8\nlayers: [relu, tanh]\noutputs: [relu1, tanh1]")
+    out = cli("compare", "old.yaml", "new.yaml", "--diff").out
+    assert "from old.yaml to new.yaml" in out
+    assert "8 +1 more" in out
+
+
+def test_heads_that_run_in_turn_keep_their_numbers():
+    from torch import nn
+
+    class Heads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.box, self.cls = (nn.ModuleList(nn.Sequential(nn.Linear(4, 4), nn.ReLU()) for _ in "ab") for _ in "ab")
+
+        def forward(self, x):
+            return [head[n](x) for n in range(2) for head in (self.box, self.cls)]
+
+    rows = csv.DictReader(io.StringIO(cnncalc.analyze(Heads(), 4).render("csv", depth=1)))
+    assert [row["name"] for row in rows] == ["box.0", "cls.0", "box.1", "cls.1"]

@@ -70,3 +70,7 @@ def test_command(cli):
     assert "1 added, 0 removed, 1 changed" in out
     assert "p 0.1 -> 0.2" in out
     assert "+57,600" in out
+
+
+def test_one_value_for_every_axis_is_the_same_as_one_for_each():
+    assert changes([{"upsample": 2}], [{"upsample": [2, 2]}]) == []

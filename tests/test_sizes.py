@@ -60,3 +60,11 @@ def test_no_rule_where_any_size_will_do_or_only_one():
     assert cnncalc.analyze("resnet50").size_rules is None
     fixed = {"input": "1x9", "layers": [DOWN, {"reshape": [2, 2]}]}
     assert cnncalc.analyze(fixed).size_rules is None
+
+
+def test_a_norm_that_needs_two_positions_leaves_the_rule():
+    layers = [{"max_pool": 2}, "instance_norm", {"upsample": 2}, {"add": ["prev", "input"]}]
+    assert (
+        cnncalc.analyze({"input": "1x4x4", "layers": layers}).to_dict()["input_sizes"]
+        == [{"first": [2], "step": 2}] * 2
+    )

@@ -370,3 +370,35 @@ def test_mangled_specs_and_names_raise_only_our_error(folder):
             assert str(error)
         else:
             assert str(cnncalc.analysis.report.Report(graph))
+
+
+def test_a_skip_that_is_turned_off_leaves_the_body(lines):
+    report = lines("conv: {out: 4, kernel: 1}", "add: {from: [input, prev], if: false}", "relu")
+    assert report["layers"][-1]["inputs"] == ["conv1"]
+
+
+@pytest.mark.parametrize(
+    ("layer", "help"),
+    [
+        ("linear: {out: $widths[0]}", "$name.0"),
+        ("linear: {out: ${width}}", "without braces"),
+        ("linear: int(3 / 2)", "floor"),
+        ("chunk: 2", "slice"),
+        ('"timm:xception65": {}', "cnncalc export"),
+        ("add: {from: [-1, 0]}", "prev is the layer above"),
+        ("concat: {from: [input, prev], dim: 1}", "axis: channels"),
+        ("concat: {from: [input, prev], axis: 1}", "channels are axis 0"),
+    ],
+)
+def test_habits_from_other_tools_get_help(lines, layer, help):
+    with pytest.raises(cnncalc.Error) as caught:
+        lines("conv: {out: 8, kernel: 1}", layer)
+    assert help in caught.value.help
+
+
+def test_a_tensor_s_batch_is_never_dropped():
+    import torch
+
+    assert cnncalc.analyze("relu", torch.zeros(1, 3, 8, 8)).to_dict()["inputs"][0]["shape"] == [1, 3, 8, 8]
+    with pytest.raises(cnncalc.Error, match="batch="):
+        cnncalc.analyze("relu", torch.zeros(2, 3, 8, 8))

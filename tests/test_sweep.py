@@ -264,3 +264,8 @@ def test_ctrl_c_leaves_whole_json_of_the_designs_that_were_done():
         assert "Traceback" not in sweep.stderr.read()  # which also ends only once the workers have
     assert data["interrupted"] and data["largest"]["width"] == data["evaluated"]
     assert data["evaluated"] - len(data["rows"]) in (0, 1)  # the signal may fall between keeping a row and writing it
+
+
+def test_a_latency_that_is_only_a_bound_is_not_said_to_fit(cli):
+    out = cli("sweep", "lenet5", "--vary", "classes=2,3", "--gpu", "t4", "--max-latency", "5ms").out
+    assert out.count(">= ") == out.count("may fit") == 2

@@ -40,10 +40,18 @@ def summarise(report: Report) -> list[LayerSummary]:
             settings["padding"] = [[w.before, w.after] for w in windows]
         if any(weight.frozen for weight in node.weights if not weight.is_buffer):
             settings["frozen"] = True
-        shown = {name: str(value).lower() for name, value in settings.items()}
+        shown = {name: _as_typed(value) for name, value in settings.items()}
         shape, macs = node.output.type.shape, node.facts.macs if node.op.is_counted else None
         summaries.append(LayerSummary(node.name, node.op.name, node.describe(), shown, shape, params, macs))
     return summaries
+
+
+def _as_typed(value: object) -> str:
+    """One value stands for a run of equal ones, as it does for every axis in a spec."""
+    if isinstance(value, tuple):
+        parts = list(map(_as_typed, value))
+        return parts[0] if len(set(parts)) == 1 else f"[{', '.join(parts)}]"
+    return str(value).lower()
 
 
 class Pair(NamedTuple):

@@ -1,7 +1,9 @@
 """Folds a long list of layers into about a screen of rows: by block, then by runs of neighbours."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable
 from itertools import groupby
+from os.path import commonprefix
 from typing import NamedTuple
 
 from cnncalc.graph.network import Graph
@@ -54,11 +56,14 @@ def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> l
 
 
 def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
+    runs = [(".".join(prefix), list(members)) for prefix, members in groupby(paths, lambda path: path[:depth])]
+    counts = Counter([name for name, _ in runs])
     folds, start = [], 0
-    for prefix, members in groupby(paths, lambda path: path[:depth]):
-        stop = start + len(list(members))
-        name, first = ".".join(prefix), graph.nodes[start]
-        label = graph.groups.get(name) if first.name != name else None
+    for name, members in runs:
+        if counts[name] > 1:  # as when a list of heads runs between other layers
+            name = ".".join(commonprefix(members))
+        stop = start + len(members)
+        label = graph.groups.get(name) if graph.nodes[start].name != name else None
         folds.append(Fold(name, label or _label(graph, start, stop), start, stop))
         start = stop
     return folds

@@ -9,7 +9,7 @@ from math import prod
 from operator import add
 from typing import NamedTuple
 
-from cnncalc.analysis.footprint import FULL, Conditions, Footprint, footprints, width_of
+from cnncalc.analysis.footprint import FULL, Conditions, Footprint, Optimizer, footprints, width_of
 from cnncalc.graph.network import Graph, Tensor, Weight
 
 _OPTIMIZER_STATES = {"sgd": 1, "adamw": 2, "none": 0}  # SGD has momentum
@@ -51,12 +51,16 @@ def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: 
         storages = _Storages(training, prints, training_aliases)
     forward = _Forward(training, prints, storages)
     backward, gradients = _backward(training, prints, forward)
-    held_in_training = held + gradients * _OPTIMIZER_STATES[conditions.optimizer]
+    held_in_training = held + optimizer_bytes(gradients, conditions.optimizer)
     return Levels(
         [held + level for level in inference],
         [held_in_training + level for level in forward.levels + backward],
         forward.saved_bytes,
     )
+
+
+def optimizer_bytes(gradient_bytes: int, optimizer: Optimizer) -> int:
+    return gradient_bytes * _OPTIMIZER_STATES[optimizer]
 
 
 def _input_bytes(tensor: Tensor) -> int:

@@ -2,9 +2,11 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from contextlib import suppress
 from fractions import Fraction
 from functools import lru_cache
 from math import floor, lcm
+from operator import ne
 from typing import NamedTuple
 
 from cnncalc.errors import Error
@@ -71,7 +73,7 @@ def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule
     """One for each spatial axis, for a network with valid convs, crops or upsampling that does not take every size.
 
     A crop or a resize to a stated size is taken to follow the tensor that it is merged with. That is a guess, so the
-    network is read once more, at the rule's smallest size, to be sure.
+    network is read once more, at another of the rule's sizes, to be sure.
     """
     maps = [tensor for tensor in graph.inputs if SPATIAL in tensor.type.roles]
     if len(maps) != 1 or not any(map(_is_particular, graph.nodes)):
@@ -81,11 +83,13 @@ def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule
     rules = [rule for rule in found if rule]
     if len(rules) < len(own) or all(rule.step == 1 for rule in rules):
         return None
-    try:
-        read_at(tuple(rule.firsts[0] + rule.step * (size == rule.firsts[0]) for rule, size in zip(rules, own)))
-    except Error:
-        return None
-    return rules
+    for steps in range(5):  # the smallest may leave a norm one position
+        sizes = tuple(rule.firsts[0] + steps * rule.step for rule in rules)
+        if all(map(ne, sizes, own)):
+            with suppress(Error):
+                read_at(sizes)
+                return rules
+    return None
 
 
 def _is_particular(node: Node) -> bool:

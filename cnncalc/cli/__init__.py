@@ -1,6 +1,8 @@
 """The command line: one module per command, each a thin wrapper over the Python API."""
 
+import errno
 import io
+import os
 import sys
 from collections.abc import Iterable
 from importlib import import_module
@@ -9,7 +11,8 @@ from typing import Annotated
 import typer
 
 from cnncalc import __version__
-from cnncalc.cli.output import reporting_errors
+from cnncalc.cli.output import reporting_errors, say
+from cnncalc.errors import MachineError
 
 COMMANDS = (
     *("shapes", "compare", "explain", "check", "sweep", "estimate", "calibrate", "profile", "verify", "probe"),
@@ -19,7 +22,7 @@ COMMANDS = (
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"cnncalc {__version__}")
+        print(f"cnncalc {__version__}", flush=True)
         raise typer.Exit
 
 
@@ -51,4 +54,10 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for a name that this terminal cannot show
     # Typer inspects every command that it is given, so it is given only the one that was asked for.
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
-    make_app(asked or COMMANDS)(prog_name="cnncalc")
+    try:
+        make_app(asked or COMMANDS)(prog_name="cnncalc")
+    except OSError as problem:  # typer's own output, such as the help, does not go through write_stdout
+        if problem.errno != errno.ENOSPC:
+            raise
+        say("error", f"cannot write the output: {problem.strerror}", "red")
+        os._exit(MachineError.exit_status)  # otherwise Python fails again as it flushes

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from cnncalc.analysis.folding import ALL
 from cnncalc.errors import Error
+from cnncalc.render import FORMATS
 from cnncalc.spec.loading import zoo_models
 from cnncalc.text import shorten
 
@@ -31,7 +32,13 @@ Input = Annotated[
 Batch = Annotated[int, Option("--batch", metavar="N", help="Batch size.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Set one of the model's arguments.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="NAME", help="table (the default), json, csv, markdown, latex or html.")
+    str | None,
+    Option(
+        "--format",
+        metavar="NAME",
+        help="table (the default), json, csv, markdown, latex or html.",
+        autocompletion=lambda: FORMATS,
+    ),
 ]
 Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="Write to a file, whose extension gives the format.")

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.budgets import Verdict
 from cnncalc.analysis.diff import summarise
-from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.footprint import FULL, Conditions
+from cnncalc.analysis.memory import optimizer_bytes
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, Work, backward_work, floor_ms, forward_work, physical_limit_ms
 from cnncalc.errors import MachineError
@@ -116,6 +117,15 @@ class Row:
     @property
     def training_peak(self) -> int | None:
         return self.peak_memory.get("train_step", self.peak_memory.get("training"))
+
+    @property
+    def budgeted_peak(self) -> int | None:
+        """With the optimiser's state, as `check` has it, even if no step was taken."""
+        if "train_step" in self.peak_memory or self.training_peak is None:
+            return self.training_peak
+        return self.training_peak + optimizer_bytes(
+            FULL * self.report.totals.trainable_params, self.conditions.optimizer
+        )
 
     @cached_property
     def predicted_memory(self) -> dict[str, int | None]:

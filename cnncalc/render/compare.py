@@ -31,9 +31,14 @@ def _memory(name: str) -> Callable[[Report], Figure]:
     return lambda report: (bytes_cell(count := getattr(report.memory, name)), count)
 
 
+def _output(report: Report) -> Figure:
+    first, *others = report.graph.outputs.values()
+    return Cell(f"{first.type}" + f" +{len(others)} more" * bool(others)), None
+
+
 _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Input": lambda report: (Cell(inputs_text(report)), None),
-    "Output": lambda report: (Cell(str(next(iter(report.graph.outputs.values())).type)), None),
+    "Output": _output,
     "Parameters": _work("params"),
     "MACs": _work("macs"),
     "Backward MACs": _work("backward_macs"),

@@ -53,6 +53,9 @@ def document(report: Report, depth: int | None = None) -> Document:
     parts += [Table(_COLUMNS, rows), _totals(report)]
     if report.size_rules:
         parts.append(_size_rule_text(report, report.size_rules))
+    if idle := _idle_layers(report):
+        more = f" and {len(idle) - 1:,} more" * (len(idle) > 1)
+        parts.append(Text(f"No output reads {idle[-1]}{more}; such layers count forward only.", "yellow"))
     if report.field_lost_at:
         causes = "paths of unequal stride meet there, or positions move irregularly"
         parts.append(Text(f"?: from {report.field_lost_at} on the field has no exact size; {causes}.", "dim"))
@@ -61,6 +64,13 @@ def document(report: Report, depth: int | None = None) -> Document:
     if len(folds) < (count := len(report.graph.nodes)):
         parts.append(Text(f"{count:,} layers in {len(folds):,} rows; --depth N or --all unfolds them.", "dim"))
     return parts
+
+
+def _idle_layers(report: Report) -> list[str]:
+    """A module's training pass may use what its eval pass drops, as with auxiliary heads."""
+    graph = report.graph
+    used = set(graph.upstream(graph.outputs.values()))
+    return [node.name for node in graph.nodes if node.facts.macs and node not in used and not graph.differs_in_training]
 
 
 def _size_rule_text(report: Report, rules: list[SizeRule]) -> Text:

@@ -33,15 +33,26 @@ def _title(column: str) -> str:
     return FIGURES[column].title if column in FIGURES else column
 
 
+def _has_only_peaks(sweep: Sweep) -> bool:
+    card = sweep.job.setting.card
+    return card is not None and not card.fits
+
+
 def _table(sweep: Sweep, rows: Iterable[Row]) -> Table:
     columns = [*(Column(_title(name)) for name in (*sweep.varied, *sweep.figures)), words("result")]
-    lines = []
+    lines, is_bound = [], "latency_ms" in sweep.figures and _has_only_peaks(sweep)
     for row in rows:
         is_valid = row["params"] is not None
         cells = [Cell(_value_text(row[name])) for name in sweep.varied]
         cells += [_figure_cell(name, row[name]) if is_valid else Cell("-") for name in sweep.figures]
+        if is_valid and is_bound:
+            index = len(sweep.varied) + sweep.figures.index("latency_ms")
+            cells[index] = Cell(f">= {cells[index].text}")
         if row["fits"]:
-            marks = ["fits", *(mark for mark in ("pareto", "largest") if row[mark])]
+            marks = [
+                "may fit" if is_bound and "max_latency" in sweep.job.limits else "fits",
+                *(mark for mark in ("pareto", "largest") if row[mark]),
+            ]
             cells.append(Cell(", ".join(marks).replace("pareto", "front"), style="green"))
         else:
             cells.append(Cell(row["reason"] if is_valid else f"invalid: {row['reason']}"))
@@ -85,10 +96,11 @@ def _notes(sweep: Sweep) -> Iterator[str]:
         yield f"Memory: {precision} on {conditions.device}, with {conditions.optimizer}."
     if (card := job.setting.card) and job.setting.on_card:
         precision = job.setting.on_card.conditions.precision
-        yield (
-            f"Latency: estimated inference time of a batch on {card.name}, eager, in {precision}. "
-            "cnncalc estimate gives its error band."
-        )
+        what = f"inference time of a batch on {card.name}, eager, in {precision}"
+        if card.fits:
+            yield f"Latency: estimated {what}. cnncalc estimate gives its error band."
+        else:
+            yield f"Latency: a lower bound on the {what}. The real time is longer, and may miss a budget."
 
 
 def document(sweep: Sweep) -> Document:

@@ -79,7 +79,7 @@ class Profiler:
         if row.timings:
             row.findings.append(row.roofline_finding())
         latency = row.timings["inference"].median_ms if row.timings else None
-        peak = None if row.stop else row.training_peak
+        peak = None if row.stop else row.budgeted_peak
         values = {"max_latency": latency, "max_memory": peak}
         row.budgets = [BUDGETS[key].judge(row.title, limit, values[key]) for key, limit in self.plan.limits.items()]
         if self.plan.baseline:

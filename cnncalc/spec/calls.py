@@ -145,6 +145,8 @@ def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> st
         return name
     own = [*target.parameters, *also]
     help = suggest(typed, [*own, *COMMON_KEYS], f"it takes {', '.join(own) or 'no arguments'}")
+    if folded == "dim" and "axis" in own:
+        help = "PyTorch's dim=1 is axis: channels, the default; an index here leaves out the batch"
     raise Error(f"{target.name} has no argument '{shorten(typed)}'", help)
 
 

@@ -166,6 +166,10 @@ class Spec:
         return block
 
     def _unknown_layer(self, word: str) -> Error:
+        if word.startswith(("timm:", "torchvision:")) or ".py:" in word:
+            return Error(f"{shorten(word)} cannot be a layer", "cnncalc export writes it as a spec, to edit or include")
+        if fold(word) in ("chunk", "split"):
+            return Error(f"unknown layer '{word}'", "take each part with slice: {start: ..., stop: ...}")
         if ":" in word or "(" in word or " " in word:
             return Error(f"unknown layer '{shorten(word)}'", "write op: VALUE or op: {key: value}, with the spaces")
         known = [*SPEC_OPS, "residual", "use", *(block.name for block in self.blocks.values()), *self.library.names()]

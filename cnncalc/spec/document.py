@@ -15,11 +15,13 @@ MAX_NESTING = 100
 _TIGHT_PAIR = re.compile(r"(\w+)[:=]\s*(\S.*)")
 _SPECIAL_SPACE = r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])"
 
-# Each is hard to see, and so the likeliest cause of any error on its line.
-_PASTING_SLIPS = (
+# Each is the likeliest cause of any error on its line.
+_SLIPS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (_SPECIAL_SPACE, "this line has a non-breaking or invisible space; retype its spaces"),
     (r"^[^#]*[\u2013\u2014\u2018\u2019\u201c\u201d\u2212]", "retype the curly quote or long dash as a plain one"),
+    (r"^[^#]*\$\w+\[", "an item of a list is written $name.0, or $name.$i"),
+    (r"^[^#]*\$\{", "a variable is written $name, without braces"),
     (r"^\s*```", "remove the ``` lines, which are Markdown"),
 )
 
@@ -58,7 +60,7 @@ class Item:
     def place(self, error: Error) -> Error:
         if not error.location and (location := self.source.locate(self.line)):
             error.location = location
-            error.help = next((help for sign, help in _PASTING_SLIPS if re.search(sign, location.text)), error.help)
+            error.help = next((help for sign, help in _SLIPS if re.search(sign, location.text)), error.help)
         return error
 
     def blamed(self) -> "Item":

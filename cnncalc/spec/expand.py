@@ -74,6 +74,7 @@ class Expansion:
         scope.subject = inputs[0]
         if call.condition and not call.condition_per_copy and not as_flag(call.condition(scope)):
             layer.is_skipped = True
+            layer.output = source if source in inputs else inputs[0]  # so that a skip turned off leaves the body
         else:
             shared = scope.layer(call.share) if call.share else None
             if call.repeat or (shared and shared.copies is not None):

@@ -9,10 +9,10 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Protocol
 
-from cnncalc.errors import Error, LimitError, unknown
+from cnncalc.errors import Error, LimitError
 from cnncalc.spec.document import MAX_NESTING, Item, nesting_error
 from cnncalc.spec.values import Keywords, Number, Value, as_flag, as_number, show
-from cnncalc.text import shorten
+from cnncalc.text import either, shorten
 
 MAX_NUMBER = 2**63
 _MAX_DENOMINATOR_BITS = 4096
@@ -206,7 +206,7 @@ class _Compiler:
             case ast.Call(ast.Name(name), arguments, []):
                 word = show(called.value) if isinstance(called := self.atoms[name], Constant) else self.text
                 if word not in _FUNCTIONS:
-                    raise unknown("function", word, _FUNCTIONS)
+                    raise Error(f"unknown function '{shorten(word)}'", f"choose from {either(_FUNCTIONS)}")
                 return self._calculation(_FUNCTIONS[word], visit(*arguments))
             case ast.BoolOp(connective, operands):
                 return _short_circuit(visit(*operands), stop_at=isinstance(connective, ast.Or))

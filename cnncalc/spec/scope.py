@@ -94,6 +94,8 @@ class Scope:
             scope = scope.outer
         known = [path.removeprefix(self.prefix) for path in self.record.layers if path.startswith(self.prefix)]
         help = suggest(name, [*known[-2000:], *self.inputs], "a layer can name only those above it in the same block")
+        if name.lstrip("-").isdigit():
+            help = "layers are read by name, not by position: give that one a name; prev is the layer above"
         raise Error(f"no layer above is named '{shorten(name)}'", help)
 
     def is_turned_off(self, name: str) -> bool:

@@ -141,6 +141,9 @@ class Concat(Op, name="concat"):
             if not _same_layout(first, other):
                 raise Error(f"cannot concatenate {first} with {other}", "their axes do not hold the same things")
             if other.resized(axis, 1).shape != first.resized(axis, 1).shape:
+                if isinstance(self.axis, int) and axis != first.channel_axis and first.channels != other.channels:
+                    help = f"indices leave out the batch, so channels are axis {first.channel_axis - 1}"
+                    raise Error(f"cannot concatenate {first} with {other} along axis {self.axis}", help)
                 raise SizeError(f"cannot concatenate {first} with {other}", _MATCH_SIZES)
         return first.resized(axis, sum(source.shape[axis] for source in inputs))
 
