@@ -231,6 +231,15 @@ def test_a_branch_that_reads_no_row_adds_no_column():
     assert [seen.pixels for seen in cnncalc.explain(spec, at=(0, 2)).sight.axes] == [(0, 0), (2, 2)]
 
 
+def test_a_branch_whose_rows_end_in_padding_further_down_adds_no_column():
+    wide, tall = ({"conv": {"out": 1, "kernel": kernel, "padding": "same"}} for kernel in ([1, 3], [3, 1]))
+    spec = {"input": "1x4x4", "layers": [{"pad": {"padding": [1, 0]}}, {"add": {"branches": [[wide], [tall]]}}]}
+    x = torch.ones(1, 1, 4, 4, requires_grad=True)
+    (gradient,) = torch.autograd.grad(cnncalc.build(spec)(x)[0, 0, 0, 2], x)
+    assert gradient[0, 0].nonzero().tolist() == [[0, 2]]
+    assert [seen.pixels for seen in cnncalc.explain(spec, at=(0, 2)).sight.axes] == [(0, 0), (2, 2)]
+
+
 def test_at_costs_nothing_more_in_a_wide_field():
     spec = {"input": [1, 10**9], "layers": [{"avg_pool": {"kernel": 10**8 + 1, "stride": 1, "repeat": 3}}]}
     (seen,) = cnncalc.explain(spec, at=5).sight.axes

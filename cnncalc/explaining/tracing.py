@@ -4,7 +4,7 @@ Units are held as runs of neighbours, so that a field without gaps costs the sam
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, product
 
 from cnncalc.analysis.report import Report
 from cnncalc.errors import LimitError
@@ -18,6 +18,9 @@ from cnncalc.graph.reach import Interval, Reach
 from cnncalc.graph.window import Sampling, padding_source
 
 MAX_RUNS = 500_000  # in all the layers together
+_MOST_BOXES = 16  # of one tensor
+
+Box = dict[Track, list[Interval]]  # every unit that lies in these rows and in these columns
 
 
 def units_along(tensor: Tensor, track: Track) -> int:
@@ -26,15 +29,16 @@ def units_along(tensor: Tensor, track: Track) -> int:
 
 def trace_back(report: Report, tensor: Tensor, unit: dict[Track, int]) -> dict[Track, list[Interval]]:
     """The pixels that reach a unit along each of its tracks, as runs in order."""
-    units = {(tensor, track): [(index, index)] for track, index in unit.items()}
+    starts = {track.input for track in unit}
+    boxes = {tensor: [{track: [(at, at)] for track, at in unit.items() if track.input == start} for start in starts]}
     wraps, room = False, MAX_RUNS
     for node in reversed(report.graph.nodes):
-        wanted = {t: _joined(run for output in node.outputs for run in units.pop((output, t), ())) for t in unit}
+        wanted = [box for output in node.outputs for box in boxes.pop(output, ())]
         mode = node.op.mode if isinstance(node.op, Pad) else node.op.settings.get("padding_mode", "zeros")
-        for n, source in enumerate(node.inputs):
-            found = {}
-            for track, runs in wanted.items():
-                if runs and (own := _twin(report.fields[source], track)):
+        for (n, source), box in product(enumerate(node.inputs), wanted):
+            found: Box = {}
+            for track, runs in box.items():
+                if own := _twin(report.fields[source], track):
                     sampling = _sampling(report, node, n, own)
                     read = list(islice(_read(runs, sampling), room + 1)) if sampling else []
                     room -= len(read)
@@ -42,16 +46,29 @@ def trace_back(report: Report, tensor: Tensor, unit: dict[Track, int]) -> dict[T
                         message = f"the field of {tensor.name} has too many gaps"
                         raise LimitError(message, f"--at follows at most {MAX_RUNS:,} runs of units")
                     wraps |= mode != "zeros"
-                    found[track] = list(_unpadded(read, units_along(source, own), mode))
-            unseen = {track.input for track in found if not found[track]}  # with no row, it reads no column either
-            for track, runs in found.items():
-                if track.input not in unseen:
-                    units.setdefault((source, track), []).extend(runs)
-    pixels = {track: _joined(units.get((report.graph.inputs[track.input], track), ())) for track in unit}
+                    found[track] = _joined(_unpadded(read, units_along(source, own), mode))
+            if found and all(found.values()):  # with no row, it reads no column either
+                _add_box(boxes.setdefault(source, []), found)
+    pixels = {
+        track: _joined(run for box in boxes.get(report.graph.inputs[track.input], ()) for run in box.get(track, ()))
+        for track in unit
+    }
     if wraps:
         return pixels
     # Unlike this walk, the reach knows which channels a slice has dropped.
     return {track: list(_within(runs, *track.reach.at(unit[track]) or (0, -1))) for track, runs in pixels.items()}
+
+
+def _add_box(boxes: list[Box], box: Box) -> None:
+    """Paths stay apart unless together they fill a box: a border may yet cut off one's rows, and so its columns."""
+    for other in boxes:
+        if other.keys() == box.keys():
+            union = {track: _joined([*box[track], *other[track]]) for track in box}
+            is_filled = union in (box, other) or sum(box[track] != other[track] for track in box) == 1
+            if is_filled or len(boxes) >= _MOST_BOXES:
+                boxes.remove(other)
+                return _add_box(boxes, union)
+    return boxes.append(box)
 
 
 def _twin(field: Field, track: Track) -> Track | None:
