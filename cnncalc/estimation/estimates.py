@@ -33,8 +33,10 @@ class Prediction:
     """One model on one card."""
 
     def __init__(self, model: Model, card: Card, batch: int, setting: Setting) -> None:
-        self.card, self.batch, self.conditions, self.layout = card, batch, setting.conditions, setting.layout
+        self.card, self.conditions, self.layout = card, setting.conditions, setting.layout
         self.report = report = Report.of(model, batch, setting.conditions)
+        self.batch = batch = report.graph.batch  # a file may fix its own
+        self.warnings = report.warnings
         self._graphs = {"inference": report.graph, "training": report.training_graph}
         self.why_no_training = _why_no_training(report.training_graph)
         tasks = TASKS[:1] if self.why_no_training else TASKS
@@ -102,6 +104,18 @@ class Prediction:
         return self.summary() | {"memory": self.report.memory._asdict(), "layers": layers}
 
 
+def _at_default_batch(model: Model, card: Card, setting: Setting) -> Prediction:
+    usual = _DEFAULT_BATCH[card.kind]
+    try:
+        return Prediction(model, card, usual, setting)
+    except Error:
+        if usual == 1:
+            raise
+    row = Prediction(model, card, 1, setting)  # if this fails too, the fault is not in the batch
+    row.warnings.append(f"{row.report.name} cannot take a batch of {usual}, so the figures are for {row.batch:,}")
+    return row
+
+
 class Estimates(Result):
     view = "estimate"
 
@@ -110,7 +124,7 @@ class Estimates(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = [warning for row in self.rows for warning in row.report.warnings]
+        found = [warning for row in self.rows for warning in row.warnings]
         for row in self.rows:
             found += [
                 f"{row.report.name}: {task} at batch {row.batch:,} needs {format_bytes(row.peaks[task] or 0)}, "
@@ -138,7 +152,7 @@ def estimate(
     """Predicts the time and memory of one model or several, in eager mode, on one card or several.
 
     `gpu` is a card's name, the file that `calibrate` saved, or its result. On a GPU the defaults are batch 256, FP16
-    autocast and NCHW; on a CPU, batch 1 and FP32.
+    autocast and NCHW; on a CPU, batch 1 and FP32. A model that cannot take the default batch gets its own.
     """
     if not several(model):
         raise Error("estimate needs a model", "for example, cnncalc estimate resnet50 --gpu rtx4090 --batch 256")
@@ -147,7 +161,9 @@ def estimate(
     settings = [setting_on(card, precision, layout, optimizer) for card in cards]
     return Estimates(
         [
-            Prediction(resolved, card, _DEFAULT_BATCH[card.kind] if batch is None else read_batch(batch), setting)
+            _at_default_batch(resolved, card, setting)
+            if batch is None
+            else Prediction(resolved, card, read_batch(batch), setting)
             for resolved in resolve_all(several(model), input, args)
             for card, setting in zip(cards, settings)
         ]
