@@ -146,7 +146,11 @@ def test_a_frozen_model_freezes_its_layers(folder):
 def test_tensorflow_ops(folder):
     report = analyze(with_raw_ops())
     shapes = {found["name"]: found["shape"] for found in report.to_dict()["layers"]}
-    assert (shapes["tf_concat"], shapes["rows"], shapes["up"]) == ([1, 6, 8, 6], [1, 6, 4, 6], [1, 2, 8, 12])
+    assert (shapes["tf_concat"], shapes["rows"], shapes["up.pixel_shuffle"]) == (
+        [1, 6, 8, 6],
+        [1, 6, 4, 6],
+        [1, 2, 8, 12],
+    )
     assert report.complete
     assert report.totals.macs == 9 * 6 * 8 * 4 * 6 + 2 * 5
 

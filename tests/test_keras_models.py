@@ -434,3 +434,17 @@ def test_a_subclassed_model_is_refused():
 
     with pytest.raises(cnncalc.Error, match="wired by its code"):
         cnncalc.analyze(Net(), input="3x8x8")
+
+
+@pytest.mark.parametrize(
+    "body", [lambda x: L.Dot(-1)([x, x]), lambda x: ops.matmul(x[:, :, 0], ops.swapaxes(x[:, :, 0], 1, 2))]
+)
+def test_a_product_with_an_inner_size_of_one_has_macs(body):
+    model = functional((6, 1, 1), body)
+    assert cnncalc.analyze(model, batch=2).totals.macs == counted_macs(model, 2) == 72
+
+
+def test_layers_after_a_lost_shape_are_listed_under_its_cause():
+    model = functional(IMAGE, chain(L.Lambda(lambda x: x[:, ::2]), L.Conv2D(2, 1), L.ReLU()))
+    report = cnncalc.analyze(model, "4x20x20")
+    assert report.warnings[-1].endswith("could not be counted: Lambda, ops after Lambda")

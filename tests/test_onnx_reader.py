@@ -499,3 +499,30 @@ def test_a_missing_library(save, process):
     code = "import sys; sys.modules['onnx'] = None; from cnncalc.cli import main; main()"
     status, _, err = process("-c", code, "shapes", path)
     assert status == 3 and '".[onnx]"' in err
+
+
+def test_layers_after_a_lost_shape_are_listed_under_its_cause(save):
+    steps = [node("Compress", "x keep", "c", axis=2), node("Conv", "c w", "d"), node("Relu", "d", "e")]
+    path = save([*steps, node("Det", "e", "y")], {"x": (1, 3, 8, 8), "keep": (8,)}, w=ones(4, 3, 1, 1))
+    assert cnncalc.analyze(path).warnings[-1].endswith("could not be counted: Compress, ops after Compress, Det")
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "macs"), [((2, 6, 1), (2, 1, 5), 60), ((2, 6, 1), (1,), 12), ((1,), (2, 1, 5), 10), ((1,), (1,), 1)]
+)
+def test_a_matmul_with_an_inner_size_of_one_has_macs(a, b, macs, save):
+    path = save([node("MatMul", "a b", "y")], {"a": a, "b": b})
+    assert cnncalc.analyze(path, batch=2 if macs > 1 else 1).totals.macs == macs
+
+
+@pytest.mark.parametrize(("shape", "batch"), [((3, 8, 8), 1), ((2, 3, 8, 8), 2)])
+def test_an_estimate_takes_the_only_batch_that_a_file_can(shape, batch, save):
+    if batch == 1:
+        path = save([node("Unsqueeze", "x at", "u"), node("Conv", "u w", "y")], shape, at=[0], w=ones(4, 3, 1, 1))
+    else:
+        path = save([node("Concat", "x each", "y", axis=1)], shape, each=ones(2, 1, 8, 8))
+    result = cnncalc.estimate(path)
+    assert result.to_dict()["results"][0]["batch"] == batch
+    assert f"m cannot take a batch of 256, so the figures are for {batch}" in result.warnings
+    with pytest.raises(cnncalc.Error):
+        cnncalc.estimate(path, batch=256)

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
+from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Weight
+from cnncalc.graph.ops.values import omission
 from cnncalc.graph.storage import in_place_nodes
 from cnncalc.graph.tensor import Shape
 from cnncalc.runtime import foreign_layers, layers
+from cnncalc.writers.foreign_modules import is_stand_in
 from cnncalc.writers.modules import Module, module_for
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
@@ -131,6 +134,17 @@ class Network(Group):
             for module, name in others:
                 setattr(module, name, getattr(first, first_name))
         return self
+
+
+def exact_network(graph: Graph) -> Network:
+    """For a module that is handed to the user. One that is only timed or checked may have stand-ins."""
+    for node in graph.nodes:
+        setting = omission(node.op)
+        if setting or is_stand_in(node.op, node.facts.inputs):
+            what = f"{node.describe()} with {setting}" if setting else node.describe()
+            message = f"{node.name} cannot be built: its module would not give the values of {what}"
+            raise Error(message, "shapes, profile and verify need no values, and work on this model")
+    return Network(graph)
 
 
 def _before(step: nn.Module, module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:

@@ -90,11 +90,6 @@ class Expand(WithSettings):
         return x.expand(*self.settings)
 
 
-class Broadcast(nn.Module):
-    def forward(self, *operands: Tensor) -> Tensor:
-        return operands[0].expand(torch.broadcast_shapes(*(x.shape for x in operands)))  # type: ignore[no-untyped-call]
-
-
 class Copy(nn.Module):
     def forward(self, x: Tensor, *unread: Tensor) -> Tensor:
         return x.clone(memory_format=torch.contiguous_format)

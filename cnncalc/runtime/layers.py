@@ -130,7 +130,7 @@ class UnevenAvgPool(nn.Module):
         self.margins, self.counted = margins, counted
 
     def forward(self, x: Tensor) -> Tensor:
-        pool = getattr(functional, f"avg_pool{x.dim() - 2}d")
+        pool = (functional.avg_pool1d, functional.avg_pool2d, functional.avg_pool3d)[x.dim() - 3]
         counts = functional.pad(x.new_ones(1, 1, *x.shape[2:]), self.counted, value=1)
         rest = [whole - part for whole, part in zip(self.margins, self.counted)]
         shares = pool(functional.pad(counts, rest), *self.window)

@@ -35,6 +35,19 @@ _FUNCTIONS = {
     **{f"{side}{word}equal": (f"{side}_equal", 2) for side in ("less", "greater") for word in ("", "or")},
     **{f"{start}{name}": (f"logical_{name}", 2) for name in ("and", "or", "xor") for start in ("", "logical")},
 }
+# Their modules differ from the model's in a setting that the readers drop, or to suit any operand.
+_STAND_INS = {
+    "celu",
+    "hardsigmoid",
+    "hardtanh",
+    "hardshrink",
+    "softshrink",
+    "relu6",
+    "silu",
+    "round",
+    "remainder",
+    "pow",
+}
 _STATISTICS = {"min": "amin", "amin": "amin", "var": "var", "std": "std"}
 
 
@@ -45,6 +58,22 @@ def is_bound_to_batch(op: Op) -> bool:
 
 def torch_function(op: Op) -> tuple[str | None, int]:
     return _FUNCTIONS.get(op.name.replace("_", ""), (None, 0))
+
+
+def is_stand_in(op: Op, x: Types) -> bool:
+    """Whether its module costs what the op does, but may give other values."""
+    if op.name == "cast":
+        return op.infer(x).dtype != x[0].dtype
+    if isinstance(op, foreign.Pointwise) and not isinstance(op, values.Offset):
+        function, arity = torch_function(op)
+        return function in _STAND_INS or len(x) < arity
+    if isinstance(op, keras.Standardize):
+        return op.shape is None
+    if isinstance(op, products.ScaledDotProduct):
+        return op.is_causal and len(x) > 3
+    if isinstance(op, foreign.Standardize | foreign.Reduce):
+        return op.name in ("rms_norm", "var", "std")
+    return isinstance(op, foreign.Constant | products.Recurrent | values.Noise)
 
 
 def _layer(name: str, /, *args: Any) -> Module:
@@ -58,8 +87,6 @@ def _held(op: Op, x: Types) -> tuple[tuple[Any, ...], ...]:
 def _pointwise(op: foreign.Pointwise, x: Types) -> Module | None:
     if op.function == "cast":
         return _layer("Copy")
-    if op.function == "expand":
-        return _layer("Broadcast")
     function, arity = torch_function(op)
     return _layer("Function", function, arity) if function and (len(x) <= arity or arity == 2) else None
 
@@ -104,6 +131,7 @@ FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     products.Embedding: lambda op, x: _layer("Embedding", op.count, op.width),
     products.Recurrent: _recurrent,
     values.Offset: lambda op, x: call("layers.Plus", number=op.by),
+    values.Noise: lambda op, x: call("nn.Identity"),
     values.OtherDropout: lambda op, x: call(f"nn.{op.module}", p=op.p),
     keras.Sum: _reduction,
     keras.Min: _reduction,

@@ -46,6 +46,8 @@ def lower(graph: Graph, for_spec: bool) -> Graph:
 
 def refusal(node: Node, language: str, reason: str = "", help: str | None = None) -> Error:
     """`reason` follows the name of the op."""
+    if setting := values.omission(node.op):
+        reason, help = f"with {setting}", "a diagram (.mmd or .dot) takes any op"
     what = node.describe() + (f" {reason}" if reason else "")
     return Error(f"{language} cannot express {what}, at the layer {node.name}", help)
 
@@ -61,24 +63,21 @@ class _Lowering:
 
     def made_by(self, tensor: Tensor, kind: Any) -> Node | None:
         node = None if tensor.producer is None else self.graph.nodes[tensor.producer]
-        return node if node and isinstance(node.op, kind) else None
+        return node if node and isinstance(node.op, kind) and not values.omission(node.op) else None
 
     def add(self, node: Node) -> None:
         inputs = [self.tensors[tensor] for tensor in node.inputs]
         if any(weight.computed_from for weight in node.weights):
             help = "take the weight norm or standardisation off first"
             raise refusal(node, "the export", "with computed weights", help)
-        if setting := values.omission(node.op):
-            raise refusal(node, "the export", f"with {setting}", "a diagram (.mmd or .dot) takes any op")
         rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
-        rewrites = rule(self, node, inputs) if rule else ()
+        rewrites = rule(self, node, inputs) if rule and not values.omission(node.op) else ()
         rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
+        if rewrite.op is node.op and self._misreads_axes(node, inputs):
+            rewrite = Rewrite(node.op, list(map(self._with_old_roles, node.inputs)))
         if rewrite.op is None:
             self.tensors[node.output] = rewrite.inputs[0]
             return
-        is_same = rewrite.op is node.op
-        if is_same and isinstance(node.op, _BY_CHANNEL) and any(map(_channels_moved, node.inputs, inputs)):
-            raise refusal(node, "the export", "on axes that a reshape has rearranged")
         name = self._dense_name(node, rewrite.inputs) or node.name
         if rewrite.op.name != node.op.name and name.rpartition(".")[2].rstrip("_0123456789") == node.op.name:
             name = name[: name.rfind(".") + 1] + rewrite.op.name
@@ -95,6 +94,21 @@ class _Lowering:
             found, wanted = apply(rewrite.op, types).outputs[0] if rewrite.op else types[0], node.output.type
             return (found.shape, found.dtype) == (wanted.shape, wanted.dtype) and (self.for_spec or found == wanted)
         return False
+
+    def _misreads_axes(self, node: Node, inputs: list[Tensor]) -> bool:
+        if all(old.type == new.type for old, new in zip(node.inputs, inputs)):
+            return False
+        is_moved = isinstance(node.op, _BY_CHANNEL) and any(map(_channels_moved, node.inputs, inputs))
+        return is_moved or not self._fits(Rewrite(node.op, inputs), node)
+
+    def _with_old_roles(self, old: Tensor) -> Tensor:
+        """No spec can state this view, but the refusal waits, since a later op may be the plainer reason."""
+        new = self.tensors[old]
+        if new.type == old.type:
+            return new
+        view = self.graph.add(old.name, foreign.View(old.type), [new])
+        self.origins[view] = self.source.nodes[old.producer or 0]
+        return view.output
 
     def _dense_name(self, node: Node, inputs: Sequence[Tensor]) -> str | None:
         """A concat that opens a dense layer is filed under the layer before, whose input and output it joins."""
@@ -131,6 +145,8 @@ class _Lowering:
                 + (f", with its {buffers} buffer values" if buffers else "")
                 + "; apply it to the data"
             )
+        if names := ", ".join(node.name for node in source.nodes if isinstance(node.op, values.Noise)):
+            graph.warnings.append(f"the noise or augmentation that acts only in training ({names}) is left out")
         return graph
 
 
@@ -315,6 +331,7 @@ _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | Non
     foreign.Pointwise: None,
     keras.Rescale: _preprocessing,
     keras.Standardize: _preprocessing,
+    values.Noise: _passed_on,
     activation.Identity: _identity,
     activation.Scale: _scale,
     activation.AxisActivation: _along_axis,

@@ -7,7 +7,7 @@ from math import isfinite
 from typing import Any
 
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops import foreign, layout, merge, norm, products, resize
+from cnncalc.graph.ops import foreign, layout, merge, norm, products, resize, values
 from cnncalc.graph.ops.dense import Attention, MatMul
 from cnncalc.writers.foreign_modules import torch_function
 from cnncalc.writers.lowering import refusal
@@ -54,6 +54,8 @@ def literal(value: Any) -> str:
 def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[Step]:
     """More than one where PyTorch's module needs its input padded or its axes moved."""
     op = node.op
+    if values.omission(op):
+        raise refusal(node, "the export")
     if isinstance(op, foreign.Parameter):
         shape = {"shape": literal(op.result.shape)}
         return [Step(node.name, BUFFER if op.is_buffer else PARAMETER, [], node.output, [node], shape)]
@@ -100,9 +102,9 @@ def _module(node: Node, in_place: bool) -> Module:
 
 def _step(module: Module, node: Node) -> Step:
     kind = module.constructor.removeprefix("layers.")
-    values = dict(zip(module.names, module.args, strict=True)) | module.kwargs
+    stated = dict(zip(module.names, module.args, strict=True)) | module.kwargs
     # A scale is written in full, since its last digit can decide a size.
-    args = {name: repr(value) if name == "scale_factor" else literal(value) for name, value in values.items()}
+    args = {name: repr(value) if name == "scale_factor" else literal(value) for name, value in stated.items()}
     is_in_list = node.name.rpartition(".")[2].isdecimal()  # where it has to be a module, to hold its place
     template = "torch.flatten({0}, 1)" if kind == "nn.Flatten" else kind in helpers() and helpers()[kind].template
     if template and not is_in_list and set(re.findall(r"{(\w+)}", template)) == {"0", *args}:

@@ -82,6 +82,8 @@ def _check_expressible(graph: Graph) -> None:
         used = {"enable_gqa": op.is_grouped(node.facts.inputs), "is_causal": op.is_causal, "a mask": node.inputs[3:]}
         settings = [name for name, is_used in used.items() if is_used]
         reason = f"with {either(settings, 'and')}" if settings else "without its projections"
+    elif isinstance(op, foreign.View) and node.inputs[0].type.shape == op.result.shape:
+        reason = "that says which axis holds the channels"
     elif isinstance(op, values.OtherDropout):
         reason = f"as {op.module}"
     elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
@@ -96,7 +98,8 @@ def _check_expressible(graph: Graph) -> None:
 
 def _is_spec_op(op: Op) -> bool:
     internal = (found for found in fields(op) if found.metadata.get("internal"))
-    return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, found.name) == found.default for found in internal)
+    is_plain = SPEC_OPS.get(op.name) is type(op) and not values.omission(op)
+    return is_plain and all(getattr(op, found.name) == found.default for found in internal)
 
 
 def _input_text(tensor: Tensor) -> str:

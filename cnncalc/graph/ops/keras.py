@@ -104,12 +104,21 @@ class ConvLSTM(Op):
 
 
 class Unread(Opaque):
-    """A layer whose code is not in the config. Only a live model tells its weights."""
+    """A layer whose code is not in the file, or whose input has no known shape. Only a live model tells its weights."""
 
     weight_shapes: tuple[Shape, ...] = ()
+    after: str = ""  # the op that lost the shape, if nothing else keeps this one from being counted
+
+    def describe(self, inputs: Types) -> str:
+        return f"ops after {self.after}" if self.after else self.name
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return tuple(WeightShape(f"weight{index}", shape) for index, shape in enumerate(self.weight_shapes))
+
+
+def loser_of_shape(op: Op) -> str:
+    """The op to blame, given one whose output has no known shape."""
+    return op.after if isinstance(op, Unread) and op.after else op.name
 
 
 class UnknownType(TensorType):

@@ -95,6 +95,13 @@ class Einsum(Op):
         return other_factors(usage)
 
 
+class Contraction(Einsum):
+    """A matmul, written as an einsum so that no axis has to move. It has MACs even where the inner size is 1."""
+
+    def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
+        return super().products(inputs, output) or (Product(output.elements, (0,), (1,)),)
+
+
 class ScaledDotProduct(Op):
     """softmax(q k' * scale) v, without projections. The inputs are q, k and v, as (..., heads, tokens, channels).
 

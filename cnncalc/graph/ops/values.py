@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from cnncalc.graph.op import Op, internal
-from cnncalc.graph.ops.activation import Dropout
+from cnncalc.graph.ops.activation import Dropout, Identity
 from cnncalc.graph.ops.foreign import Pointwise
 
 AnyOp = TypeVar("AnyOp", bound=Op)
@@ -21,6 +21,10 @@ class OtherDropout(Dropout):
     """Drops whole channels, or keeps the variance."""
 
     module: str = internal(default="")  # its class in torch.nn
+
+
+class Noise(Identity):
+    """Adds noise or augments the data, in training only."""
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, norm
 from cnncalc.graph.ops import keras as ops
 from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.graph.ops.values import OtherDropout, omitting
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import Layer, decode, listed, signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
@@ -115,7 +116,8 @@ def _layer_norm(call: Call) -> Value:
     if layer.kind == "RMSNormalization" or layer.flag("rms_scaling"):
         make = partial(ops.RMSNorm, center=False)
     stated = None if axes == (value.type.channel_axis,) else axes
-    return call.add(make(eps=layer.number("epsilon", 1e-3), axes=stated), value)
+    op = make(eps=layer.number("epsilon", 1e-3), axes=stated)
+    return call.add(omitting(op, "rms_scaling" if layer.flag("rms_scaling") else None), value)
 
 
 def _group_norm(call: Call) -> Value:
@@ -135,7 +137,8 @@ def _standardize(call: Call) -> Value:
     value = call.input
     kept = value.several_axes(call.layer.get("axis", []))
     shape = laid_out([size if axis in kept else 1 for axis, size in enumerate(value.shape)], value.axes)
-    return call.add(ops.Standardize(shape[1:] if call.layer.get("mean") is None else None), value)
+    op = ops.Standardize(shape[1:] if call.layer.get("mean") is None else None)
+    return call.add(omitting(op, "invert" if call.layer.flag("invert") else None), value)
 
 
 def _rescale(call: Call) -> Value:
@@ -152,12 +155,32 @@ def _layer_scale(call: Call) -> Value:
 
 
 def _dropout(call: Call) -> Value:
-    return call.add(activation.Dropout(call.layer.number("rate", 0.5)), call.input)
+    layer, value = call.layer, call.input
+    rate, mask = layer.number("rate", 0.5), listed(layer.get("noise_shape", []))
+    op = activation.Dropout(rate)
+    if layer.kind.startswith("Spatial"):
+        channel_axis = 1 if layer.get("data_format") == "channels_first" else value.rank - 1
+        op = OtherDropout(rate, module=f"Dropout{value.rank - 2}d")
+        op = op if value.axes[channel_axis] == 1 else omitting(activation.Dropout(rate), "a mask for each channel")
+    elif layer.kind == "GaussianDropout":
+        op = omitting(op, "Gaussian noise")
+    elif layer.kind == "Dropout" and mask == [None, *[1] * (value.rank - 1)]:
+        op = activation.DropPath(rate)
+    elif mask:
+        op = omitting(op, "a noise_shape")
+    elif layer.kind == "AlphaDropout":
+        op = OtherDropout(rate, module="AlphaDropout")
+    return call.add(op, value)
+
+
+def _softmax(call: Call) -> Value:
+    call.arguments.keywords.setdefault("mask", call.inputs[1:])  # it may be given by position
+    return softmax(call, call.input, call.layer.get("axis", -1))
 
 
 LAYERS: dict[str, Handler] = {
     "Activation": lambda call: activate(call, call.input),
-    "Softmax": lambda call: softmax(call, call.input, call.layer.get("axis", -1)),
+    "Softmax": _softmax,
     "ThresholdedReLU": lambda call: call.add(Pointwise(function="threshold"), call.input),
     "PReLU": _prelu,
     "GroupNormalization": _group_norm,

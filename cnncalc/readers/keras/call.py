@@ -8,10 +8,12 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops.foreign import Pointwise
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import Shape, TensorType, format_sizes
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, leaves, listed, signed
 
 _FLOAT_KINDS = ("conv", "linear", "attention", "norm", "activation")
+_MASKS = ("mask", "query_mask", "key_mask", "value_mask")
 
 
 class Value(NamedTuple):
@@ -64,6 +66,7 @@ class Context(NamedTuple):
     keeps_order: bool  # whether anything depends on the order in which Flatten lays values out
     inherits_frozen: bool  # whether a layer is frozen by each model or wrapper round it
     saved_batch: int | None
+    is_keras2: bool
 
 
 @dataclass
@@ -122,9 +125,19 @@ class Call:
             inputs = [self._as_float(inputs[0]), *inputs[1:]]
         elif op.kind == "merge" and not op.settings.get("dtype") and any(map(_is_float, inputs)):
             inputs = list(map(self._as_float, inputs))
+        op = omitting(op, self._omission(op))
         node = self.graph.add(self.part_name(part or op.part or op.name), op, inputs, frozen=self.frozen)
         node.weights = [self._shared(part, name, weight) for name, weight in node.named_weights().items()]
         return node
+
+    def _omission(self, op: Op) -> str | None:
+        """What the call or the version of Keras changes about an op's values."""
+        keywords = self.arguments.keywords
+        if keywords.get("training") is True and op.name in ("dropout", "drop_path", "batch_norm"):
+            return "training=True in inference"
+        if any(isinstance(leaf, Value) for leaf in leaves([keywords.get(name) for name in _MASKS])):
+            return "a mask"
+        return "Keras 2's slope" if op.name == "hardsigmoid" and self.context.is_keras2 else None
 
     def _as_float(self, tensor: Tensor) -> Tensor:
         if _is_float(tensor):

@@ -189,7 +189,8 @@ class Layer:
 
     @property
     def is_raw_op(self) -> bool:
-        is_bare = self.has_keras3_calls and not (self.is_custom or self.is_model or "trainable" in self.settings)
+        is_layer = "trainable" in self.settings or self.entry.get("module") == "keras.layers"
+        is_bare = self.has_keras3_calls and not (self.is_custom or self.is_model or is_layer)
         return is_bare or self.kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer")
 
     def walk(self) -> Iterator["Layer"]:

@@ -9,27 +9,28 @@ from typing import Any
 from cnncalc.errors import Error
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import merge
-from cnncalc.graph.ops.activation import Normalize, Scale
+from cnncalc.graph.ops.activation import Identity, Normalize, Scale
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.foreign import Parameter, Pointwise
 from cnncalc.graph.ops.layout import Flatten
-from cnncalc.graph.ops.products import Einsum, Embedding, read_equation
+from cnncalc.graph.ops.products import Contraction, Einsum, Embedding, read_equation
 from cnncalc.graph.ops.resize import Upsample
+from cnncalc.graph.ops.values import Noise, omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, UNKNOWN, VECTOR, TensorType
 from cnncalc.readers.keras import layout
 from cnncalc.readers.keras.activations import activate
 from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, listed, whole
 
-# At inference these pass their input on.
-_PASSIVE = (
-    *("Identity", "Layer", "ActivityRegularization", "GaussianNoise", "Masking", "AddLoss", "AddMetric"),
+_PASSIVE = ("Identity", "Layer", "ActivityRegularization", "AddLoss", "AddMetric")
+# At inference these pass their input on too.
+_RANDOM = (
     *("RandomZoom", "RandomTranslation", "RandomContrast", "RandomBrightness", "RandomHeight", "RandomWidth"),
     *("RandomShear", "RandomHue", "RandomSaturation", "RandomSharpness", "RandomGrayscale", "RandomInvert"),
     *("RandomColorJitter", "RandomColorDegeneration", "RandomPosterization", "RandomErasing", "RandomPerspective"),
     *("RandomFlip", "RandomRotation", "RandomGaussianBlur", "RandomElasticTransform", "RandAugment", "AugMix"),
-    *("MixUp", "CutMix"),
+    *("MixUp", "CutMix", "GaussianNoise"),
 )
 
 
@@ -57,14 +58,14 @@ def _dense(call: Call) -> Value:
     return activate(call, dense(call, call.input, call.layer.count("units"), call.layer.flag("use_bias", True)))
 
 
-def einsum(call: Call, equation: str, values: Sequence[Value]) -> Value:
+def einsum(call: Call, equation: str, values: Sequence[Value], kind: type[Einsum] = Einsum) -> Value:
     """The equation is rewritten for the axes as they are stored, so nothing is moved."""
     terms, result = read_equation(equation, tuple(value.rank for value in values))
     letters = dict(zip(dict.fromkeys("".join(terms)), ascii_letters))
     stored = [
         "".join(letters[term[value.axes.index(n)]] for n in range(value.rank)) for term, value in zip(terms, values)
     ]
-    op = Einsum(",".join(stored) + "->" + "".join(letters[letter] for letter in result))
+    op = kind(",".join(stored) + "->" + "".join(letters[letter] for letter in result))
     product = Value.plain(call.add_node(op, [value.tensor for value in values]).output)
     if product.rank < 2 or product.type.roles.endswith(CHANNEL):
         return product
@@ -98,7 +99,13 @@ def _embedding(call: Call) -> Value:
     if value.type.dtype.startswith("float"):  # the default of an Input, which Keras casts
         value = call.add(Pointwise(function="cast", dtype="int64"), value)
     op = Embedding(call.layer.count("input_dim"), call.layer.count("output_dim"))
+    op = omitting(op, "mask_zero" if call.layer.flag("mask_zero") else None)
     return Value.plain(call.add_node(op, [value.tensor]).output)
+
+
+def _randomize(call: Call) -> list[Value]:
+    first, *rest = operand_values(call)
+    return [call.add(Noise(), first), *rest]
 
 
 def combine(call: Call, op: Op, values: Sequence[Value]) -> Value:
@@ -145,7 +152,7 @@ def _dot(call: Call) -> Value:
     free = iter(ascii_letters[2:])
     terms = ["a" + "".join("b" if n == axis else next(free) for n in range(1, v.rank)) for v, axis in zip(values, axes)]
     result = "a" + (terms[0][1:] + terms[1][1:]).replace("b", "")
-    product = einsum(call, f"{terms[0]},{terms[1]}->{result}", values)
+    product = einsum(call, f"{terms[0]},{terms[1]}->{result}", values, Contraction)
     return layout.reshape(call, product, (*product.shape, 1)) if product.rank == 1 else product
 
 
@@ -191,5 +198,7 @@ LAYERS: dict[str, Handler] = {
     "Reshape": _reshape,
     "Permute": lambda call: layout.transpose(call, call.input, [0, *call.layer.get("dims")]),
     "RepeatVector": _repeat_vector,
+    "Masking": lambda call: call.add(omitting(Identity(), "a mask"), call.input),
     **dict.fromkeys(_PASSIVE, operand_values),
+    **dict.fromkeys(_RANDOM, _randomize),
 }

@@ -57,7 +57,8 @@ class Expansion:
     def run(self, inputs: list[Value]) -> None:
         frozen = not self.model.flag("trainable", True)
         # Keras 3 asks only the layer itself and the outermost model; Keras 2 asks every model in between.
-        context = Context({}, _keeps_order(self.model), self.is_keras2 or frozen, _saved_batch(self.model))
+        inherits_frozen = self.is_keras2 or frozen
+        context = Context({}, _keeps_order(self.model), inherits_frozen, _saved_batch(self.model), self.is_keras2)
         outputs = self._model(Call(self.graph, context, self.model, Arguments([inputs], {}), "", (), frozen), 0)
         for value, reference in zip(outputs, cycle(self.wirings[self.model].outputs)):
             name = plain_name(reference.layer) or value.tensor.name
@@ -143,7 +144,9 @@ class Expansion:
             del self.graph.nodes[start:]
         name = plain_name(call.layer.name)
         self.unread.add(name)
-        outputs = add_unread(call, saved, self.stated.get(name), self.is_resized)
+        outputs = add_unread(
+            call, saved, self.stated.get(name), self.is_resized, is_blind and bool(_find_handler(call))
+        )
         if call.layer.live_weights is None and not (is_blind or call.layer.is_raw_op or call.layer.kind == "Lambda"):
             self.unweighed[call.layer.kind] = None
         if not is_blind and any(map(is_unknown, outputs)):

@@ -9,6 +9,7 @@ from cnncalc.graph.ops import pool
 from cnncalc.graph.ops.conv import Conv, ConvTranspose, DepthwiseConv
 from cnncalc.graph.ops.foreign import Rearrange
 from cnncalc.graph.ops.resize import Crop, Pad, Upsample
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.window import Window
 from cnncalc.readers.keras.activations import activate
 from cnncalc.readers.keras.call import Call, Handler, Value
@@ -74,10 +75,10 @@ def _conv_transpose(call: Call, rank: int) -> Value:
 
 
 def _pool(call: Call, rank: int, op: type[pool.WindowPool]) -> Value:
-    kernel = call.layer.sizes("pool_size", rank, 2)
-    return call.add(
-        op(kernel, call.layer.sizes("strides", rank, [*kernel]), _padding(call.layer)), layer_map(call, rank)
-    )
+    kernel, padding = call.layer.sizes("pool_size", rank, 2), _padding(call.layer)
+    window = kernel, call.layer.sizes("strides", rank, [*kernel]), padding
+    chosen = pool.AvgPool(*window, count_include_pad=padding == "valid") if op is pool.AvgPool else op(*window)
+    return call.add(chosen, layer_map(call, rank))
 
 
 def _adaptive_pool(call: Call, rank: int, op: type[pool.AdaptivePool]) -> Value:
@@ -118,10 +119,16 @@ def _crop(call: Call, rank: int) -> Value:
     return value
 
 
+def _interpolate(call: Call, op: Upsample, value: Value) -> Value:
+    if ".v1." in str(call.layer.get("function")):
+        op = omitting(op, "the coordinates of TensorFlow 1")
+    return call.add(omitting(op, "a kernel that differs by backend" if op.mode == "bicubic" else None), value)
+
+
 def resize(call: Call, value: Value, sizes: tuple[int, ...], method: Any) -> Value:
     """An interpolation whose taps are not known here still has no MACs."""
     if method in ("nearest", "bilinear", "bicubic"):
-        return call.add(Upsample(size=sizes, mode="nearest-exact" if method == "nearest" else method), value)
+        return _interpolate(call, Upsample(size=sizes, mode="nearest-exact" if method == "nearest" else method), value)
     return call.add(Rearrange("resize", (value.type.as_map(value.type.shape[1], sizes),)), value)
 
 
@@ -129,7 +136,7 @@ def _upsample(call: Call, rank: int) -> Value:
     value, scales = layer_map(call, rank), call.layer.sizes("size", rank, 2)
     method = call.layer.get("interpolation", "nearest")
     if method in ("nearest", "bilinear", "bicubic"):
-        return call.add(Upsample(tuple(map(Fraction, scales)), mode=method), value)
+        return _interpolate(call, Upsample(tuple(map(Fraction, scales)), mode=method), value)
     return resize(call, value, tuple(size * scale for size, scale in zip(value.type.shape[2:], scales)), method)
 
 
@@ -147,7 +154,8 @@ def _resizing(call: Call) -> Value:
 def _center_crop(call: Call) -> Value:
     value, sizes = layer_map(call, 2), (call.layer.count("height"), call.layer.count("width"))
     fits = all(size <= old for size, old in zip(sizes, value.type.shape[2:]))
-    return call.add(Crop(sizes), value) if fits else resize(call, value, sizes, None)
+    op = omitting(Crop(sizes), "a random place" if call.layer.kind == "RandomCrop" else None)
+    return call.add(op, value) if fits else resize(call, value, sizes, None)
 
 
 _BY_RANK: dict[str, Any] = {

@@ -7,9 +7,12 @@ from typing import Any
 
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import activation, merge, pool
-from cnncalc.graph.ops.foreign import Constant, Detach, PadAxes, Pointwise, Rearrange
+from cnncalc.graph.ops.foreign import Constant, Detach, PadAxes, Pointwise, Rearrange, Standardize
 from cnncalc.graph.ops.keras import Min, Sum
+from cnncalc.graph.ops.layout import ChannelShuffle
+from cnncalc.graph.ops.products import Contraction
 from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
+from cnncalc.graph.ops.values import Offset, omitting
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.readers.keras import core, layout, maps
 from cnncalc.readers.keras.activations import ACTIVATIONS, rectifier, softmax
@@ -42,7 +45,7 @@ def find_handler(call: Call) -> Handler | None:
         for position, constant in sorted((int(key), value) for key, value in call.layer.get("constants", {}).items()):
             operands.insert(position, constant)
         attributes = call.layer.get("node_def", {}).get("attr", {})
-        keywords = {"keepdims": attributes.get("keep_dims", {}).get("b")}
+        keywords = {"keepdims": attributes.get("keep_dims", {}).get("b"), "alpha": attributes.get("alpha", {}).get("f")}
         if function_name(call.layer) == "ConcatV2":
             operands = [operands[:-1], operands[-1]]
         if attributes.keys() - {"T", "Tidx", "Tshape", "Tperm", "Tpaddings", "Tdim", "N", "keep_dims", "alpha"}:
@@ -92,6 +95,17 @@ def _broadcast(call: Call, op: Op) -> Value:
     return call.add(op, *values)
 
 
+def _add(call: Call) -> Value:
+    numbers = [operand for operand in _operands(call) if isinstance(operand, int | float)]
+    return call.add(Offset(function="add", by=numbers[0]), call.input) if numbers else _broadcast(call, merge.Add())
+
+
+def _subtract(call: Call) -> Value:
+    if isinstance(number := _operands(call)[-1], int | float):
+        return call.add(Offset(function="subtract", by=-number), call.input)
+    return _broadcast(call, merge.Subtract())
+
+
 def _multiply(call: Call) -> Value:
     factors = [operand for operand in _operands(call) if isinstance(operand, int | float)]
     return call.add(activation.Scale(float(factors[0])), call.input) if factors else _broadcast(call, merge.Multiply())
@@ -111,7 +125,9 @@ def _apply(call: Call, op: Op) -> Value:
 
 
 def _rectify(call: Call, kind: str) -> Value:
-    return _apply(call, rectifier(kind, call.layer.settings | call.arguments.keywords))
+    positional, keywords = call.arguments
+    settings = call.layer.settings | dict(zip(("alpha", "max_value", "threshold"), positional[1:])) | keywords
+    return _apply(call, rectifier(kind, {name: value for name, value in settings.items() if value is not None}))
 
 
 def _leaky_relu(call: Call) -> Value:
@@ -120,6 +136,12 @@ def _leaky_relu(call: Call) -> Value:
 
 def _gelu(call: Call) -> Value:
     return _apply(call, activation.GELU("tanh" if _fixed(call, 1, "approximate") else "none"))
+
+
+def _softmax(call: Call) -> Value:
+    if call.layer.settings.get("axis", -1) is None:
+        return call.add(Standardize("softmax", tuple(range(call.input.rank))), call.input)
+    return softmax(call, call.input, _fixed(call, 1, "axis", default=-1))
 
 
 def _cast(call: Call) -> Value:
@@ -145,7 +167,8 @@ def _reduce(call: Call, op: type[pool.AxisReduction]) -> Value:
         chosen = op("channels")
     else:
         chosen = op("channels", keep, axes=stored)
-    result = call.add(chosen, value)
+    is_test = function_name(call.layer).lower() in ("any", "all") and value.type.dtype != "bool"
+    result = call.add(omitting(chosen, "numbers as truth values" if is_test else None), value)
     return result if keep else layout.without_axes(call, result.tensor, value, axes)
 
 
@@ -249,7 +272,7 @@ def _pad(call: Call) -> Value:
     pairs = stated if isinstance(listed(stated)[0], list) else [stated]
     margins = [(whole(pair[0], "padding", 0), whole(pair[-1], "padding", 0)) for pair in map(listed, pairs)]
     stored = [(margins * value.rank if len(margins) == 1 else margins)[value.axes.index(n)] for n in range(value.rank)]
-    fill = _fixed(call, None, "constant_values", default=0)
+    fill = _fixed(call, 3, "constant_values", default=0)
     mode = str(_fixed(call, 2, "mode", default="constant")).lower()
     is_map = 2 < value.rank <= 5 and value.type.roles == layout.map_roles(value.rank)
     if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect") and not fill:
@@ -274,8 +297,18 @@ def _resize(call: Call) -> Value:
     return maps.resize(call, _image(call), sizes, maps.resize_method(call))
 
 
-def _shuffle_pixels(call: Call, op: type[PixelShuffle] | type[PixelUnshuffle]) -> Value:
-    return call.add(op(whole(_fixed(call, 1, "block_size"), "block_size")), _image(call))
+def _depth_to_space(call: Call) -> Value:
+    """The channels of one position lie together, and not the positions of one channel as in PyTorch."""
+    value, scale = _image(call), whole(_fixed(call, 1, "block_size"), "block_size")
+    if value.type.channels > scale**2:
+        value = call.add(ChannelShuffle(scale**2), value)
+    return call.add(PixelShuffle(scale), value)
+
+
+def _space_to_depth(call: Call) -> Value:
+    value = _image(call)
+    result = call.add(PixelUnshuffle(whole(_fixed(call, 1, "block_size"), "block_size")), value)
+    return call.add(ChannelShuffle(value.type.channels), result) if value.type.channels > 1 else result
 
 
 def _matmul(call: Call) -> Value:
@@ -284,7 +317,7 @@ def _matmul(call: Call) -> Value:
         raise Uncountable
     left = "ji" if _fixed(call, None, "transpose_a") or _fixed(call, None, "adjoint_a") else "ij"
     right = "kj" if _fixed(call, None, "transpose_b") or _fixed(call, None, "adjoint_b") else "jk"
-    return core.einsum(call, f"...{left},...{right}->...ik", values)
+    return core.einsum(call, f"...{left},...{right}->...ik", values, Contraction)
 
 
 def _einsum(call: Call) -> Value:
@@ -305,7 +338,7 @@ _OPS: dict[str, Handler] = {
     **{name: partial(_broadcast, op=Pointwise(function=name, dtype="bool")) for name in _COMPARISONS},
     **dict.fromkeys(("abs", "absolute"), partial(_apply, op=activation.Abs())),
     **dict.fromkeys(("identity", "converttotensor", "copy"), lambda call: call.input),
-    **dict.fromkeys(("subtract", "sub"), partial(_broadcast, op=merge.Subtract())),
+    **dict.fromkeys(("subtract", "sub"), _subtract),
     **dict.fromkeys(("multiply", "mul"), _multiply),
     **dict.fromkeys(("divide", "truedivide", "truediv", "realdiv"), _divide),
     **dict.fromkeys(("mean", "reducemean"), partial(_reduce, op=pool.Mean)),
@@ -318,14 +351,14 @@ _OPS: dict[str, Handler] = {
     ),
     **dict.fromkeys(("pad", "mirrorpad"), _pad),
     **dict.fromkeys(("roll", "flip", "reverse"), _reorder),
-    **dict.fromkeys(("add", "biasadd"), partial(_broadcast, op=merge.Add())),
+    **dict.fromkeys(("add", "biasadd"), _add),
     "where": partial(_broadcast, op=Pointwise(function="where", dtype="float32")),
     "stopgradient": partial(_apply, op=Detach()),
     "relu": partial(_rectify, kind="ReLU"),
     "elu": partial(_rectify, kind="ELU"),
     "leakyrelu": _leaky_relu,
     "gelu": _gelu,
-    "softmax": lambda call: softmax(call, call.input, _fixed(call, 1, "axis", default=-1)),
+    "softmax": _softmax,
     "cast": _cast,
     "stack": _stack,
     "expanddims": lambda call: _with_new_axis(call, call.input, _fixed(call, 1, "axis")),
@@ -336,8 +369,8 @@ _OPS: dict[str, Handler] = {
     "getitem": _get_item,
     "split": _split,
     "resize": _resize,
-    "depthtospace": partial(_shuffle_pixels, op=PixelShuffle),
-    "spacetodepth": partial(_shuffle_pixels, op=PixelUnshuffle),
+    "depthtospace": _depth_to_space,
+    "spacetodepth": _space_to_depth,
     "matmul": _matmul,
     "einsum": _einsum,
 }

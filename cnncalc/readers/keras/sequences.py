@@ -60,11 +60,11 @@ def _multi_head_attention(call: Call) -> Value:
     tokens = {source: _all_tokens(call, source) for source in dict.fromkeys(sources)}
     queries, keys, values = (tokens[source] for source in sources)
     bias, is_causal = layer.flag("use_bias", True), bool(call.argument(None, "use_causal_mask"))
-    mask = call.argument(None, "attention_mask")
+    mask, dropout = call.argument(None, "attention_mask"), layer.number("dropout", 0.0)
     is_square = (
         heads * key_width == shared_heads * value_width == prod(out) == query.shape[-1] and heads == shared_heads
     )
-    if is_square and keys == values and not is_causal and mask is None:
+    if is_square and keys == values and not (is_causal or dropout) and mask is None:
         result = call.add(Attention(heads, bias), *dict.fromkeys((queries, keys)))
     else:
         operands = [
@@ -74,7 +74,7 @@ def _multi_head_attention(call: Call) -> Value:
         ]
         if mask is not None:
             operands.append(_mask(call, mask, (queries.shape[1], keys.shape[1])))
-        op = ScaledDotProduct(is_causal=is_causal, dropout=layer.number("dropout", 0.0))
+        op = ScaledDotProduct(is_causal=is_causal, dropout=dropout)
         mixed = layout.arrange(call, call.add(op, *operands))
         joined = layout.view(call, mixed.tensor, (*mixed.shape[:2], heads * value_width), TOKENS)
         result = core.dense(call, Value.plain(joined), prod(out), bias, "out")
@@ -87,7 +87,9 @@ def _dot_attention(call: Call) -> Value:
     query, value, *key = core.operand_values(call)
     if query.rank != 3 or call.argument(None, "return_attention_scores"):
         raise Uncountable
-    op = ScaledDotProduct(scale=1.0, is_causal=bool(call.argument(None, "use_causal_mask", "causal")))
+    op = ScaledDotProduct(
+        1.0, bool(call.argument(None, "use_causal_mask", "causal")), call.layer.number("dropout", 0.0)
+    )
     return call.add(op, *(layout.as_tokens(call, source) for source in (query, *(key or [value]), value)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cnncalc.graph.network import Weight
-from cnncalc.graph.ops.keras import UnknownType, Unread, unknown_type
+from cnncalc.graph.ops.keras import UnknownType, Unread, loser_of_shape, unknown_type
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import layout, raw
 from cnncalc.readers.keras.call import Call, Value
@@ -28,14 +28,18 @@ def label(layer: Layer) -> str:
     return raw.function_name(layer) if layer.is_raw_op else layer.kind
 
 
-def add_unread(call: Call, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool) -> list[Value]:
-    """`stated` is the output as the user gives it."""
+def add_unread(
+    call: Call, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool, is_known: bool
+) -> list[Value]:
+    """`stated` is the output as the user gives it. A layer that `is_known` lacks only the shape of its input."""
     layouts = [_output(call, shape, saved, stated, is_resized) for shape in _saved_outputs(call.layer, saved)]
     weights = [
         call.context.weights.setdefault(identity, Weight(shape, frozen=not is_trained))
         for identity, shape, is_trained in call.layer.live_weights or ()
     ]
-    op = Unread(label(call.layer), tuple(type for type, _ in layouts), tuple(weight.shape for weight in weights))
+    lost = [call.graph.nodes[value.tensor.producer or 0].op for value in call.inputs if is_unknown(value)]
+    shapes, after = tuple(weight.shape for weight in weights), loser_of_shape(lost[0]) if is_known else ""
+    op = Unread(label(call.layer), tuple(type for type, _ in layouts), shapes, after)
     node = call.graph.add(call.part_name("layer"), op, [value.tensor for value in call.inputs], weights)
     for tensor, (type, _) in zip(node.outputs, layouts):
         tensor.type = type  # the engine's cache tells types apart by value, and not by class

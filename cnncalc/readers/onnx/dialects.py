@@ -57,5 +57,6 @@ def as_plain(step: Step) -> list[Step]:
     if activation := attributes.get("activation"):
         names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
         settings = dict(zip(names, attributes.get("activation_params", ())))
+        settings |= {name: attributes[f"activation_{name}"] for name in names if f"activation_{name}" in attributes}
         steps.append(step._replace(op=activation, inputs=step.outputs, attributes=settings))
     return steps

@@ -12,6 +12,7 @@ from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.foreign import Copy, Pointwise, Standardize
 from cnncalc.graph.ops.norm import GroupNorm
+from cnncalc.graph.ops.values import Offset, omitting
 from cnncalc.graph.tensor import TOKENS, TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
 from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float
@@ -28,7 +29,7 @@ _FUNCTIONS = (
     *("Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Erf", "Floor", "Ceil", "Round", "Sign", "Pow", "Mod", "Min", "Max"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean", "Shrink"),
     *("Log1p", "Expm1"),
-    *("Softplus", "Softsign", "Selu", "Celu", "ThresholdedRelu"),
+    *("Softplus", "Softsign", "Celu", "ThresholdedRelu"),
     *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
 )
 _PREDICATES = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Not", "IsNaN", "IsInf")
@@ -50,14 +51,18 @@ def _is_scalar(value: Value, beside: Sequence[Value]) -> bool:
     return is_number and len(value.type.shape) <= rank
 
 
-def _tensors(r: Reading, operands: Sequence[Value]) -> list[Tensor]:
-    kept = [value for value in operands if not _is_scalar(value, operands)]
-    return [r.as_tensor(value) for value in kept or operands]
+def _without_scalars(operands: Sequence[Value]) -> Sequence[Value]:
+    return [value for value in operands if not _is_scalar(value, operands)] or operands
+
+
+def _combined(r: Reading, op: Op, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
+    kept = _without_scalars(operands)
+    op = omitting(op, "a constant" if len(kept) < len(operands) else None)
+    return r.add(op, *map(r.as_tensor, kept), *map(r.as_weight, weights))
 
 
 def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
-    tensors = [*_tensors(r, operands), *map(r.as_weight, weights)]
-    return r.add(Pointwise(function=name), *tensors)
+    return _combined(r, Pointwise(function=name), operands, weights)
 
 
 @rule(*_ACTIVATIONS)
@@ -73,6 +78,11 @@ def _leaky_relu(r: Reading) -> Value:
 @rule("Elu")
 def _elu(r: Reading) -> Value:
     return r.add(activation.ELU(round(r.attribute("alpha", 1.0), 7)), r.tensor())
+
+
+@rule("Selu")
+def _selu(r: Reading) -> Value:
+    return r.add(omitting(Pointwise(function="selu"), r.changed(alpha=1.67326, gamma=1.0507)), r.tensor())
 
 
 @rule("Gelu")
@@ -133,14 +143,15 @@ def _softmax(r: Reading) -> Value:
 def _normalize(r: Reading) -> Value:
     source = r.tensor()
     axis = r.axis(r.attribute("axis", -1), len(source.type.shape))
-    return r.add(activation.Normalize(spec_axis(source.type, axis)), source)
+    return r.add(omitting(activation.Normalize(spec_axis(source.type, axis)), r.changed(p=2)), source)
 
 
 @rule("Dropout")
 def _dropout(r: Reading) -> list[Value]:
     ratio = next((found for found in _known(r, 1, "ratio") if found is not None), 0.5)
-    source = r.tensor()
-    return [r.add(activation.Dropout(round(ratio, 7)), source), constant(source.type.shape, "bool")]
+    source, is_off = r.tensor(), _known(r, 2, "training_mode") in ((None,), (False,))
+    op = omitting(activation.Dropout(round(ratio, 7)), None if is_off else "training_mode")
+    return [r.add(op, source), constant(source.type.shape, "bool")]
 
 
 @rule(*_FUNCTIONS)
@@ -151,7 +162,7 @@ def _function(r: Reading) -> Value:
 @rule(*_PREDICATES, "Where")
 def _logic(r: Reading) -> Value:
     dtype = r.value(1).type.dtype if r.step.op == "Where" else "bool"
-    return r.add(Pointwise(function=function_name(r.step.op), dtype=dtype), *_tensors(r, r.operands()))
+    return _combined(r, Pointwise(function=function_name(r.step.op), dtype=dtype), r.operands())
 
 
 @rule(*_MERGES, "Div")
@@ -170,11 +181,14 @@ def _arithmetic(r: Reading) -> Value:
         for index in (0, 1) if r.step.op in ("Add", "Mul") else (0,):
             if layer := _as_layer(r, operands[index], operands[1 - index]):
                 return layer
-    merger, tensors = _MERGES.get(r.step.op), _tensors(r, operands)
-    if not merger or len(tensors) == 1:
-        return r.add(Pointwise(function=merger.name if merger else "divide"), *tensors)
-    alike = len({tensor.type.roles for tensor in tensors}) == 1
-    return r.add(merger(from_last_axis=not alike), *tensors)
+    merger, kept = _MERGES.get(r.step.op), _without_scalars(operands)
+    if not merger:
+        rounding = None if is_float(operands[0].type.dtype) else "whole numbers"
+        return _combined(r, omitting(Pointwise(function="divide"), rounding), operands)
+    if len(kept) == 1:
+        return pointwise(r, merger.name, operands)
+    alike = len({value.type.roles for value in kept}) == 1
+    return _combined(r, merger(from_last_axis=not alike), operands)
 
 
 def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
@@ -195,10 +209,12 @@ def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
                 return r.merge_into(node, replace(layer, bias=True), other)
     if can_be_bias and (affine := _affine_norm(r, source, other)):
         return affine
-    if op in ("Mul", "Div") and _is_scalar(other, [source]) and other.values and is_float(type.dtype):
-        (factor,) = other.values
-        if factor and isfinite(factor):
-            return r.add(activation.Scale(factor if op == "Mul" else 1 / factor), source)
+    if _is_scalar(other, [source]) and other.values and is_float(type.dtype):
+        (number,) = other.values
+        if op not in ("Mul", "Div"):
+            return r.add(Offset(function=_MERGES[op].name, by=-number if op == "Sub" else number), source)
+        if number and isfinite(number):
+            return r.add(activation.Scale(number if op == "Mul" else 1 / number), source)
     if other.origin.role == "parameter" and other.is_whole:
         if op == "Mul" and _is_per_channel(other, type, type.channel_axis):
             return r.add(activation.Scale(), source, weights=[other])

@@ -1,9 +1,10 @@
 """Steps that no rule covers. Their shapes come from the onnx package or the file, and their cost is not guessed."""
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.ops.foreign import Opaque, Rearrange
+from cnncalc.graph.ops.foreign import Rearrange
+from cnncalc.graph.ops.keras import Unread, loser_of_shape
 from cnncalc.graph.tensor import TensorType
-from cnncalc.readers.onnx.reading import Reading, Value, function_name
+from cnncalc.readers.onnx.reading import RULES, Reading, Value, function_name
 from cnncalc.readers.onnx.stored import DTYPES, Role, Stored, plain_type
 
 WITHOUT_MACS = {
@@ -51,7 +52,9 @@ def read_without_rule(r: Reading) -> list[Value]:
         results.append(type)
     if step.op in WITHOUT_MACS and shaped and all(type != UNSHAPED for type, n in zip(results, step.outputs) if n):
         return list(r.add_node(Rearrange(function_name(step.op), tuple(results)), tensors).outputs)
-    return list(r.add_node(Opaque(step.op, tuple(results) or (UNSHAPED,)), tensors).outputs)
+    lost = [r.graph.nodes[t.producer].op for t in tensors if is_unshaped(t) and t.producer is not None]
+    after = loser_of_shape(lost[0]) if lost and (step.op in RULES or step.op in WITHOUT_MACS) else ""
+    return list(r.add_node(Unread(step.op, tuple(results) or (UNSHAPED,), after=after), tensors).outputs)
 
 
 def _tensors_read(r: Reading) -> list[Tensor]:

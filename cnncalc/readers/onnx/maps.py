@@ -10,6 +10,7 @@ from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op, WeightShape
 from cnncalc.graph.ops import conv, layout, norm, pool, resize
 from cnncalc.graph.ops.foreign import DeformConv, PadAxes, Rearrange, Reduce, Standardize
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
 from cnncalc.graph.window import Window, windows
 from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, function_name, rule
@@ -113,15 +114,20 @@ def _window_pool(r: Reading) -> list[Value]:
     padding = _padding(r, sizes, kernel, stride, dilation)
     ceil_mode = bool(r.attribute("ceil_mode")) and not r.attribute("auto_pad", "").startswith("SAME")
     found = windows(sizes, kernel, stride, dilation, padding, ceil_mode)
+    is_padded = any(window.before or window.after for window in found)
+    counts_padding = bool(r.attribute("count_include_pad")) or not is_padded
+    omitted = "a norm in place of the mean" if r.step.op == "LpPool" else None
     if any(max(window.before + window.after - 1, window.before, window.after) >= window.span for window in found):
         # More padding than PyTorch's pooling takes. Repeating the edge changes no maximum.
         border = resize.Pad(tuple(map(_border, found, sizes)), "replicate" if r.step.op == "MaxPool" else "zeros")
+        is_same = max(dilation) == 1 if r.step.op == "MaxPool" else counts_padding and not ceil_mode
+        omitted = omitted or (None if is_same else "so much padding")
         source, padding, ceil_mode = r.add(border, source), "valid", False
     if r.step.op != "MaxPool":
         if max(dilation) > 1:
             raise NoRuleError
-        return [r.add(pool.AvgPool(kernel, stride, padding, ceil_mode), source)]
-    pooled = r.add(pool.MaxPool(kernel, stride, padding, ceil_mode, dilation), source)
+        return [r.add(omitting(pool.AvgPool(kernel, stride, padding, ceil_mode, counts_padding), omitted), source)]
+    pooled = r.add(omitting(pool.MaxPool(kernel, stride, padding, ceil_mode, dilation), omitted), source)
     if not r.has_more_outputs():
         return [pooled]
     return [pooled, r.add(Rearrange("indices", (pooled.type._replace(dtype="int64"),)), pooled)]
@@ -155,7 +161,8 @@ def _reduced(r: Reading, axes: Sequence[int], keep: bool, statistic: str) -> Ten
 
 @rule("BatchNormalization")
 def _batch_norm(r: Reading) -> list[Value]:
-    op = norm.BatchNorm(eps=_rounded(r.attribute("epsilon", 1e-5)))
+    momentum = round(1 - r.attribute("momentum", 0.9), 6)  # ONNX gives the share of the old value
+    op = omitting(norm.BatchNorm(True, _rounded(r.attribute("epsilon", 1e-5)), momentum), r.changed(training_mode=0))
     result = r.add(op, r.channels_first(), weights=[r.value(index) for index in range(1, 5)])
     return [result, r.value(3), r.value(4), r.value(3), r.value(4)]  # in training it gives statistics too
 
@@ -215,7 +222,10 @@ def _standardize(r: Reading, source: Tensor, axes: Sequence[int], weights: Seque
 @rule("LRN")
 def _local_response_norm(r: Reading) -> Value:
     alpha, beta = _rounded(r.attribute("alpha", 1e-4)), _rounded(r.attribute("beta", 0.75))
-    return r.add(norm.LocalResponseNorm(_count(r, "size"), alpha, beta, r.attribute("bias", 1.0)), r.channels_first())
+    op = norm.LocalResponseNorm(_count(r, "size"), alpha, beta, r.attribute("bias", 1.0))
+    return r.add(
+        omitting(op, None if op.size % 2 else "an even size"), r.channels_first()
+    )  # PyTorch's leans the other way
 
 
 def _on_spatial_axes(r: Reading, op: Op, source: Tensor, is_channels_last: bool) -> Tensor:
@@ -250,8 +260,10 @@ def _pad(r: Reading) -> Value:
     spatial, is_channels_last = _map_axes(source)
     mode = _PAD_MODES[r.attribute("mode", "constant")]
     on_map = set(padded) <= set(spatial)
-    if mode == "zeros" and (is_channels_last or not on_map or min(map(min, margins)) < 0):
-        return r.add(PadAxes(tuple(margins)), source)
+    fill = getattr(r.value(2), "values", None) if r.has(2) else (r.attribute("value", 0),)
+    if mode == "zeros" and (fill != (0,) or is_channels_last or not on_map or min(map(min, margins)) < 0):
+        op = PadAxes(tuple(margins), float(fill[0]) if fill else 0.0)
+        return r.add(omitting(op, None if fill else "a computed value"), source)
     if not on_map:
         return r.rearranged(result, source)
     return _on_spatial_axes(r, resize.Pad(tuple(margins[axis] for axis in spatial), mode), source, is_channels_last)
@@ -288,7 +300,13 @@ def _resize(r: Reading) -> Value:
         op = resize.Upsample(None, tuple(result[axis] for axis in spatial), mode, align_corners)
     else:
         op = resize.Upsample(tuple(scales[axis] for axis in spatial), None, mode, align_corners)
-    return _on_spatial_axes(r, op, source, is_channels_last)
+    omitted = r.changed(cubic_coeff_a=-0.75, exclude_outside=0) if mode == "bicubic" else None
+    for axis in spatial:
+        if scales[axis] != 1 and result[axis] == shape[axis]:  # PyTorch then copies the axis
+            omitted = "a scale that changes no size"
+        if result[axis] == 1 < shape[axis] and r.attribute("coordinate_transformation_mode") == "pytorch_half_pixel":
+            omitted = "pytorch_half_pixel to one unit"
+    return _on_spatial_axes(r, omitting(op, omitted), source, is_channels_last)
 
 
 def _resize_mode(r: Reading, scales: Sequence[Fraction]) -> Any:
@@ -312,9 +330,11 @@ def _resize_mode(r: Reading, scales: Sequence[Fraction]) -> Any:
 @rule("DepthToSpace", "SpaceToDepth")
 def _pixel_shuffle(r: Reading) -> Value:
     source, scale = r.channels_first(), _count(r, "blocksize")
+    is_dealt = r.attribute("mode", "DCR") == "DCR"  # the channels of one position lie together, unlike in PyTorch
     if r.step.op == "SpaceToDepth":
-        return r.add(resize.PixelUnshuffle(scale), source)
-    if r.attribute("mode", "DCR") == "DCR" and source.type.channels > scale**2:
+        result, channels = r.add(resize.PixelUnshuffle(scale), source), source.type.channels
+        return r.add(layout.ChannelShuffle(channels), result) if is_dealt and channels > 1 else result
+    if is_dealt and source.type.channels > scale**2:
         source = r.add(layout.ChannelShuffle(scale**2), source)
     return r.add(resize.PixelShuffle(scale), source)
 

@@ -8,7 +8,8 @@ from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import apply
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.ops.foreign import MatrixProduct
-from cnncalc.graph.ops.products import Einsum, Recurrent, ScaledDotProduct
+from cnncalc.graph.ops.products import Contraction, Einsum, Recurrent, ScaledDotProduct
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL
 from cnncalc.readers.onnx.elementwise import pointwise
 from cnncalc.readers.onnx.layout import reshaped, transposed
@@ -27,29 +28,29 @@ def _product(r: Reading, left: Value, right: Value, bias: Value | None = None) -
     a, b = left.type.shape, right.type.shape
     if not a or not b or a[-1] != b[max(len(b) - 2, 0)]:
         raise SizeError(f"cannot multiply {left.type} by a matrix of {list(b)}")
+    factor = r.changed(alpha=1) or (None if bias is None else r.changed(beta=1))
     if isinstance(right, Stored) and len(b) == 2:
         fits = bias is not None and bias.type.shape in ((b[1],), (1, b[1]))
         weights = [right, bias] if bias is not None and fits else [right]
         source = _operand(r, left)
-        result = r.add(
-            Linear(b[1], fits, any_axis=source.type.roles[1:3] == CHANNEL + SPATIAL), source, weights=weights
-        )
+        op = Linear(b[1], fits, any_axis=source.type.roles[1:3] == CHANNEL + SPATIAL)
+        result = r.add(omitting(op, factor), source, weights=weights)
         if fits:
             return result
     else:
-        result = _matmul(r, _operand(r, left), _operand(r, right))
+        result = _matmul(r, _operand(r, left), _operand(r, right), factor)
     if bias is None or (isinstance(bias, Stored) and bias.values == (0,)):
         return result
     return pointwise(r, "add", [result, bias]) if isinstance(bias, Tensor) else pointwise(r, "add", [result], [bias])
 
 
-def _matmul(r: Reading, left: Tensor, right: Tensor) -> Tensor:
+def _matmul(r: Reading, left: Tensor, right: Tensor, factor: str | None) -> Tensor:
     with suppress(Error):  # the spec language's matmul refuses vectors and stacks of unlike ranks
-        return r.add(MatMul(), left, right)
+        return r.add(omitting(MatMul(), factor), left, right)
     if min(len(left.type.shape), len(right.type.shape)) > 1:
-        return r.add(MatrixProduct(), left, right)
+        return r.add(omitting(MatrixProduct(), factor), left, right)
     equation = "...k,k->..." if len(right.type.shape) == 1 else "k,...kj->...j"
-    return r.add(Einsum(equation), left, right)
+    return r.add(omitting(Contraction(equation), factor), left, right)
 
 
 @rule("MatMul")
@@ -103,7 +104,7 @@ def _attention(r: Reading) -> Value:
         split = reshaped(r, operands[index], (batch, count, heads, width // heads))
         operands[index] = transposed(r, split, _HEADS_FIRST)
     op = ScaledDotProduct(r.attribute("scale"), bool(r.attribute("is_causal")))
-    result = r.add(op, *map(r.as_tensor, operands))
+    result = r.add(omitting(op, r.changed(softcap=0)), *map(r.as_tensor, operands))
     if not is_packed:
         return result
     batch, heads, count, width = result.type.shape

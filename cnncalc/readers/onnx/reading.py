@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Sequence
-from math import prod
+from math import isclose, prod
 from typing import Any, TypeAlias
 
 from cnncalc.errors import Error, SizeError
@@ -10,6 +10,7 @@ from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
 from cnncalc.graph.ops.foreign import Constant, Expand, Parameter, Rearrange, Transpose, View
 from cnncalc.graph.ops.merge import broadcast_shapes
+from cnncalc.graph.ops.values import omission, omitting
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.steps import Step
@@ -177,8 +178,14 @@ class Reading:
     def merge_into(self, node: Node, op: Op, *more_weights: Value) -> Tensor:
         """Makes an earlier layer do this step too, which must leave its output's type as it is."""
         node.weights = [*node.weights, *self._weights_for(op, node.inputs, more_weights, len(node.weights))]
-        node.op, node.facts = op, apply(op, node.facts.inputs)
+        node.op = omitting(op, omission(node.op))
+        node.facts = apply(node.op, node.facts.inputs)
         return node.output
+
+    def changed(self, **defaults: float) -> str | None:
+        """The first of these attributes that the step sets to another value, as text."""
+        stated = {name: self.attribute(name, default) for name, default in defaults.items()}
+        return next((f"{n}={v:g}" for n, v in stated.items() if not isclose(v, defaults[n], rel_tol=1e-4)), None)
 
 
 def spec_axis(type: TensorType, axis: int) -> str | int:
