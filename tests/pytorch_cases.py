@@ -130,6 +130,13 @@ CASES = {
         "5x8",
         2 * ATTENTION,
     ),
+    "attention whole, then in steps": (
+        lambda: Lambda(
+            lambda s, x: s.a(s.a(x, x, x, need_weights=False)[0], x, x), a=nn.MultiheadAttention(8, 2, batch_first=True)
+        ),
+        "5x8",
+        2 * ATTENTION,
+    ),
     "einsum": (lambda: Lambda(lambda s, x: torch.einsum("bchw,oc->bohw", x, s.w), w=weight(5, 3)), "3x8x8", 64 * 15),
     "einsum of three": (
         lambda: Lambda(lambda s, x: torch.einsum("...i,ij,jk", [x, s.a, s.b]), a=weight(8, 4), b=weight(4, 3)),

@@ -2,6 +2,8 @@ import pytest
 import torch
 from pytorch_cases import CASES, Lambda, conv
 from torch import nn
+from torch.ao import quantization
+from torch.nn.utils import parametrizations
 
 import cnncalc
 from cnncalc.analysis.report import Report
@@ -33,6 +35,34 @@ def test_a_correct_module_verifies(name):
     assert result.passed, result.findings
     unchecked = {found.check for found in result.findings if found.passed is None}
     assert unchecked - {"receptive_field"} == UNCHECKABLE.get(name, set())
+
+
+def verdicts(module, input="3x8x8"):
+    return {found.check: found for found in cnncalc.verify(module, input=input, batch=2).findings}
+
+
+def test_buffers_are_counted_before_an_observer_resizes_them():
+    module = nn.Sequential(quantization.QuantStub(), conv())
+    module.qconfig = quantization.get_default_qat_qconfig("x86")
+    assert verdicts(quantization.prepare_qat(module))["params"].passed
+
+
+def test_attention_with_a_computed_projection_verifies():
+    attend = nn.MultiheadAttention(8, 2, batch_first=True)
+    parametrizations.spectral_norm(attend.out_proj)
+    assert verdicts(Lambda(lambda s, x: s.a(x, x, x)[0], a=attend), "5x8")["macs"].passed
+
+
+def test_the_macs_of_a_cond_are_skipped():
+    found = verdicts(Lambda(lambda s, x: torch.cond(x.sum() > 0, s.c, lambda y: -s.c(y), (x,)), c=conv()))
+    assert found["params"].passed
+    for check in "macs", "backward_macs":
+        assert (found[check].passed, found[check].detail) == (None, "the count is incomplete")
+
+
+def test_a_pass_that_cannot_run_with_gradients_has_its_backward_check_skipped():
+    found = verdicts(Lambda(lambda s, x: s.c(x) * float(s.c.bias.numpy().sum()), c=conv()))["backward_macs"]
+    assert found.passed is None and "requires grad" in found.detail
 
 
 def test_a_wrong_graph_fails():

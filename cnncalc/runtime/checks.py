@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cnncalc.analysis.report import Report
+from cnncalc.errors import Error, MachineError
 from cnncalc.graph.network import Node, Weight
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.measured.findings import Finding, Mismatch
@@ -16,6 +17,7 @@ from cnncalc.runtime.subject import Subject
 from cnncalc.text import either, shorten
 
 _FVCORE_NAMES = {"adaptive_avg_pool2d": "pooling"}
+_INCOMPLETE = "the count is incomplete"
 
 
 def check_shapes(subject: Subject, inputs: tuple[Tensor, ...]) -> Finding:
@@ -71,10 +73,12 @@ def check_macs(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> 
         by_fvcore = None
     if by_fvcore and by_fvcore.passed:
         return by_fvcore
+    if not report.complete:
+        return Finding("macs", None, _INCOMPLETE)
     macs, hidden_in = count_dispatched_macs(subject, inputs)
     detail = f"{report.totals.macs:,}, against the products that PyTorch runs"
     finding = Finding.of("macs", detail, _differing("all layers", report.totals.macs, macs))
-    return _unless_unsure(subject, finding if finding.passed else by_fvcore or finding, hidden_in, report.complete)
+    return _unless_unsure(subject, finding if finding.passed else by_fvcore or finding, hidden_in)
 
 
 def _against_fvcore(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> Finding:
@@ -93,26 +97,25 @@ def _against_fvcore(subject: Subject, report: Report, inputs: tuple[Tensor, ...]
 
 
 def check_backward_macs(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> Finding:
+    if not report.complete:
+        return Finding("backward_macs", None, _INCOMPLETE)
     try:
         macs, hidden_in = count_backward_macs(subject, inputs)
-    except RuntimeError as problem:
-        if is_out_of_memory(problem):
+    except (RuntimeError, Error) as problem:  # the latter from a forward pass that works only without gradients
+        if is_out_of_memory(problem) or isinstance(problem, MachineError):
             raise
-        return Finding("backward_macs", None, f"its backward pass cannot run: {shorten(str(problem), 120)}")
+        reason = str(problem).partition("\n")[0]
+        return Finding("backward_macs", None, f"its backward pass cannot run: {shorten(reason, 120)}")
     detail = f"{report.totals.backward_macs:,}, against what autograd runs"
     finding = Finding.of("backward_macs", detail, _differing("all layers", report.totals.backward_macs, macs))
-    return _unless_unsure(subject, finding, hidden_in, report.complete)
+    return _unless_unsure(subject, finding, hidden_in)
 
 
-def _unless_unsure(
-    subject: Subject, finding: Finding, hidden_in: Collection[str] = (), complete: bool = True
-) -> Finding:
+def _unless_unsure(subject: Subject, finding: Finding, hidden_in: Collection[str] = ()) -> Finding:
     """A difference is a failure only if the run is a fair witness."""
-    if not complete:
-        reason = "the count is incomplete"
-    elif finding.passed:
+    if finding.passed:
         return finding
-    elif hidden_in:
+    if hidden_in:
         reason = f"PyTorch runs {either(sorted(hidden_in), 'and')} in a way that hides the products"
     elif subject.doubt:
         reason = subject.doubt

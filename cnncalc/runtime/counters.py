@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.overrides import TorchFunctionMode
+from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cnncalc.graph.ops.products import Recurrent
@@ -98,7 +98,7 @@ class ProductCounter(TorchDispatchMode):
         output = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__.removesuffix("_")
         self.kernels.add(name)
-        if torch.is_grad_enabled():  # in a backward pass, this is a checkpoint running its forward pass again
+        if torch.is_grad_enabled() or _is_inner_checkpoint():  # in a backward pass, a checkpoint is running again
             return output
         if name == "convolution_backward":
             gradient, source, weight, *_, transposed, _, _, (for_input, for_weight, _) = args
@@ -110,6 +110,11 @@ class ProductCounter(TorchDispatchMode):
         elif name == "addbmm":
             self.macs += args[1].numel() * output.shape[-1]
         return output
+
+
+def _is_inner_checkpoint() -> bool:
+    """Whether a backward pass has come into the forward method of a custom autograd function."""
+    return torch._C._current_graph_task_id() != -1 and not torch._C._is_fwd_grad_enabled()
 
 
 def _conv_macs(positions: Tensor, weight: Tensor) -> int:
@@ -131,8 +136,9 @@ def _unfused(subject: Subject) -> Iterator[None]:
         if any(isinstance(node.op, Recurrent) for node in subject.graph.nodes):
             for library in backends.mkldnn, backends.cudnn:
                 undo.enter_context(flag(library, "enabled", False))
-        undo.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
-        backends.mha.set_fastpath_enabled(False)
+        # Any mode turns nn.MultiheadAttention's fast path down, as when the module was read. The switch for that would
+        # also skip the path's look at the weights, which costs MACs where they are computed.
+        undo.enter_context(BaseTorchFunctionMode())
         yield
 
 

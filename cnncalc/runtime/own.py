@@ -31,6 +31,7 @@ class _Watcher(Follower):
         super().__init__(walk(module))
         self.calls = graph.calls
         self.enter, self.leave = enter, leave
+        self.is_inside_call = False  # of a module that was recorded whole, and so without the calls that it makes
 
     def call_module(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         path, self.path = self.path, self.modules[module][0]
@@ -42,7 +43,7 @@ class _Watcher(Follower):
             self.path = path
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        handling = rules.for_function(func)
+        handling = None if self.is_inside_call else rules.for_function(func)
         if handling and handling.body:
             with self:
                 return handling.body(*args, **(kwargs or {}))
@@ -53,7 +54,11 @@ class _Watcher(Follower):
             return func(*args, **kwargs)
         main = max(reversed(call.nodes), key=lambda node: (node.facts.macs, node.op.kind != "view"))
         self.enter(main)
-        result = func(*args, **kwargs)
+        self.is_inside_call = True
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self.is_inside_call = False
         with torch._C.DisableTorchFunction():
             values = dict(zip(call.results, tensors_in(args[0] if result is None else result)))
             for node in (main, *(other for other in call.nodes if other is not main and other.output in values)):
@@ -70,6 +75,18 @@ class _ForgivingViews(TorchFunctionMode):
         if func is Tensor.view and not kwargs and not isinstance(args[1], torch.dtype):
             func = Tensor.reshape
         return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def _keeping_sizes_of_buffers(module: nn.Module) -> Iterator[None]:
+    """A quantisation observer resizes its buffers in place when it first runs."""
+    originals = [(buffer, buffer.detach().clone()) for buffer in module.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, original in originals:
+            if buffer.shape != original.shape:
+                buffer.data = original
 
 
 class Adapter(nn.Module):
@@ -120,6 +137,7 @@ class Adapter(nn.Module):
         with ExitStack() as stack:
             if self.forgets:
                 stack.enter_context(left_untouched(walk(self.model)))
+                stack.enter_context(_keeping_sizes_of_buffers(self.model))
             if self.forgives_views:
                 stack.enter_context(_ForgivingViews())
             if self.watcher:
