@@ -1,6 +1,7 @@
 import pytest
 import torch
 from pytorch_cases import CONV, Lambda, conv
+from torch.utils.checkpoint import checkpoint
 
 import cnncalc
 
@@ -70,3 +71,41 @@ def test_a_detached_view_gains_no_gradient_from_a_later_write():
 
     result = cnncalc.verify(Lambda(forward, a=conv(), other=conv(), b=conv(4, 4)), input="3x8x8")
     assert result.passed and result.report.totals.backward_macs == SECOND
+
+
+def reentrant(function, *inputs):
+    return checkpoint(function, *inputs, use_reentrant=True)
+
+
+def checkpoint_without_gradients(self, x):
+    y = self.a(x)
+    with torch.no_grad():
+        z = reentrant(self.same, y)
+    return self.b(y + z)
+
+
+def told_to_need_a_gradient(self, x):
+    x.requires_grad = True
+    return self.b(reentrant(self.a, x))
+
+
+@pytest.mark.filterwarnings("ignore:None of the inputs")
+@pytest.mark.parametrize(
+    ("forward", "backward_macs"),
+    [
+        (lambda s, x: s.b(reentrant(s.a, x)), SECOND),
+        (lambda s, x: reentrant(s.b, reentrant(s.a, x)), 0),
+        (lambda s, x: reentrant(s.b, s.a(x).detach()), 0),
+        (lambda s, x: reentrant(s.b, s.a(x)), CONV + 2 * SECOND),
+        (lambda s, x: s.b(checkpoint(s.a, x, use_reentrant=False)), CONV + 2 * SECOND),
+        (lambda s, x: s.b(reentrant(lambda y, _: s.a(y), x, torch.ones(1, requires_grad=True))), CONV + 2 * SECOND),
+        (lambda s, x: reentrant(lambda y, _: s.b(reentrant(s.a, y)), x, s.b.bias), SECOND),
+        (lambda s, x: s.b(reentrant(s.a, x.requires_grad_())), 2 * CONV + 2 * SECOND),
+        (told_to_need_a_gradient, 2 * CONV + 2 * SECOND),
+        (checkpoint_without_gradients, CONV + 2 * SECOND),
+    ],
+)
+def test_a_reentrant_checkpoint_trains_only_if_an_input_needs_a_gradient(forward, backward_macs):
+    result = cnncalc.verify(Lambda(forward, a=conv(), b=conv(4, 4), same=conv(4, 4, 1)), input="3x8x8")
+    assert result.passed and result.report.totals.backward_macs == backward_macs
+    assert next(found.passed for found in result.findings if found.check == "backward_macs")

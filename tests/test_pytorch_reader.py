@@ -9,7 +9,6 @@ from pytorch_cases import ATTENTION, CASES, CONV, Lambda, conv, weight
 from torch import nn
 from torch.nn import functional as F
 from torch.nn.utils import parametrizations
-from torch.utils.checkpoint import checkpoint
 
 import cnncalc
 from cnncalc.resolve import resolve
@@ -290,38 +289,6 @@ def test_a_helper_in_another_file_may_ask_for_the_mode():
     assert len(cnncalc.analyze(Delegating(), input="3x8x8").training_graph.outputs) == 2
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        *(
-            lambda x: 1 / x,
-            lambda x: 2**x,
-            lambda x: x.masked_fill(x > 0, 0),
-            lambda x: x.std(1),
-            lambda x: x.norm(dim=1),
-        ),
-        *(lambda x: torch.var_mean(x, 1), lambda x: x.sort(1)[0], lambda x: x.topk(2, 1)[0], lambda x: x.cumprod(1)),
-        *(lambda x: F.glu(x, 1), lambda x: F.rms_norm(x, (6,)), lambda x: F.batch_norm(x, None, None, training=True)),
-        lambda x: F.grid_sample(x, x.view(1, 12, 6, 2) * 2),
-    ],
-)
-def test_what_is_saved_is_what_autograd_keeps(function):
-    module, kept = Lambda(lambda s, x: function(s.c(x)), c=conv()), {}
-    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.setdefault(x.data_ptr(), x), lambda x: x):
-        module(torch.randn(1, 3, 8, 8))
-    del kept[module.c.weight.data_ptr()]
-    expected = sum(x.untyped_storage().nbytes() for x in kept.values())
-    assert totals(module, device="cpu")["memory"]["saved_for_backward"] == expected
-
-
-@pytest.mark.parametrize("use_reentrant", [False, True])
-def test_a_checkpoint_hides_what_is_saved(use_reentrant):
-    module = Lambda(lambda s, x: checkpoint(s.b, s.a(x), use_reentrant=use_reentrant), a=conv(), b=conv(4, 4))
-    assert not resolve(module, "3x8x8").graph().knows_what_it_saves
-    for name in "view", "scripted", "branch on data":
-        assert resolve(CASES[name][0](), "3x8x8").graph().knows_what_it_saves
-
-
 def masked_pooling(s, x):
     keys = x.flatten(2).mT
     pooled = F.scaled_dot_product_attention(s.query, keys, keys, torch.ones(1, keys.shape[1], dtype=torch.bool))
@@ -362,3 +329,17 @@ def test_fields_are_exact_or_null(module, span):
 def test_a_channels_last_input():
     module = Lambda(lambda s, x: s.c(x.permute(0, 3, 1, 2)), c=conv(kernel=(3, 5)))
     assert totals(module, "16x16x3")["receptive_field"] == [3, 5]
+
+
+@pytest.mark.parametrize(
+    "input",
+    [{"x": [torch.ones(1, 3)]}, {"x": {"a": torch.ones(1, 3)}}, ([torch.ones(1, 3)],), torch.ones(1, 3).numpy()],
+)
+def test_an_example_is_one_tensor(input):
+    with pytest.raises(cnncalc.Error, match="must be one PyTorch tensor or a shape"):
+        cnncalc.analyze(Lambda(lambda s, x: x[0]), input=input)
+
+
+def test_a_stated_example_that_cannot_be_used_gives_way():
+    module = Lambda(lambda s, x: s.c(x), c=conv(), example_input_array=([torch.ones(1, 3, 9, 9)],))
+    assert totals(module)["macs"] == CONV

@@ -44,12 +44,26 @@ def read_examples(input: object) -> dict[str | None, Value]:
         given = input
     elif isinstance(input, list | tuple):
         given = dict(enumerate(input)) if len(input) != 1 else {None: input[0]}
+    for key, value in given.items():
+        if not (torch and torch.is_tensor(value)) and _holds_array(value):
+            raise Error(
+                f"the input{'' if key is None else f' {key!r}'} must be one PyTorch tensor or a shape, "
+                f"but its type is {type(value).__name__}",
+                "if forward takes a list or a dict of tensors, wrap it in a module that takes them one by one",
+            )
     if not (torch and any(map(torch.is_tensor, given.values()))):
         return {}
     return {
         None if key is None else str(key): Example.of(value) if torch.is_tensor(value) else read_value(value)
         for key, value in given.items()
     }
+
+
+def _holds_array(value: object, depth: int = 4) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        parts = value.values() if isinstance(value, Mapping) else value
+        return depth > 0 and any(_holds_array(part, depth - 1) for part in parts)
+    return bool(getattr(value, "ndim", 0))
 
 
 def open_foreign(model: object) -> "Model | None":

@@ -11,32 +11,15 @@ from cnncalc.graph.ops.dense import MatMul
 from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.graph.ops.pool import Reduction
-from cnncalc.graph.saving import INDEX_BYTES, INPUT, STATISTIC_BYTES, Autocast, Saved, Usage, other_factors
+from cnncalc.graph.ops.saved_by_name import SAVERS, SAVES_UNKNOWN, all_inputs, indices_and_masks, words
+from cnncalc.graph.saving import INDEX_BYTES, STATISTIC_BYTES, Autocast, Saved, Usage
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType, Types
 from cnncalc.graph.window import Sampling
-
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
 
 # Of functions that readers name, as PyTorch runs them.
 _FULL_PRECISION = words("""
     exp expm1 log log2 log10 log1p pow rpow square rsqrt reciprocal softplus acos asin cosh sinh tan erfinv sum prod
     norm cumsum cumprod logsumexp log_softmax softmin layer_norm group_norm rms_norm renorm mse_loss
-""")
-_NEEDS_NO_VALUES = words("add subtract neg negative cast expand floor ceil round trunc frac sign sum masked_fill")
-_NEEDS_OUTPUT = words("exp expm1 sqrt rsqrt reciprocal tan log_softmax")
-_NEEDS_BOTH = words("rpow std std_mean norm logsumexp prod amin cumprod")
-# Of the rearranging ones, those that also compute.
-_NEEDS_INPUTS = words("""
-    glu grid_sample grid_sampler grid_sampler_2d var_mean outer ger kron renorm weight_norm mse_loss cummax cummin
-""")
-_NEEDS_POSITIONS = words("sort topk kthvalue median mode cummax cummin")
-_SAVES_UNKNOWN = words("""
-    cosine_similarity pairwise_distance quantile logcumsumexp cross_entropy_loss nll_loss_nd l1_loss smooth_l1_loss
-    huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits adaptive_max_pool2d_with_indices
-    fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
 """)
 
 
@@ -78,6 +61,7 @@ class Named(Op):
     """An op that goes by the name that its framework gives it."""
 
     function: str
+    with_indices: bool = internal(default=False, kw_only=True)  # it keeps where its values were, as sort does
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -89,15 +73,18 @@ class Named(Op):
 
     @property
     def knows_what_it_saves(self) -> bool:  # type: ignore[override]
-        return self.function not in _SAVES_UNKNOWN
+        return self.function not in SAVES_UNKNOWN
 
     def saves(self, usage: Usage) -> Saved:
-        name, inputs = self.function, tuple(range(len(usage.inputs)))
-        if name in _NEEDS_OUTPUT or name in _NEEDS_BOTH:
-            return Saved(inputs if name in _NEEDS_BOTH else (), output=True)
-        if name in _NEEDS_NO_VALUES or (self.kind == "copy" and name not in _NEEDS_INPUTS):
-            inputs = tuple(n for n in inputs if "float" not in usage.inputs[n].dtype)  # indices and masks
-        return Saved(inputs, extra_bytes=INDEX_BYTES * usage.output.elements if name in _NEEDS_POSITIONS else 0)
+        name = self.function
+        if self.with_indices:
+            keeps_input = "pool" in name or name.startswith("cum")
+            return Saved((0,) * keeps_input, extra_bytes=INDEX_BYTES * usage.output.elements)
+        saved = SAVERS.get(name, indices_and_masks if self.kind in ("copy", "view") else all_inputs)(usage)
+        if usage.in_place and saved.inputs[:1] == (0,):  # PyTorch keeps a copy of what is overwritten
+            copied = usage.width * usage.inputs[0].elements
+            return saved._replace(inputs=saved.inputs[1:], extra_bytes=saved.extra_bytes + copied)
+        return saved
 
 
 class Pointwise(Named, Elementwise):  # type: ignore[misc]
@@ -112,12 +99,6 @@ class Pointwise(Named, Elementwise):  # type: ignore[misc]
     def infer(self, inputs: Types) -> TensorType:
         output = super().infer(inputs)
         return output._replace(dtype=self.dtype or output.dtype)
-
-    def saves(self, usage: Usage) -> Saved:
-        """An operand that is a plain number is not among the inputs."""
-        if self.function == "multiply" or (self.function == "divide" and not any(usage.needs_gradient[1:])):
-            return other_factors(usage)
-        return INPUT if self.function == "where" else super().saves(usage)
 
 
 class View(Reshaping):
@@ -216,6 +197,10 @@ class Reduce(Named, Reduction):
     def statistic(self) -> str:  # type: ignore[override]
         return self.function
 
+    def saves(self, usage: Usage) -> Saved:
+        is_extreme = self.function in ("min", "max") and not self.with_indices  # these names are pointwise ones too
+        return Saved((0,), output=True) if is_extreme else super().saves(usage)
+
     def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
         return self.axes, self.keepdims
 
@@ -235,10 +220,17 @@ class Standardize(Named):
         return self.held
 
     def saves(self, usage: Usage) -> Saved:
-        if not (self.function.endswith("_norm") and self.axes):
+        if not ("norm" in self.function and self.axes):
             return super().saves(usage)
         groups = prod(size for axis, size in enumerate(usage.output.shape) if axis not in self.axes)
-        return Saved((0,), extra_bytes=STATISTIC_BYTES * groups * (1 if self.function == "rms_norm" else 2))
+        statistics = STATISTIC_BYTES * groups * (1 if self.function == "rms_norm" else 2)
+        if self.function == "instance_norm":  # a batch norm over all samples' channels, with its weights repeated
+            statistics += STATISTIC_BYTES * groups * sum(weight.name != "bias" for weight in self.held)
+        if self.function != "rms_norm" or usage.on_cuda:
+            return Saved((0,), extra_bytes=statistics)
+        # A CPU has no fused kernel for it, so the product with the weight keeps the normalised values.
+        normalized = usage.width * usage.output.elements * usage.trains
+        return Saved((0,) * usage.needs_gradient[0], extra_bytes=normalized + statistics * usage.needs_gradient[0])
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(self.axes, output, keep_local=True)
@@ -246,6 +238,14 @@ class Standardize(Named):
 
 class MatrixProduct(MatMul):
     """A matmul of any two stacks of matrices, whatever their axes hold."""
+
+    copied: tuple[int, ...] = internal(default=())  # the inputs that have to be laid out anew as one stack
+
+    def saves(self, usage: Usage) -> Saved:
+        factors = super().saves(usage).inputs
+        copies = sum(prod(usage.inputs[n].shape[-2:]) for n in factors if n in self.copied)
+        kept = tuple(n for n in factors if n not in self.copied)
+        return Saved(kept, extra_bytes=usage.width * prod(usage.output.shape[:-2]) * copies)
 
     def infer(self, inputs: Types) -> TensorType:
         output = super().infer(tuple(source._replace(roles=source.roles.replace(BATCH, UNKNOWN)) for source in inputs))
@@ -272,6 +272,11 @@ class Rearrange(Named):
     arity = (0, None)
 
     results: Types
+    borrowed: tuple[int, ...] = internal(default=(), kw_only=True)  # indices that their own op keeps already
+
+    def saves(self, usage: Usage) -> Saved:
+        saved = super().saves(usage)
+        return saved._replace(inputs=tuple(n for n in saved.inputs if n not in self.borrowed))
 
     def infer_all(self, inputs: Types) -> Types:
         return self.results

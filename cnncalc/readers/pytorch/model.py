@@ -1,12 +1,13 @@
 """A PyTorch module with its arguments and inputs chosen."""
 
+from contextlib import suppress
 from copy import copy
 
 import torch
 from torch import nn
 from torch.nn.modules.lazy import LazyModuleMixin
 
-from cnncalc.errors import LimitError, MachineError
+from cnncalc.errors import Error, LimitError, MachineError
 from cnncalc.graph.network import Graph
 from cnncalc.readers import read_examples
 from cnncalc.readers.pytorch.calls import Modules, walk
@@ -106,7 +107,10 @@ class TorchModel:
         module = self._weightless(arguments)
         default = self.source.default_input(module, arguments) or stated_input(module)
         examples = getattr(module, "example_input_array", None)  # Lightning's; a lone tensor is the default above
-        stated = read_examples(examples) if isinstance(examples, tuple | list | dict) else {}
+        stated: InputRequest = {}
+        if isinstance(examples, tuple | list | dict):
+            with suppress(Error):  # examples that cannot be used must not stand in the way of --input
+                stated = read_examples(examples)
         request = choose_inputs(self.name, module, default, (stated, *self.requests, *self.last_requests), batch)
         shape = next(iter(request.types.values())).shape[1:]
         if shape != default and not layout_doubt(request.types):

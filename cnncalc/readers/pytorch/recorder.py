@@ -9,6 +9,7 @@ from torch import nn
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Tensor
 from cnncalc.readers.pytorch import rules
+from cnncalc.readers.pytorch.autograd import GradientMode
 from cnncalc.readers.pytorch.calls import Follower, Modules
 from cnncalc.readers.pytorch.rules.table import Handling, Refusal, Unfit
 from cnncalc.readers.pytorch.shadows import META, Shadows, blank, tensors_in
@@ -27,6 +28,7 @@ class Recorder(Follower, StockLayers):
         self.has_values = graph.ran_on_values
         self.is_training = training
         self.shadows = Shadows()
+        self.gradient_mode = GradientMode()
         self.missed_values = False  # even if the module's code caught the exception
         self.is_busy = False
         self.escaped: list[Tensor] = []  # into NumPy, where nothing can be followed
@@ -70,7 +72,8 @@ class Recorder(Follower, StockLayers):
         return self.record(handling, func, args, kwargs or {})
 
     def record(self, handling: Handling, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if torch._C._are_functorch_transforms_active():  # under vmap, a tensor is larger than its shape says
+        # Under vmap, a tensor is larger than its shape says.
+        if torch._C._are_functorch_transforms_active() and handling.name not in rules.ABOUT_GRADIENTS:
             handling = Handling(handling.name, f"transformed_{handling.plain_name}", rules.unknown)
         if kwargs.get("device") is not None and torch.device(kwargs["device"]) != META:
             kwargs = kwargs | {"device": "cpu"}  # code that names a GPU can be read without one
@@ -79,7 +82,7 @@ class Recorder(Follower, StockLayers):
         if handling.is_in_place or kwargs.get("inplace"):
             first = args[0] if args else next(iter(kwargs.values()), None)
             self.target = first if isinstance(first, torch.Tensor) else None
-        self.is_detached = not torch.is_grad_enabled() and _user_stopped_gradients()
+        self.is_detached = not torch.is_grad_enabled() and self.gradient_mode.stops_gradients(self)
         if not (self.is_detached or saves_as_usual()):
             self.graph.knows_what_it_saves = False
         start = len(self.graph.nodes)
@@ -209,11 +212,6 @@ class Recorder(Follower, StockLayers):
 
     def operands(self) -> list[Tensor]:
         return [self.read(held) for held in tensors_in((self.args, self.kwargs))]
-
-
-def _user_stopped_gradients() -> bool:
-    """They are off inside a custom autograd function too, but there forward-mode gradients are off as well."""
-    return torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()
 
 
 def needs_values(problem: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cache, cached_property
 from itertools import chain
 from typing import NamedTuple
@@ -11,10 +12,12 @@ import torch
 from torch import nn
 
 from cnncalc.errors import Error
+from cnncalc.graph.gradients import trace_gradients
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
 from cnncalc.graph.ops.foreign import Constant, Detach, Overwritten, Parameter, Rearrange, View
 from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.recorded import Alias
 from cnncalc.graph.tensor import UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.pytorch.calls import CallKey, Modules
 from cnncalc.readers.pytorch.inputs import dtype_name
@@ -99,6 +102,8 @@ class Tape:
         self.used_whole: set[int] = set()
         self.parts: dict[int, list[Weight]] = {}  # of a parameter that packs several weights
         self.constants: set[Tensor] = set()
+        self.storages: dict[torch.UntypedStorage, Tensor] = {}  # the constant that stands for each one's whole memory
+        self.indices: dict[Tensor, Tensor] = {}  # each with the values that it is kept for
         self.sources: dict[Node, str] = {}  # the nodes that stand for a stored weight, with its name
         for module, paths in modules.items():
             if held := module._parameters:
@@ -154,7 +159,7 @@ class Tape:
         tensor = value.tensor
         if tensor is not None and not value.writes and (self.is_detached or not value.is_detached):
             return tensor
-        tensor = tensor or self._source(held)
+        tensor = tensor or self._source(held, value)
         if value.writes:
             node = self.add(Rearrange("write", (tensor.type,)), (tensor, *value.writes))
             self.mark_in_place(node)
@@ -170,15 +175,32 @@ class Tape:
         del self.graph.nodes[kept:], self.node_visits[kept:]
         return all(node.op.kind in ("view", "copy") for node in self.graph.nodes[start:])
 
-    def _source(self, held: torch.Tensor) -> Tensor:
+    def _source(self, held: torch.Tensor, value: Value) -> Tensor:
         if id(held) not in self.stored:
             self.graph.has_loose_parameters |= isinstance(held, nn.Parameter) and held.requires_grad
-            self.constants.add(constant := self.emit(Constant(type_of(held))))
+            self.constants.add(constant := self._constant(held, value))
             return constant
         if parts := self.parts.get(id(held)):
             pieces = [self._parameter(held, part, False) for part in parts]
             return self.emit(Concat(-held.dim()), *pieces)
         return self._parameter(held, self.weight(held), False)
+
+    def _constant(self, held: torch.Tensor, value: Value) -> Tensor:
+        """What takes memory is its storage, which may be smaller or larger than it is, and shared with others."""
+        whole = held
+        while source := value.source:
+            value, whole = source, whole if (alive := source.ref()) is None else alive
+        type = type_of(held)
+        if not torch._C._has_storage(whole):  # it is sparse, or under vmap
+            self.doubt_what_is_saved()
+            return self.emit(Constant(type))
+        storage = whole.untyped_storage()
+        if storage not in self.storages:
+            size = storage.nbytes() // held.element_size()
+            flat = TensorType((size,), UNKNOWN, type.dtype)
+            self.storages[storage] = self.emit(Constant(type if size == type.elements else flat))
+        base = self.storages[storage]
+        return base if base.type == type else self.emit(Alias("view", (type,)), base)
 
     def _parameter(self, held: torch.Tensor, weight: Weight, is_unused: bool) -> Tensor:
         type = type_of(held)._replace(shape=weight.shape) if id(held) in self.parts else type_of(held)
@@ -190,6 +212,8 @@ class Tape:
         if weight := self.weights.get(id(held)):
             self.used_whole.add(id(held))
             return weight
+        if held.dim() > 1:
+            self.doubt_what_is_saved()  # the memory figures take every weight for a stored one
         return Weight(tuple(held.shape), computed_from=self.read(held))
 
     def packed_weights(self, held: torch.Tensor, count: int) -> list[Weight]:
@@ -226,6 +250,10 @@ class Tape:
 
     def fits(self, op: Op, *inputs: Tensor) -> TensorType:
         return apply(op, tuple(tensor.type for tensor in inputs)).outputs[0]
+
+    def doubt_what_is_saved(self) -> None:
+        """For a form of a call that keeps other tensors than its op says."""
+        self.graph.knows_what_it_saves &= self.is_detached
 
     def mark_in_place(self, node: Node) -> None:
         assert self.graph.in_place is not None
@@ -274,6 +302,8 @@ class Tape:
 
     def finish(self) -> None:
         """Drops the views that nothing reads, adds the weights that nothing reads, and names the nodes."""
+        if self.indices:
+            self._count_indices_once()
         self._prune()
         graph = self.graph
         held = {weight for node in graph.nodes for weight in node.weights}
@@ -285,6 +315,17 @@ class Tape:
             if weight not in held:
                 self._parameter(self.stored[key], weight, True)
         name_nodes(graph, self.visits, self.sources, chain.from_iterable(self.modules.values()))
+
+    def _count_indices_once(self) -> None:
+        reached = trace_gradients(self.graph).reached
+        kept = {indices for indices, values in self.indices.items() if values.producer in reached}
+        for index, node in enumerate(self.graph.nodes):
+            borrowed = tuple(n for n, tensor in enumerate(node.inputs) if tensor.storage in kept)
+            if borrowed and isinstance(node.op, Rearrange):
+                node.op = replace(node.op, borrowed=borrowed)
+                node.facts = apply(node.op, node.facts.inputs)
+            elif borrowed and index in reached:
+                self.graph.knows_what_it_saves = False
 
     def _prune(self) -> None:
         graph = self.graph

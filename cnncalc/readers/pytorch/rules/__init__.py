@@ -10,10 +10,10 @@ from torch import nn
 
 from cnncalc.readers.pytorch.calls import function_name, opened
 from cnncalc.readers.pytorch.rules import elementwise, general, layers, layout, products
-from cnncalc.readers.pytorch.rules.general import constant, unknown
+from cnncalc.readers.pytorch.rules.general import ABOUT_GRADIENTS, constant, unknown
 from cnncalc.readers.pytorch.rules.table import COSTLY, RULES, Handling
 
-__all__ = ["constant", "for_function", "for_module", "layers", "layout", "unknown"]
+__all__ = ["ABOUT_GRADIENTS", "constant", "for_function", "for_module", "layers", "layout", "unknown"]
 
 _OPERATORS = {"truediv": "div", "rtruediv": "rdiv", "floordiv": "floor_divide", "mod": "remainder"}
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"}
@@ -41,12 +41,14 @@ def for_module(kind: type) -> Whole | None:
 
 @cache
 def for_function(func: Any) -> Handling | None:
-    """None for a call that only asks about a tensor's layout, or sets a flag."""
+    """None for a call that only asks about a tensor's layout."""
     name = function_name(func)
     if func in (torch.autograd.grad, torch.autograd.backward, torch.Tensor.backward):
         return Handling(name, name, general.differentiate)
     if name in general.QUESTIONS:
         return None
+    if name in ABOUT_GRADIENTS:
+        return Handling(name, name, ABOUT_GRADIENTS[name])
     is_in_place = name in _IN_PLACE_OPERATORS or name == "setitem" or (name.endswith("_") and name[-2:] != "__")
     plain = name[1:] if name in _IN_PLACE_OPERATORS else name.removesuffix("_")
     plain = _OPERATORS.get(plain, plain).removeprefix("special_")

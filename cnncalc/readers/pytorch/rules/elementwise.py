@@ -10,8 +10,9 @@ from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import SPEC_OPS, Op
 from cnncalc.graph.ops import activation, merge, pool
 from cnncalc.graph.ops.foreign import Copy, Detach, Pointwise, Reduce, Standardize
+from cnncalc.graph.ops.recorded import NoiseDropout, Reciprocal
 from cnncalc.graph.ops.tokens import PositionEmbedding
-from cnncalc.graph.ops.values import Offset, OtherDropout, omitting
+from cnncalc.graph.ops.values import Offset, omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKENS, TensorType
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
@@ -119,7 +120,11 @@ def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: boo
     op = made(activation.Dropout, p if is_on or not call.is_training else 0.0)
     if call.name != "dropout" and p > 0:
         by_rank = "Dropout1d" if input.dim() == 3 else "Dropout3d" if input.dim() == 5 else "Dropout2d"
-        op = made(OtherDropout, op.settings["p"], module=_DROPOUTS.get(call.name, by_rank))
+        is_unbatched = (call.name, input.dim()) in (("dropout1d", 2), ("dropout3d", 4))
+        axes = input.dim() if call.name == "alpha_dropout" else 2 - is_unbatched
+        op = made(NoiseDropout, op.settings["p"], module=_DROPOUTS.get(call.name, by_rank), mask_axes=axes)
+    if p == 1:
+        call.doubt_what_is_saved()  # it draws no mask
     if is_on and p > 0 and not call.is_training:
         op = omitting(op, "training=True in inference")
     return _dropping(call, op, input, is_on and p > 0)
@@ -147,6 +152,8 @@ def _dropping(call: "Recorder", op: Op, input: torch.Tensor, is_on: bool) -> Any
 def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
     name = _SPELLINGS.get(call.name, call.name)
     if not isinstance(input, torch.Tensor):
+        if name == "div":
+            call.doubt_what_is_saved()  # the graph does not tell a number above the line from one below it
         if name not in ("add", "mul"):
             return pointwise(call)
         input, other = other, input
@@ -183,9 +190,12 @@ def _learned(name: str, source: TensorType, shape: tuple[int, ...]) -> Op | None
 
 @rule(_KEEP_DTYPE)
 def function_of_one(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
-    if not isinstance(input, torch.Tensor) or any(True for _ in tensors_in((args, kwargs))):
+    if not isinstance(input, torch.Tensor):
+        call.name = "rpow" if call.name == "pow" else call.name
         return pointwise(call)
-    op = made(Pointwise, _LONG_NAMES.get(call.name, call.name))
+    if any(True for _ in tensors_in((args, kwargs))):
+        return pointwise(call)
+    op = made(Reciprocal if call.name == "rdiv" else Pointwise, _LONG_NAMES.get(call.name, call.name))
     return _unary(call, omitting(op, "a numerator") if call.name == "rdiv" and args != (1,) else op, input)
 
 
@@ -249,6 +259,11 @@ def contiguous(call: "Recorder", input: torch.Tensor, memory_format: Any = torch
     return call.give(call.emit(made(Copy, "contiguous"), call.read(input)), input, keeps_layout=False)
 
 
+@rule("pos positive")
+def positive(call: "Recorder", input: torch.Tensor) -> Any:
+    return input
+
+
 @rule("clone")
 def copy(call: "Recorder", input: torch.Tensor, memory_format: Any = None) -> Any:
     call.run(is_pure=True)
@@ -302,11 +317,19 @@ def statistic(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any)
     axes = _axes(None if isinstance(dim, bool) else dim, input.dim())
     results = list(tensors_in(call.run(is_pure=True)))
     name = call.name.rpartition("_")[2]
+    order = options.get("ord", options.get("p", args[0] if args else None))
+    if order == "nuc" or (call.name == "linalg_norm" and len(axes) == 2 and order not in (None, "fro")):
+        call.doubt_what_is_saved()  # a norm of a matrix takes several steps
     tensors: list[Tensor] = []
     for result in results:
-        op = _reduction(name, source.type, axes, result.dim() == input.dim(), dtype_name(result.dtype))
+        keep, dtype = result.dim() == input.dim(), dtype_name(result.dtype)
+        op = _reduction(name, source.type, axes, keep, dtype)
+        if len(results) == 2:
+            op = Reduce(name, axes, keep, dtype, with_indices=True)
         if call.fits(op, source).shape != result.shape:
             raise Unfit
         tensors.append(call.emit(omitting(op, "a dtype") if options.get("dtype") else op, source))
         name = "arg" + name
+    if len(tensors) == 2:
+        call.indices[tensors[1]] = tensors[0]
     return call.keep(tensors)

@@ -4,9 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cnncalc.graph.ops.foreign import Opaque, Rearrange, words
+from cnncalc.graph.network import Tensor, Weight
+from cnncalc.graph.ops.foreign import Copy, Opaque, Rearrange
+from cnncalc.graph.ops.recorded import Alias, Leaf
+from cnncalc.graph.ops.saved_by_name import words
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType
-from cnncalc.readers.pytorch.rules.table import NeedsIndices, Refusal, rule
+from cnncalc.readers.pytorch.autograd import needs_gradient
+from cnncalc.readers.pytorch.rules.table import NeedsIndices, Refusal, Rule, rule
 from cnncalc.readers.pytorch.shadows import tensors_in
 from cnncalc.readers.pytorch.tape import type_of
 
@@ -17,13 +21,12 @@ if TYPE_CHECKING:
 QUESTIONS = words("""
     shape size dim ndim ndimension numel nelement dtype device layout stride storage_offset element_size itemsize nbytes
     len is_contiguous is_floating_point is_complex is_cuda is_cpu is_meta is_mps is_xpu is_sparse is_nested is_quantized
-    is_mkldnn is_leaf requires_grad grad grad_fn names get_device hash result_type _set_grad_enabled _version _base
-    is_inference _is_view is_same_size
+    is_mkldnn is_leaf grad grad_fn names get_device hash result_type _version _base is_inference _is_view is_same_size
 """)
 
 WITHOUT_MACS = words("""
     gather scatter scatter_add scatter_reduce index index_select index_put index_add index_copy index_fill index_reduce
-    masked_select masked_scatter take take_along_dim put roll flip fliplr flipud rot90 repeat tile repeat_interleave
+    masked_select masked_scatter take take_along_dim put roll flip fliplr flipud rot90 repeat tile
     sort argsort msort topk kthvalue median nanmedian mode quantile cumsum cumprod cummax cummin logcumsumexp diff
     nonzero argwhere unique unique_consecutive _unique2 searchsorted bucketize bincount histc isin multinomial
     tril triu diag diag_embed diagflat diagonal trace fill_diagonal block_diag meshgrid cartesian_prod outer ger kron
@@ -42,6 +45,10 @@ WITHOUT_MACS = words("""
     smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
     fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
 """)
+# What these keep is known even in the forms that no rule turns into an op of its own.
+_ONLY_MOVING = words("""
+    getitem cat concat concatenate stack interpolate pixel_shuffle pixel_unshuffle channel_shuffle repeat_interleave
+""")
 
 
 def constant(call: "Recorder") -> Any:
@@ -52,7 +59,9 @@ def constant(call: "Recorder") -> Any:
     for held in tensors_in(result):
         if not call.find(held):
             first = next(tensors_in(call.args), None)
-            is_view = first is not None and torch._C._is_alias_of(held, call.shadow(first))  # type: ignore[attr-defined]
+            is_view = first is not None and _viewed(call, held, [first]) is not None
+            if first is not None and call.name in ("to", "type_as") and not call.kwargs.get("copy"):
+                is_view = held.dtype == first.dtype  # in a real pass, it is on the input's device already
             call.bind(held, None, first if is_view else None)
     return result
 
@@ -82,13 +91,41 @@ def assign(call: "Recorder", *args: Any) -> None:
             call.func(*args)
         call.bind(args[0], tensor)
         call.values[id(args[0])].is_detached = bool(old and old.is_detached)
+    elif call.name == "requires_grad=" and not call.is_constant(args[0]):
+        require_gradient(call, *args)
     elif call.has_values or (call.find(args[0]) and id(args[0]) not in call.stored):
         call.func(*args)
 
 
-@rule("requires_grad retain_grad share_memory")
-def flag(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
+@rule("retain_grad share_memory")
+def flag(call: "Recorder", input: torch.Tensor) -> torch.Tensor:
     return input
+
+
+@rule("requires_grad")
+def require_gradient(call: "Recorder", input: torch.Tensor, requires_grad: bool = True) -> torch.Tensor:
+    if requires_grad and id(input) not in call.stored and not needs_gradient(call, input):
+        call.is_detached = False  # it holds under no_grad too
+        weight = Weight((0,))
+        call.graph.holders[weight] = f"{call.visit.paths[0]}.requires_grad".lstrip(".")
+        leaf = call.add(Leaf("requires_grad"), [call.read(input)], [weight]).output
+        call.values[id(input)].tensor = leaf
+    return input
+
+
+def ask_for_gradient(call: "Recorder", input: torch.Tensor) -> bool:
+    """The answer is that of inference. In training, code that asks may run a checkpoint, as DenseNet's does."""
+    if needs_gradient(call, input) != input.requires_grad:
+        call.doubt_what_is_saved()
+    return input.requires_grad
+
+
+def switch_gradients(call: "Recorder", is_on: bool) -> None:
+    call.gradient_mode.switch(is_on)
+    call.func(is_on)
+
+
+ABOUT_GRADIENTS: dict[str, Rule] = {"requires_grad": ask_for_gradient, "_set_grad_enabled": switch_gradients}
 
 
 def differentiate(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
@@ -114,6 +151,13 @@ def from_indices(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: An
     return unknown(call)
 
 
+@rule("repeat_interleave")
+def repeat_interleave(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
+    if len(list(tensors_in((args, kwargs)))) > 1:
+        call.doubt_what_is_saved()  # a tensor of counts becomes one of indices
+    return unknown(call)
+
+
 def like(result: torch.Tensor, source: TensorType | None) -> TensorType:
     """The result's type. Its axes are taken to hold what the source's do as far as their sizes bear that out."""
     if source is None or not result.dim() or not source.shape:
@@ -134,5 +178,30 @@ def unknown(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
         return constant(call)
     inputs = call.operands()
     types = tuple(like(held, inputs[0].type) for held in results)
-    node = call.add((Rearrange if call.handling.is_free else Opaque)(call.name.strip("_"), types), inputs)
-    return call.keep(node.outputs)
+    name = call.name.strip("_")
+    if not call.handling.is_free:
+        return call.keep(call.add(Opaque(name, types), inputs).outputs)
+    if len(types) == 2 and results[0].is_floating_point() and types[1] == types[0]._replace(dtype="int64"):
+        return call.keep(with_indices(call, call.emit(Rearrange(name, types[:1], with_indices=True), *inputs)))
+    # A node for each result, since they are freed one by one.
+    tensors = []
+    for held, type in zip(results, types):
+        if call.target is None and (viewed := _viewed(call, held, operands)) is not None:
+            tensors.append(call.emit(Alias(name, (type,)), call.read(viewed)))
+            continue
+        if call.handling.rule is not unknown and name not in _ONLY_MOVING and held.is_floating_point() and held.numel():
+            call.doubt_what_is_saved()
+        tensors.append(call.emit(Rearrange(name, (type,)), *inputs))
+    return call.keep(tensors, operands[0] if len(operands) == 1 and tensors[0].base and call.target is None else None)
+
+
+def _viewed(call: "Recorder", result: torch.Tensor, operands: list[torch.Tensor]) -> torch.Tensor | None:
+    """The operand whose memory the result uses."""
+    return next((held for held in operands if torch._C._is_alias_of(result, call.shadow(held))), None)  # type: ignore[attr-defined]
+
+
+def with_indices(call: "Recorder", values: Tensor) -> list[Tensor]:
+    """Values that were picked, and the indices that their op keeps of them."""
+    indices = call.emit(Copy("indices", "int64"), values)
+    call.indices[indices] = values
+    return [values, indices]

@@ -13,11 +13,11 @@ from cnncalc.graph.op import SPEC_OPS, Op, WeightShape
 from cnncalc.graph.ops import norm, pool, resize
 from cnncalc.graph.ops.activation import PReLU
 from cnncalc.graph.ops.conv import Conv, ConvTranspose
-from cnncalc.graph.ops.foreign import Copy, DeformConv, PadAxes, Standardize, View
+from cnncalc.graph.ops.foreign import DeformConv, PadAxes, Standardize, View
 from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.rules.elementwise import made
-from cnncalc.readers.pytorch.rules.general import like
+from cnncalc.readers.pytorch.rules.general import like, with_indices
 from cnncalc.readers.pytorch.rules.table import Refusal, Unfit, hashable, pairs, rule, sizes
 
 if TYPE_CHECKING:
@@ -135,8 +135,7 @@ def max_pool(
         return _on_map(call, op, _rank(call), input)
     if input.dim() != _rank(call) + 2:
         raise Unfit
-    values = call.emit(op, call.read(input))
-    return call.give_all([values, call.emit(Copy("indices", "int64"), values)], input)
+    return call.give_all(with_indices(call, call.emit(op, call.read(input))), input)
 
 
 @rule("avg_pool1d avg_pool2d avg_pool3d")

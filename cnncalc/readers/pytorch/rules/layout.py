@@ -142,12 +142,18 @@ def _is_position(part: Any) -> bool:
     return isinstance(part, slice | Integral) and not isinstance(part, bool)
 
 
+def _as_indices(part: Any) -> Any:
+    """PyTorch makes a tensor of a list of positions, and keeps it."""
+    return torch.tensor(part, device="cpu") if isinstance(part, list) and {*map(type, part)} == {int} else part
+
+
 @rule("getitem")
 def index(call: "Recorder", input: torch.Tensor, key: Any) -> Any:
     parts = key if isinstance(key, tuple) else (key,)
     if not all(part is None or part is ... or _is_position(part) for part in parts):
         for part in tensors_in(parts):
             require_indices(call, part)
+        call.args = input, tuple(map(_as_indices, parts)) if isinstance(key, tuple) else _as_indices(key)
         raise Unfit
     call.run_view(input)
     tensor = call.read(input)

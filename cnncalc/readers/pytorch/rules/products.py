@@ -1,6 +1,7 @@
 """Rules for linear layers, matrix products, attention and recurrent layers."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from string import ascii_letters
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +13,9 @@ from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops.dense import Attention, Linear
 from cnncalc.graph.ops.foreign import MatrixProduct, Parameter, Transpose
-from cnncalc.graph.ops.merge import Add
+from cnncalc.graph.ops.merge import Add, broadcast_shapes
 from cnncalc.graph.ops.products import Einsum, Embedding, Recurrent, ScaledDotProduct
+from cnncalc.graph.ops.recorded import CopyingLinear
 from cnncalc.graph.tensor import TOKENS
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.rules.elementwise import made
@@ -28,37 +30,61 @@ if TYPE_CHECKING:
 _ADD = Add(from_last_axis=True)
 
 
-def _linear(out: int, has_bias: bool) -> Op:
-    return made(Linear, out, has_bias, any_axis=True)
+def _linear(out: int, has_bias: bool, copies: bool = False) -> Op:
+    return made(CopyingLinear if copies else Linear, out, has_bias, any_axis=True)
 
 
 @rule("linear", costly=True)
 def linear(call: "Recorder", input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None) -> Any:
     source = call.read(input)
+    copies = not input.is_contiguous() and bool(_copied((input.shape, input.stride()), (weight.shape, weight.stride())))
     if weight.dim() == 1:
         tensor = _product(call, source, call.read(weight))
     elif bias is None or bias.shape == weight.shape[:1]:
-        tensor, bias = call.layer(_linear(weight.shape[0], bias is not None), [source], weight, bias).outputs[0], None
+        op = _linear(weight.shape[0], bias is not None, copies)
+        tensor, bias = call.layer(op, [source], weight, bias).outputs[0], None
     else:
-        tensor = call.layer(_linear(weight.shape[0], False), [source], weight).output
+        tensor = call.layer(_linear(weight.shape[0], False, copies), [source], weight).output
     return call.give(tensor if bias is None else call.emit(_ADD, tensor, call.read(bias)), input, keeps_layout=False)
 
 
-def _product(call: "Recorder", left: Tensor, right: Tensor) -> Tensor:
+def _product(call: "Recorder", left: Tensor, right: Tensor, copied: tuple[int, ...] = ()) -> Tensor:
     """As NumPy's matmul: a vector is a matrix of one row on the left, or of one column on the right."""
     is_row, is_column = len(left.type.shape) == 1, len(right.type.shape) == 1
     left = reshaped(call, left, (1, *left.type.shape)) if is_row else left
     right = reshaped(call, right, (*right.type.shape, 1)) if is_column else right
-    product = call.emit(made(MatrixProduct), left, right)
+    product = call.emit(made(MatrixProduct, copied=copied), left, right)
     *stack, rows, columns = product.type.shape
     return reshaped(call, product, (*stack, *[rows] * (not is_row), *[columns] * (not is_column)))
+
+
+@lru_cache(maxsize=1024)
+def _copied(*layouts: tuple[torch.Size, tuple[int, ...]]) -> tuple[int, ...]:
+    """The operands, given by their shapes and strides, that matmul cannot view as it needs to.
+
+    Beside a single matrix, it takes a stack as one tall matrix. Otherwise it gives both operands one stack axis.
+    """
+    left, right = (torch.empty_strided(*layout, device="meta") for layout in layouts)
+    stack = broadcast_shapes([left.shape[:-2], right.shape[:-2]]) or ()
+    found = []
+    for index, (own, other) in enumerate([(left, right), (right, left)]):
+        if own.dim() < 3:
+            continue
+        if other.dim() < 3 or (own.dim() == other.dim() == 3 and len(other) == 1):
+            seen = (own.mT if index else own).flatten(0, -2)
+        else:
+            seen = own.expand(*stack, *own.shape[-2:]).flatten(0, -3)
+        if not torch._C._is_alias_of(seen, own):  # type: ignore[attr-defined]
+            found.append(index)
+    return tuple(found)
 
 
 @rule("matmul rmatmul linalg_matmul mm bmm mv dot vdot", costly=True)
 def matmul(call: "Recorder", input: torch.Tensor, *args: torch.Tensor, **named: torch.Tensor) -> Any:
     (other,) = tensors_in((args, named))
     left, right = (other, input) if call.name == "rmatmul" else (input, other)
-    return call.give(_product(call, call.read(left), call.read(right)), input, keeps_layout=False)
+    copied = _copied((left.shape, left.stride()), (right.shape, right.stride())) if "matmul" in call.name else ()
+    return call.give(_product(call, call.read(left), call.read(right), copied), input, keeps_layout=False)
 
 
 @rule("addmm baddbmm addmv addbmm", costly=True)
@@ -84,6 +110,8 @@ def _as_linear(call: "Recorder", left: Tensor, right: Tensor, bias: torch.Tensor
 
 
 def _contract(call: "Recorder", equation: str, operands: Sequence[torch.Tensor]) -> Any:
+    if len(operands) > 2:
+        call.doubt_what_is_saved()  # the products of the first ones are kept too
     return call.give(call.emit(made(Einsum, equation), *map(call.read, operands)), operands[0], keeps_layout=False)
 
 
