@@ -51,6 +51,8 @@ PAST = {
     "empty blocks that double 60 times": doubling_blocks(60, "[]"),
     "a block that calls itself": spec("b", head="input: 8\nblocks:\n  b: [relu, b]\n"),
     "a million brackets": spec("[" * 10**6),
+    "a long expression, 100,000 times": spec(f"relu: {{repeat: 100000, if: max({'$i, ' * 3000}1)}}"),
+    "20,000 sums of 20,000 layers": spec("relu: {repeat: 20000, name: a}", "add: {from: [a.*], repeat: 20000}"),
     "a tower of powers": spec("linear: 9 ** 9 ** 9 ** 9"),
     "aliases that expand to a billion": aliases(10),
 }

@@ -38,8 +38,12 @@ def read_device(given: object) -> str:
     return name
 
 
+def read_conditions(device: object, precision: object, optimizer: object) -> Conditions:
+    return _read_conditions(str(device), str(precision), str(optimizer))
+
+
 @lru_cache(maxsize=32)
-def read_conditions(device: str, precision: str, optimizer: str) -> Conditions:
+def _read_conditions(device: str, precision: str, optimizer: str) -> Conditions:
     return Conditions(
         "cpu" if read_device(device) == "cpu" else "cuda",
         read_option(Precision, "precision", precision),

@@ -12,10 +12,11 @@ from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.readers import Example, open_foreign, read_examples
 from cnncalc.spec.calls import first_parameter
-from cnncalc.spec.definitions import Spec, Variant
-from cnncalc.spec.document import MAX_FILE_BYTES, Item, Source, from_python, read_source
+from cnncalc.spec.definitions import Spec
+from cnncalc.spec.document import MAX_FILE_BYTES, Source, from_python, read_source
 from cnncalc.spec.inputs import InputRequest
 from cnncalc.spec.loading import builtin_names, find_builtin, find_zoo_model, load_source, load_tree
+from cnncalc.spec.lone import LoneLayer
 from cnncalc.spec.model import SpecModel
 from cnncalc.spec.primitives import find_primitive
 from cnncalc.spec.typed import parse_call, read_value
@@ -59,6 +60,8 @@ def resolve(model: ModelLike, input: InputLike = None, args: ArgsLike = None) ->
 
 def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: ArgsLike = None) -> list[Model]:
     """Each of `args` goes to the models that have it. What a model's own name states wins over both options."""
+    if not isinstance(args, Mapping | None):
+        raise Error(f"args must be a dict, not a {type(args).__name__}", 'for example, args={"classes": 10}')
     request = read_input_request(input)
     opened = [_open(model) for model in models]
     resolved = _told_apart([model for model, _ in opened], models)
@@ -127,6 +130,8 @@ def read_input_request(input: InputLike) -> InputRequest:
 
 def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
     """The model, and the arguments that its name states in brackets."""
+    if isinstance(model, os.PathLike):
+        model = Path(os.fsdecode(model))
     if isinstance(model, Mapping):
         return _spec_model(load_tree(from_python(model, Source("<dict>"))), None), {}
     if foreign := open_foreign(model):
@@ -142,15 +147,19 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
         found = _spec_model(_load_file(Path(file[1])), file[2])
     elif variant := find_zoo_model(word):
         found = SpecModel(variant.model.name, variant, {})
-    elif find_builtin(word) or find_primitive(word):
-        return _lone_layer(text, word, positional, keywords)
+    elif target := find_primitive(word) or find_builtin(word):
+        stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
+        lone = LoneLayer.of(word, target, positional, keywords)
+        return SpecModel(text, lone.variant({}), {}, lone=lone), stated
     elif _is_file(word) or isinstance(model, os.PathLike):
         found = _spec_model(_load_file(Path(word)), None)
     else:
         raise _unknown_model(word)
     stated = {name: read_value(item) for name, item in keywords.items()}
     if positional:
-        stated[first_parameter(found.variant.model)] = read_value(positional)
+        if (name := first_parameter(found.variant.model)) in stated:
+            raise Error(f"{name} is given twice")
+        stated[name] = read_value(positional)
     return found._replace(name=found.name + text.removeprefix(word).strip()), stated
 
 
@@ -172,21 +181,6 @@ def _load_file(path: Path) -> Spec:
 def _spec_model(spec: Spec, variant_name: str | None) -> SpecModel:
     variant = spec.variant(variant_name)
     return SpecModel(variant.model.name, variant, {})
-
-
-def _lone_layer(
-    text: str, word: str, positional: Item | None, keywords: dict[str, Item]
-) -> tuple[Model, dict[str, Value]]:
-    """A block or op by itself is a spec with one layer."""
-    target = find_primitive(word) or find_builtin(word)
-    assert target
-    stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
-    if positional:
-        keywords[first_parameter(target)] = positional
-    source = Source(text)
-    layer = Item({word: Item(keywords, source)}, source)
-    spec = load_tree(Item({"layers": Item([layer], source)}, source))
-    return SpecModel(text, Variant(spec.model), {}), stated
 
 
 def _unknown_model(word: str) -> Error:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from test_profile import NET, known_ceilings  # noqa: F401
 
+import cnncalc
 from cnncalc.measured.timing import Timing
 from cnncalc.measured.verdicts import compare_timings
 from cnncalc.runtime import bench

@@ -238,4 +238,8 @@ def test_a_spec_that_is_read_again_follows_its_arguments_and_locates_its_errors(
 
 def test_a_stride_that_no_image_could_hold_is_unknown():
     layers = net("1x8", conv(1, 1, stride=2, repeat=20_000))["layers"]
-    assert [layers[n]["output_stride"] for n in (61, 62, 63, -1)] == [[2**62], [2**63], None, None]
+    assert [layers[n]["output_stride"] for n in (61, 62, 63, -1)] == [[2**62], None, None, None]
+
+
+def test_positions_that_are_shuffled_as_channels_have_no_known_field():
+    assert net("4x100", "permute: [1, 0]", "pixel_shuffle: 2")["receptive_field"] is None

@@ -1,7 +1,12 @@
 import json
+import random
+from itertools import pairwise
 from pathlib import Path
 
+import pytest
+
 import cnncalc
+from cnncalc.analysis.matching import common_positions
 
 CONV = {"conv": {"out": 8, "kernel": 3, "padding": 1}}
 OLD = [CONV, "relu", CONV, CONV, "relu", CONV, "relu"]
@@ -74,3 +79,23 @@ def test_command(cli):
 
 def test_one_value_for_every_axis_is_the_same_as_one_for_each():
     assert changes([{"upsample": 2}], [{"upsample": [2, 2]}]) == []
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_matching_finds_a_longest_common_subsequence(seed):
+    rng = random.Random(seed)
+    a, b = (rng.choices("abc", k=rng.randint(0, 30)) for _ in range(2))
+    lengths = [0] * (len(b) + 1)
+    for x in a:
+        above = list(lengths)
+        for j, y in enumerate(b):
+            lengths[j + 1] = above[j] + 1 if x == y else max(above[j + 1], lengths[j])
+    pairs = list(common_positions(a, b))
+    assert len(pairs) == lengths[-1]
+    assert all(a[i] == b[j] for i, j in pairs)
+    assert all(i < k and j < m for (i, j), (k, m) in pairwise(pairs))
+
+
+def test_a_layer_added_all_along_a_long_network():
+    found = changes([CONV, "relu"] * 1500, [CONV, "tanh", "relu"] * 1500)
+    assert [change[0] for change in found] == ["added"] * 1500

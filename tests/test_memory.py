@@ -1,6 +1,7 @@
 """The memory figures against hand calculations, and against what autograd really keeps."""
 
 import csv
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -154,3 +155,18 @@ def test_what_a_checkpoint_saves_is_unknown():
     module = Then(lambda x: torch.utils.checkpoint.checkpoint(torch.sigmoid, x, use_reentrant=False))
     memory = cnncalc.analyze(module, "4x8x8").memory
     assert (memory.saved_for_backward, memory.training_peak, memory.weights) == (None, None, 4 * 20)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        *({"multiply": list(factors)} for factors in product(("input", "prev"), repeat=3) if "prev" in factors),
+        {"upsample": {"size": 7, "mode": "area"}},
+    ],
+    ids=str,
+)
+def test_what_is_saved_follows_which_operands_need_a_gradient(last):
+    spec = {"input": "4x10x10", "layers": ["instance_norm", "batch_norm", last]}
+    subject = Subject(cnncalc.analyze(spec, batch=2).graph)
+    expected = saved_bytes(subject, subject.inputs("cpu"))
+    assert cnncalc.analyze(spec, batch=2, device="cpu").memory.saved_for_backward == expected

@@ -101,6 +101,11 @@ FUNCTIONS = {
     "diagonal": lambda x: x.diagonal(0, 2, 3),
     "broadcast": lambda x: torch.broadcast_tensors(x[:, :1] * 2, x)[0],
     "attention by hand": attending,
+    "computed weight": lambda x: F.conv2d(x, x * 2),
+    "product in place": lambda x: x.mul_(x.sigmoid()),
+    "area": lambda x: F.interpolate(x, 3, mode="area"),
+    "attention with dropout": lambda x: F.scaled_dot_product_attention(x, x * 2, x * 3, dropout_p=0.1),
+    "attention with a bias": lambda x: F.scaled_dot_product_attention(x, x * 2, x * 3, x * 4),
     "broadcast matmul": lambda x: (x[:, :1] * 2) @ x,
     "matrix times a stack": lambda x: x[0, 0] @ x,
 }
@@ -162,7 +167,6 @@ UNKNOWN = {
     "nuclear norm": lambda x: x[0, 0].norm("nuc"),
     "reflection that cuts": lambda x: F.pad(x, (1, -1, 0, 0), "reflect"),
     "indices as factors": lambda x: torch.mul(*x.max(1)),
-    "computed weight": lambda x: F.conv2d(x, x * 2),
     "nanmean": lambda x: x.nanmean(1),
 }
 

@@ -283,6 +283,24 @@ def test_a_size_clash_names_the_stride_and_the_sizes_that_work(lines):
         (b"input: 3\nblocks: {b: [linear: {out: 1, act: b}]}\nlayers: [b]", "100 levels"),
         (b"layers: " + b"[" * 100_000, "100 levels"),
         (b"input: 3x8x8\nlayers: [upsample: {scale: 2, repeat: 600}]", "2**63"),
+        (
+            b"input: 3\nargs:\n  a0: 1\n"
+            + b"".join(b"  a%d: [$a%d, $a%d]\n" % (n + 1, n, n) for n in range(40))
+            + b"layers: [linear: $a40]",
+            "1000 values",
+        ),
+        (
+            b"input: 3\nargs:\n  a0: 1\n"
+            + b"".join(b"  a%d: [$a%d]\n" % (n + 1, n) for n in range(200))
+            + b"layers: [linear: $a200]",
+            "100 levels",
+        ),
+        (b"input: 3\nlayers: [relu: {repeat: 5000, name: a}, add: {from: [a.*], repeat: 5000}]", "more work"),
+        (b"input: 3\nlayers: [relu: {repeat: 99999, name: " + b"a" * 12_000 + b"}]", "more work"),
+        (b"input: 3\nlayers: [linear: " + b"1" * 40_000 + b"!]", "2**63"),
+        (b"input: 3\nlayers: [type: '']", "needs the name"),
+        (b"input: 3\nlayers: [concat: {from: [input, input], axis: -2}]", "leave out the batch"),
+        (b"input: [1, 2 ** 63]\nlayers: [slice: {axis: width, start: 1}]", "2**63"),
         (b"#" * 2_000_001, "2 MB"),
         (
             b"a0: &a0 [x, x]\n" + b"".join(b"a%d: &a%d [*a%d, *a%d]\n" % (n + 1, n + 1, n, n) for n in range(60)),
@@ -402,3 +420,40 @@ def test_a_tensor_s_batch_is_never_dropped():
     assert cnncalc.analyze("relu", torch.zeros(1, 3, 8, 8)).to_dict()["inputs"][0]["shape"] == [1, 3, 8, 8]
     with pytest.raises(cnncalc.Error, match="batch="):
         cnncalc.analyze("relu", torch.zeros(2, 3, 8, 8))
+
+
+def test_arguments_that_differ_in_case_stay_apart(read):
+    report = read("input: 3\nargs: {C: 4, c: 2}\nlayers: [linear: $C, linear: $c]", args={"C": 100})
+    assert [layer["shape"][1] for layer in report["layers"]] == [100, 2]
+
+
+def test_a_refused_value_does_not_spoil_an_equal_one(lines):
+    with pytest.raises(cnncalc.Error, match="not true"):
+        lines("conv: {out: 7, kernel: 1, norm: {group: true}}")
+    assert lines("conv: {out: 7, kernel: 1, norm: {group: 1}}")["totals"]["params"] == 28 + 14
+
+
+def test_what_is_turned_off_is_dropped_from_outputs_and_shares(read):
+    report = read("""
+        input: 4
+        layers:
+          - linear: {out: 4, repeat: 3, if: $i != 1, name: a}
+          - linear: {share: a, name: "b("}
+          - relu: {repeat: 2, if: false, name: c}
+          - add: {branches: [[], [relu: {name: d}]], if: false}
+        outputs: ["b(", c.*, d]
+    """)
+    assert (names(report), len(report["outputs"])) == (["a.0", "a.2", "b(.0", "b(.2"], 1)
+
+
+def test_a_lone_layer_takes_arguments_that_it_does_not_state():
+    report = cnncalc.analyze("conv(8, kernel_size=3)", "4x9x9", args={"stride": 2, "kernel": 5, "out": 1})
+    assert report.to_dict()["outputs"][0]["shape"] == [1, 8, 4, 4]
+    with pytest.raises(cnncalc.Error, match="given twice"):
+        cnncalc.analyze("conv(64, out=32, kernel=3)", "4x9x9")
+
+
+@pytest.mark.parametrize("options", [{"precision": ["fp16"]}, {"device": []}, {"args": "a=3"}, {"args": [("a", 3)]}])
+def test_an_option_of_the_wrong_type_is_our_error(options):
+    with pytest.raises(cnncalc.Error):
+        cnncalc.analyze("lenet5", **options)

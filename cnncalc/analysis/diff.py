@@ -1,9 +1,9 @@
 """The layers that were added, removed or changed between two versions of a network."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from difflib import SequenceMatcher
 from typing import Any, Literal, NamedTuple
 
+from cnncalc.analysis.matching import common_positions
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Graph, Node
 from cnncalc.graph.ops.sliding import Sliding
@@ -124,10 +124,12 @@ def _align(old: Layers, new: Layers, likenesses: Sequence[Likeness]) -> Iterator
     head = _common_start(a, b)
     tail = _common_start(a[head:][::-1], b[head:][::-1])
     yield from map(Pair, old[:head], new[:head])
-    matcher = SequenceMatcher(None, a[head : len(a) - tail], b[head : len(b) - tail], autojunk=len(a) > 2000)
-    for tag, i, i_end, j, j_end in matcher.get_opcodes():
-        before, after = old[head + i : head + i_end], new[head + j : head + j_end]
-        yield from map(Pair, before, after) if tag == "equal" else _align(before, after, likenesses[1:])
+    i = j = head
+    for x, y in common_positions(a[head : len(a) - tail], b[head : len(b) - tail]):
+        yield from _align(old[i : head + x], new[j : head + y], likenesses[1:])
+        yield Pair(old[head + x], new[head + y])
+        i, j = head + x + 1, head + y + 1
+    yield from _align(old[i : len(a) - tail], new[j : len(b) - tail], likenesses[1:])
     yield from map(Pair, old[len(a) - tail :], new[len(b) - tail :])
 
 

@@ -8,6 +8,7 @@ from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts, Op
 from cnncalc.graph.ops.layout import Reshaping, Slice
+from cnncalc.graph.ops.resize import PixelShuffle, PixelUnshuffle
 from cnncalc.graph.reach import Reach
 from cnncalc.graph.tensor import BATCH, CHANNEL, UNKNOWN, TensorType
 
@@ -42,7 +43,9 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
 @lru_cache(maxsize=4096)
 def _field(facts: Facts, *fields: Field) -> Field:
     op, inputs, outputs = facts.op, facts.inputs, facts.outputs
-    if op.kind == "conv" and any(track.axis == 1 for track in fields[0].tracks):
+    if (op.kind == "conv" or isinstance(op, PixelShuffle | PixelUnshuffle)) and any(
+        track.axis == 1 for track in fields[0].tracks
+    ):
         return fields[0].lost()  # positions that were folded into the channels are mixed with them
     field = op.field(fields, inputs, outputs[0])
     return field.lost() if isinstance(op, Reshaping) and _is_spread_out(field, outputs[0]) else field

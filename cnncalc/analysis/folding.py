@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable
-from itertools import groupby
-from os.path import commonprefix
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from cnncalc.graph.network import Graph
@@ -61,7 +60,7 @@ def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
     folds, start = [], 0
     for name, members in runs:
         if counts[name] > 1:  # as when a list of heads runs between other layers
-            name = ".".join(commonprefix(members))
+            name = ".".join(parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*members)))
         stop = start + len(members)
         label = graph.groups.get(name) if graph.nodes[start].name != name else None
         folds.append(Fold(name, label or _label(graph, start, stop), start, stop))

@@ -45,6 +45,7 @@ class Footprint:
     aliases_in_training: bool
     saved_inputs: tuple[int, ...]
     saves_output: bool
+    saves_weights: bool  # themselves, and not autocast's copies
     saved_own_bytes: int  # of what it keeps that no other node can hold
 
 
@@ -105,6 +106,7 @@ def _footprint(
         in_place or (is_view and not op.is_random()),
         saved_inputs,
         saved.output,
+        saved.weights and not weight_copy,
         own_bytes,
     )
 

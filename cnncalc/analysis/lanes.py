@@ -24,7 +24,7 @@ _MAX_KINDS = 256  # of field among one tensor's lanes
 class _Spread:
     """The lanes lie along a run of neighbouring axes: one, or several while a reshape has the channels split up.
 
-    They come out of caches, and so can be keys by identity.
+    `_spread_of` makes equal ones one object, so that they can be keys by identity.
     """
 
     def __init__(self, axes: range, palette: tuple[Field, ...], codes: bytes) -> None:
@@ -37,12 +37,10 @@ class _Spread:
         return merge(self.palette)
 
     def along(self, axes: range) -> "_Spread":
-        return _Spread(axes, self.palette, self.codes)
+        return _spread_of(axes, self.palette, self.codes)
 
 
-@lru_cache(maxsize=1024)
-def _even(axis: int, channels: int, field: Field) -> _Spread:
-    return _Spread(range(axis, axis + 1), (field,), bytes(channels))
+_spread_of = lru_cache(maxsize=1024)(_Spread)
 
 
 def _along_channels(type: TensorType) -> range:
@@ -77,7 +75,7 @@ class ChannelFields:
         type = tensor.type
         if tensor in self.uneven or not type.shape or type.channels > _MAX_LANES:
             return self.uneven.get(tensor)
-        return _even(type.channel_axis, type.channels, self.fields[tensor])
+        return _spread_of(_along_channels(type), (self.fields[tensor],), bytes(type.channels))
 
 
 @lru_cache(maxsize=1024)
@@ -97,7 +95,7 @@ def _route(facts: Facts, *spreads: _Spread | None) -> _Spread | None:
         return None
     moved = [op.field(fields, inputs, outputs[0]) for fields in operands]
     palette = tuple(dict.fromkeys(moved))
-    return _Spread(read.axes, palette, read.codes.translate(bytes(map(palette.index, moved)).ljust(_MAX_KINDS)))
+    return _spread_of(read.axes, palette, read.codes.translate(bytes(map(palette.index, moved)).ljust(_MAX_KINDS)))
 
 
 def _lanes_read(op: Op, spreads: list[_Spread], inputs: Types, output: TensorType) -> _Spread | None:
@@ -119,7 +117,7 @@ def _lanes_read(op: Op, spreads: list[_Spread], inputs: Types, output: TensorTyp
     if len(lanes) != output.channels or len(palette) > _MAX_KINDS:
         return None
     places = {key: palette.index(lane) for key, lane in distinct.items()}
-    return _Spread(_along_channels(output), palette, bytes([places[id(lane)] for lane in lanes]))
+    return _spread_of(_along_channels(output), palette, bytes([places[id(lane)] for lane in lanes]))
 
 
 def _mixes_all(node: Node) -> bool:
@@ -156,6 +154,6 @@ def _transposed(spread: _Spread, shape: Shape, order: list[int]) -> _Spread | No
     offsets = [0]
     for axis in inner:
         offsets = [offset + step for offset in offsets for step in range(0, shape[axis] * gaps[axis], gaps[axis])]
-    return _Spread(
+    return _spread_of(
         range(start, start + len(inner)), spread.palette, bytes([spread.codes[offset] for offset in offsets])
     )

@@ -114,6 +114,10 @@ class _Forward:
                     first_savers.setdefault(homes[node.inputs[n]], index)
                 if own.saves_output:
                     first_savers.setdefault(homes[node.outputs[0]], index)
+                if own.saves_weights and node.reads is not node.inputs:
+                    for weight in node.weights:
+                        if weight.computed_from and len(weight.shape) > 1:  # no gradient is made from a bias
+                            first_savers.setdefault(homes[weight.computed_from], index)
                 if own.saved_own_bytes:
                     own_bytes[index] = own.saved_own_bytes
                     passing[index] = max(own.cast_bytes - own.saved_own_bytes, 0)
@@ -122,10 +126,10 @@ class _Forward:
         self.left_bytes = levels[-1]
         self.saved_bytes = sum(own_bytes) + sum([sizes[home] for home in first_savers])
         # The backward pass runs in reverse, so the first node to have saved a tensor is the last to need it.
-        self.freed_after = own_bytes
+        self.freed_after = list(own_bytes)
         for home, index in first_savers.items():
             if home >= 0:
-                own_bytes[index] += sizes[home]
+                self.freed_after[index] += sizes[home]
 
 
 def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[list[int], int]:

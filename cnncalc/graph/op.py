@@ -160,7 +160,7 @@ class Op:
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
         """What each output channel reads, merged over the input channels, or None where that cannot be told.
 
-        Only networks that pick channels out of a concat need this; see `analysis.fields`.
+        Only networks that pick channels out of a concat need this; see `analysis.lanes`.
         """
         return None
 
@@ -206,7 +206,7 @@ def apply(op: Op, inputs: Types) -> Facts:
     op = op.specialize(inputs)
     outputs = op.infer_all(inputs)
     if outputs[0].shape and max(outputs[0].shape) > MAX_SIZE:
-        raise LimitError(f"{op.name} gives a size past 2**63, which is the limit")
+        raise LimitError(f"{op.name} gives a size of 2**63 or more, which is past the limit")
     products = op.products(inputs, outputs[0])
     macs = sum([product.macs for product in products]) if products else 0
     others, is_differentiable = op.other_ops(inputs, outputs[0]), is_float(outputs[0].dtype) and not op.stops_gradient

@@ -12,6 +12,8 @@ from cnncalc.graph.window import MAX_PERIOD, Sampling
 
 Interval = tuple[int, int]  # first and last pixel
 
+_MOST_LOOKS = 2**18  # only a long kernel after a long pattern with gaps comes near
+
 
 class Pattern:
     """Unit j sees `intervals[j]`; then the pattern repeats, `step` pixels on. So its size is not the image's.
@@ -95,7 +97,7 @@ def _spans(pattern: Pattern, units: int) -> tuple[int, ...]:
 def sample(reach: Reach, sampling: Sampling) -> Reach | None:
     """The reach after an op, or None if its period or its stride is too long to follow."""
     taps = sampling.taps[0]
-    if sampling.step == len(sampling.taps) == 1 and taps and (len(taps) == 1 or reach.pattern.is_ordered):
+    if sampling.step == len(sampling.taps) == 1 and taps and (taps[0] == taps[-1] or reach.pattern.is_ordered):
         return Reach(reach.pattern, reach.lead + taps[0], reach.lag + taps[-1])
     return _resample(reach, sampling)
 
@@ -109,6 +111,8 @@ def _resample(reach: Reach, sampling: Sampling) -> Reach | None:
         return None
     # Taps a period apart see the same interval shifted, so the extremes lie within a period of either end.
     outer = 1 if reach.pattern.is_ordered else period
+    if turns * sum([len(taps[:outer]) for taps in sampling.taps]) > _MOST_LOOKS:
+        return None
     intervals = [
         _hull([reach.at(tap + shift) for tap in (*taps[:outer], *taps[-outer:])])
         for shift in range(0, turns * sampling.step, sampling.step)

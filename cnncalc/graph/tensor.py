@@ -8,7 +8,7 @@ from cnncalc.errors import Error
 
 Shape = tuple[int, ...]
 
-MAX_SIZE = 2**63  # of an axis, as in PyTorch
+MAX_SIZE = 2**63 - 1  # of an axis, as in PyTorch
 
 # The roles of axes, one letter each: an image is "NCSS" and a sequence of tokens "NTC".
 BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN = "N", "C", "S", "T", "?"

@@ -37,6 +37,8 @@ class Call:
         self.item = item
         self.spec = spec
         self.word, self.value, entries = _split(item)
+        if not self.word:
+            raise item.error("a layer needs the name of an op or a block", "cnncalc models lists them")
         # In a block named after an op, that name is still the op.
         is_own_block = fold(self.word) in spec.blocks and not (fold(self.word) == within and find_primitive(self.word))
         self.is_residual = not is_own_block and fold(self.word) == "residual"
@@ -56,6 +58,8 @@ class Call:
         self.first = _by_folded_name(first.entries("first")) if (first := take("first")) else {}
         self.branches = self._parse_branches(within)
         self.block_choice = self._parse_block_choice() if self.is_use else None
+        own = self.value, condition, repeat, frozen, first, *(item for _, item in self.given.values())
+        self.length = sum([item.length for item in own if item])  # of what is worked out each time that it runs
         self._bindings: dict[Target, Binding] = {}
         if self.sources == []:
             raise item.error("from names no layer")
@@ -140,8 +144,8 @@ def first_parameter(target: Target) -> str:
 
 
 def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> str:
-    folded = fold(typed)
-    if name := target.spellings.get(folded) or target.spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):
+    folded, spellings = fold(typed), target.spellings
+    if name := spellings.get(typed) or spellings.get(folded) or spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):
         return name
     own = [*target.parameters, *also]
     help = suggest(typed, [*own, *COMMON_KEYS], f"it takes {', '.join(own) or 'no arguments'}")

@@ -42,7 +42,8 @@ class Block:
             if fold(argument) in COMMON_KEYS and not is_model:
                 raise item.error(f"every layer takes '{argument}', so an argument cannot be named that", "rename it")
         self.parameters = [*self.default_items, *(["until"] if is_model else [])]
-        self.spellings = {fold(parameter): parameter for parameter in self.parameters}
+        self.spellings = {spell(name): name for spell in (fold, str) for name in self.parameters}  # C and c may differ
+        self.args_length = sum([len(name) + item.length for name, item in self.default_items.items()])
         self.resizable: dict[object, Graph] = {}  # a model's last graph, under the arguments that gave it
 
     @cached_property
@@ -136,26 +137,30 @@ class Spec:
         return self._variants[name]
 
     def _parse_variant(self, name: str, item: Item) -> Variant:
-        defaults, entries, input = dict(self.model.default_items), dict(self.entries), None
+        arguments, others = self._variant_changes(item)
+        input = others.pop("input", None)
+        entries = self.entries | others | {"args": Item(self.model.default_items | arguments, item.source, item.line)}
+        return Variant(Block(name, self, entries, self.model.inputs, is_model=True), input)
+
+    def _variant_changes(self, item: Item) -> tuple[dict[str, Item], dict[str, Item]]:
+        arguments, others = {}, {}
+        spellings, defaults = self.model.spellings, self.model.default_items
         for key, value in item.entries("a variant").items():
-            if (argument := self.model.spellings.get(fold(key))) in defaults:
-                defaults[str(argument)] = value
-            elif key in _ABOUT_KEYS:
-                entries[key] = value
-            elif key == "input":
-                input = value
+            if (argument := spellings.get(key) or spellings.get(fold(key), "")) in defaults:
+                arguments[argument] = value
+            elif key in (*_ABOUT_KEYS, "input"):
+                others[key] = value
             else:
                 raise value.place(unknown("argument", key, [*defaults, "input", *_ABOUT_KEYS]))
-        entries["args"] = Item(defaults, item.source, item.line)
-        return Variant(Block(name, self, entries, self.model.inputs, is_model=True), input)
+        return arguments, others
 
     def check(self) -> None:
         for block in self.own_blocks:
             block.check()
         if "layers" in self.entries:
             self.model.check()
-            for name in self.variant_items:
-                self.variant(name)
+            for item in self.variant_items.values():
+                self._variant_changes(item)
 
     def find_block(self, word: str, callers: "Sequence[Spec]" = ()) -> Block:
         block = self.blocks.get(fold(word)) or self.library.find(word)

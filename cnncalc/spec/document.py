@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import count
+from numbers import Rational
 from pathlib import Path
 
 import yaml
@@ -12,6 +14,7 @@ from cnncalc.text import shorten
 
 MAX_FILE_BYTES = 2_000_000
 MAX_NESTING = 100
+_MAX_ITEMS = MAX_FILE_BYTES // 2  # a value and its comma take two bytes
 _TIGHT_PAIR = re.compile(r"(\w+)[:=]\s*(\S.*)")
 _SPECIAL_SPACE = r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])"
 
@@ -87,6 +90,15 @@ class Item:
             raise self.error(f"{what} must be a list, not {self._describe()}", "start each item with '- '")
         return self.content
 
+    @property
+    def length(self) -> int:
+        """About how many characters it takes."""
+        if isinstance(self.content, str):
+            return len(self.content)
+        return sum(
+            [part.length + 1 for part in (self.content.values() if isinstance(self.content, dict) else self.content)]
+        )
+
     def one_or_more(self) -> "list[Item]":
         return self.content if isinstance(self.content, list) else [self]
 
@@ -101,6 +113,10 @@ class Item:
         if isinstance(self.content, str):
             return f"'{shorten(self.content)}'" if self.content else "empty"
         return "a list" if isinstance(self.content, list) else "a mapping"
+
+
+class _Quoted(Item):
+    __slots__ = ()
 
 
 def read_source(path: Path, name: str | None = None, is_builtin: bool = False) -> Source:
@@ -168,7 +184,8 @@ class _Composer:
         for event in yaml.parse(self.source.data, yaml.CSafeLoader):
             line = event.start_mark.line if event.start_mark else 0
             if isinstance(event, yaml.ScalarEvent):
-                item, size, height, anchor = Item(event.value, self.source, line), 1, 0, event.anchor
+                item = (_Quoted if event.style else Item)(event.value, self.source, line)
+                size, height, anchor = 1, 0, event.anchor
             elif isinstance(event, yaml.CollectionStartEvent):
                 self.stack.append(_Open(event, line))
                 self._check(line, 0, 0)
@@ -200,7 +217,7 @@ class _Composer:
     def _check(self, line: int, size: int, height: int) -> None:
         if len(self.stack) + height > MAX_NESTING:
             raise Item("", self.source, line).place(nesting_error())
-        if size > MAX_FILE_BYTES // 2:  # a value and its comma take two bytes
+        if size > _MAX_ITEMS:
             message = "YAML aliases expand to more than a spec of 2 MB could hold, which is the limit"
             raise Item("", self.source, line).place(LimitError(message))
 
@@ -216,8 +233,8 @@ class _Composer:
             if value.content == "" and done.start.flow_style and (tight := _TIGHT_PAIR.fullmatch(name)):
                 name, value = tight[1], Item(tight[2], self.source, key.line)  # {kernel:3}
             if name == "<<":
-                for base in value.one_or_more():
-                    merged = base.entries("what << merges") | merged
+                for base in reversed(value.one_or_more()):  # the first has the last word
+                    merged |= base.entries("what << merges")
             elif name in entries:
                 raise key.error(f"the key '{shorten(name)}' appears twice", "remove one of them")
             else:
@@ -231,7 +248,7 @@ def _rejoin(children: list[Item], is_mapping: bool) -> list[Item]:
     joined: list[Item] = []
     pending = iter(children)
     for child in pending:
-        if isinstance(child.content, str) and "(" in child.content:
+        if isinstance(child.content, str) and "(" in child.content and not isinstance(child, _Quoted):
             pieces = [child.content]
             unclosed = child.content.count("(") - child.content.count(")")
             is_key = is_mapping and len(joined) % 2 == 0
@@ -254,17 +271,27 @@ def nesting_error(help: str | None = None) -> LimitError:
     return LimitError(f"more than {MAX_NESTING} levels of nesting or inclusion, which is the limit", help)
 
 
-def from_python(value: object, source: Source, depth: int = 0) -> Item:
+def from_python(value: object, source: Source) -> Item:
     """The tree that the same data would give as a file."""
-    if depth > MAX_NESTING:
-        raise nesting_error()
-    if isinstance(value, Mapping):
-        return Item({str(key): from_python(part, source, depth + 1) for key, part in value.items()}, source)
-    if isinstance(value, list | tuple):
-        return Item([from_python(part, source, depth + 1) for part in value], source)
-    if isinstance(value, int) and value.bit_length() > 64:
-        raise LimitError("a number is past 2**63, which is the limit")
-    return Item("" if value is None else str(value), source)
+    items = count()
+
+    def text(value: object) -> str:
+        if isinstance(value, Rational) and max(abs(int(value.numerator)), int(value.denominator)).bit_length() > 4096:
+            raise LimitError("a number is past 2**63, which is the limit")
+        return "" if value is None else str(value)
+
+    def convert(value: object, depth: int) -> Item:
+        if depth > MAX_NESTING:
+            raise nesting_error()
+        if next(items) > _MAX_ITEMS:
+            raise LimitError("the data holds more than a spec of 2 MB could, which is the limit")
+        if isinstance(value, list | tuple):
+            return Item([convert(part, depth + 1) for part in value], source)
+        if isinstance(value, Mapping):
+            return Item({text(key): convert(part, depth + 1) for key, part in value.items()}, source)
+        return Item(text(value), source)
+
+    return convert(value, 0)
 
 
 def flow_text(item: Item) -> str:

@@ -15,7 +15,9 @@ from cnncalc.spec.targets import appended_layer, find_target
 from cnncalc.spec.values import Value, as_flag, show
 from cnncalc.text import either, shorten
 
-_MAX_STEPS = 4 * MAX_LAYERS  # blocks, copies and skipped layers take time although they add no node
+# Blocks, copies and skipped layers take time although they add no node. So do long lines and names, and many inputs.
+_MAX_STEPS = 4 * MAX_LAYERS
+_STEP_CHARACTERS, _STEP_INPUTS = 100, 10
 
 
 class _Reached(Exception):
@@ -39,7 +41,10 @@ class Expansion:
     def run(self, model: Block, arguments: Arguments, inputs: Mapping[str, TensorType]) -> Graph:
         tensors = [self.graph.add_input(name, type) for name, type in inputs.items()]
         self.graph.batch = tensors[0].type.shape[0]
-        self.graph.outputs = self._run_block(model, Layer("", tensors, arguments, False, None), {})
+        try:
+            self.graph.outputs = self._run_block(model, Layer("", tensors, arguments, False, None), {})
+        except RecursionError:  # blocks and expressions may each be within the limit, and past it together
+            raise nesting_error("does a block call itself?") from None
         if not self.graph.nodes:
             raise model.entries["layers"].error(f"{model.name} has no layers to run")
         return self.graph
@@ -72,9 +77,13 @@ class Expansion:
         twin = None if scope.twin_prefix is None else scope.twin_prefix + call.name
         layer = Layer(scope.prefix + call.name, inputs, {}, scope.frozen, twin)
         scope.subject = inputs[0]
+        self.steps += call.length // _STEP_CHARACTERS
         if call.condition and not call.condition_per_copy and not as_flag(call.condition(scope)):
             layer.is_skipped = True
             layer.output = source if source in inputs else inputs[0]  # so that a skip turned off leaves the body
+            for inner in call.walk() if call.branches and not call.repeat else ():
+                self.record.layers.setdefault(scope.prefix + inner.name, layer)
+                self.steps += 1
         else:
             shared = scope.layer(call.share) if call.share else None
             if call.repeat or (shared and shared.copies is not None):
@@ -93,7 +102,9 @@ class Expansion:
             twin = group.twin and f"{group.twin}.{index}"
             copy = Layer(f"{group.path}.{index}", [group.output, *group.inputs[1:]], {}, group.frozen, twin)
             scope.index, scope.subject = index, group.output
-            if call.condition and call.condition_per_copy and not as_flag(call.condition(scope)):
+            self.steps += call.length // _STEP_CHARACTERS
+            is_off = call.condition and call.condition_per_copy and not as_flag(call.condition(scope))
+            if is_off or (originals and originals[index].is_skipped):
                 copy.is_skipped = True
             else:
                 self._run_copy(call, scope, copy, originals[index] if originals else shared, is_first=index == 0)
@@ -153,6 +164,8 @@ class Expansion:
             if arguments.get("size") is not None:
                 raise Error(f"{target.name} takes size or like, not both")
             arguments = arguments | {"size": scope.map_sizes(show(arguments["like"]))}
+        if "axis" in arguments and arguments["axis"] == -len(inputs[0].type.shape):
+            raise Error(f"{inputs[0].type} has no axis {arguments['axis']}", "axes leave out the batch")
         op, appended, in_channels = make_recipe(target, (*arguments,), *arguments.values())
         if in_channels and in_channels != inputs[0].type.channels:
             raise Error(
@@ -185,14 +198,17 @@ class Expansion:
                 f"{block.name} takes {len(names)} input{'s' * (len(names) > 1)}, but gets {len(inputs)}",
                 f"give {either(names, 'and')} with from: [...]" if len(names) > 1 else "merge them first",
             )
+        self.steps += block.args_length // _STEP_CHARACTERS
         named_inputs = {"input": inputs[0], **dict(zip(names, inputs))}
         scope = Scope(self.record, layer.path and f"{layer.path}.", named_inputs, {}, files)
         scope.frozen, scope.twin_prefix = layer.frozen, layer.twin and f"{layer.twin}."
         if block.is_model:
             scope.files = files | {block.spec: scope.arguments}
         elif block.spec in files:
+            self.steps += len(files[block.spec]) // _STEP_CHARACTERS
             scope.arguments.update(files[block.spec])
         elif block.spec.model.defaults:
+            self.steps += block.spec.model.args_length // _STEP_CHARACTERS
             scope.fill_arguments(block.spec.model, {})
             scope.files = files | {block.spec: dict(scope.arguments)}
         scope.fill_arguments(block, layer.arguments)
@@ -215,9 +231,9 @@ class Expansion:
 
     def _finish(self, layer: Layer) -> Layer:
         self.record.layers[layer.path] = layer
-        self.steps += 1
+        self.steps += 1 + len(layer.path) // _STEP_CHARACTERS + len(layer.inputs) // _STEP_INPUTS
         if self.steps > _MAX_STEPS:
-            raise LimitError(f"the spec expands far past {MAX_LAYERS:,} layers, which is the limit")
+            raise LimitError(f"the spec is far more work to expand than {MAX_LAYERS:,} layers, which is the limit")
         if layer.path in self._stops:
             raise _Reached(layer)
         return layer
@@ -236,9 +252,11 @@ def _listed_outputs(model: Block, scope: Scope) -> dict[str, Tensor]:
     for item in model.outputs:
         name = item.text("an output")
         with item.blamed():
+            if scope.is_turned_off(name.removesuffix(".*")):
+                continue
             if name.endswith(".*"):
                 outputs |= {tensor.name: tensor for tensor in scope.tensors([name])}
-            elif not scope.is_turned_off(name):
+            else:
                 outputs[name] = scope.tensor(name)
     if not outputs:
         raise model.entries["outputs"].error("every output is turned off by its if")

@@ -16,6 +16,7 @@ from cnncalc.text import either, shorten
 
 MAX_NUMBER = 2**63
 _MAX_DENOMINATOR_BITS = 4096
+_MAX_NESTED_VALUES = 1000
 
 
 class Variables(Protocol):
@@ -40,7 +41,7 @@ class Constant:
 
 
 _WORDS: dict[str, Value] = {"true": True, "false": False, "none": None, "null": None, "~": None, "": None}
-_NUMBER = r"(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+_NUMBER = r"(?:[0-9][0-9_]*+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _SIZES = r"[0-9]+(?:\s*[xX×]\s*[0-9]+)+"
 _ATOM = re.compile(rf"""(?P<variable>\$\w+(?:\.\$?\w+)*)|(?P<sizes>{_SIZES})|(?P<number>{_NUMBER})|(?P<word>\w+)""")
 _BARE_WORD = re.compile(r"[^\W\d][\w.-]*")
@@ -125,7 +126,20 @@ def _gather(parts: list[Formula], join: Callable[[list[Value]], Value]) -> Formu
     constants = [part.value for part in parts if isinstance(part, Constant)]
     if len(constants) == len(parts):
         return Constant(join(constants))
-    return lambda variables: join([part(variables) for part in parts])
+    return lambda variables: join(_bounded([part(variables) for part in parts]))
+
+
+def _bounded(values: list[Value]) -> list[Value]:
+    """Lists made of variables could double with every line."""
+    level, room = values, _MAX_NESTED_VALUES
+    for _ in range(MAX_NESTING):
+        lists = [value for value in level if isinstance(value, tuple)]
+        if not lists:
+            return values
+        if (room := room - sum(map(len, lists))) < 0:
+            raise LimitError(f"lists within a list hold more than {_MAX_NESTED_VALUES} values, which is the limit")
+        level = [value for inner in lists for value in inner]
+    raise nesting_error()
 
 
 @lru_cache(maxsize=4096)

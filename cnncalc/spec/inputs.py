@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from cnncalc.errors import Error, unknown
+from cnncalc.errors import Error, LimitError, unknown
 from cnncalc.graph.op import Count, Sizes
-from cnncalc.graph.tensor import SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
+from cnncalc.graph.tensor import MAX_SIZE, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
 from cnncalc.spec.values import Keywords, Value, read_as, show
 from cnncalc.text import either, shorten
 
@@ -26,6 +26,8 @@ def read_input(value: Value, batch: int) -> TensorType:
         raise Error(
             f"cannot read the input {shorten(show(value))}", "write channels first and no batch, such as 3x224x224"
         ) from None
+    if max(shape) > MAX_SIZE:
+        raise LimitError("an input's size is 2**63 or more, which is past the limit")
     if len(shape) > 4:
         raise Error(
             f"an input of {format_sizes(shape)} has over 3 spatial axes", "leave out the batch, and use --batch"

@@ -11,6 +11,7 @@ from cnncalc.spec.expand import Expansion
 from cnncalc.spec.expressions import compile_item
 from cnncalc.spec.fitting import size_help
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
+from cnncalc.spec.lone import LoneLayer
 from cnncalc.spec.resizing import resized
 from cnncalc.spec.scope import Arguments, Record, Scope
 from cnncalc.spec.values import Keywords, Value, show
@@ -23,12 +24,15 @@ class SpecModel(NamedTuple):
     variant: Variant
     arguments: Arguments
     requests: tuple[InputRequest, ...] = ()
+    lone: LoneLayer | None = None
 
     def with_input(self, request: InputRequest) -> "SpecModel":
         return self._replace(requests=(*self.requests, request))
 
     def with_argument(self, name: str, value: Value) -> "SpecModel":
-        return self._replace(arguments=self.arguments | {parameter_name(self.variant.model, name): value})
+        target = self.lone.target if self.lone else self.variant.model
+        arguments = self.arguments | {parameter_name(target, name): value}
+        return self._replace(arguments=arguments, variant=self.lone.variant(arguments) if self.lone else self.variant)
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""

@@ -150,10 +150,10 @@ class Scope:
 
 
 def _item(value: Value, key: str, path: Sequence[str]) -> Value:
-    items: dict[str, Value] = {}
-    if isinstance(value, tuple):
-        items = dict(value) if isinstance(value, Keywords) else {str(n): item for n, item in enumerate(value)}
-    if key not in items:
-        help = f"choose from {either(items)}" if isinstance(value, Keywords) and items else "items count from 0"
-        raise Error(f"${'.'.join(path)} does not exist: {shorten(show(value))} has no item {key}", help)
-    return items[key]
+    named = dict(value) if isinstance(value, Keywords) else None
+    if named and key in named:
+        return named[key]  # type: ignore[no-any-return]
+    if type(value) is tuple and key.isdecimal() and len(key) < 20 and int(key) < len(value):
+        return value[int(key)]  # type: ignore[no-any-return]
+    help = f"choose from {either(named)}" if named else "items count from 0"
+    raise Error(f"${'.'.join(path)} does not exist: {shorten(show(value))} has no item {key}", help)

@@ -18,7 +18,7 @@ def find_target(spec: Spec, callers: tuple[Spec, ...], word: str) -> Target:
     return spec.blocks.get(fold(word)) or find_primitive(word) or spec.find_block(word, callers)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=256, typed=True)
 def appended_layer(spec: Spec, callers: tuple[Spec, ...], role: str, value: Value) -> tuple[Target, Arguments, bool]:
     """The target and arguments of `norm: batch` or `act: {leaky_relu: 0.1}`, and whether it is frozen."""
     if isinstance(value, str):

@@ -15,7 +15,11 @@ _NOWHERE = Source("")
 
 def read_value(given: object) -> Value:
     item = (
-        given if isinstance(given, Item) else _item(given) if isinstance(given, str) else from_python(given, _NOWHERE)
+        given
+        if isinstance(given, Item)
+        else read_item(given)
+        if isinstance(given, str)
+        else from_python(given, _NOWHERE)
     )
     formula = compile_item(item)
     if not isinstance(formula, Constant):
@@ -23,7 +27,7 @@ def read_value(given: object) -> Value:
     return formula.value
 
 
-def _item(text: str) -> Item:
+def read_item(text: str) -> Item:
     text = text.strip()
     if not text.startswith(("[", "{", "'", '"')):
         return Item(text, _NOWHERE)
@@ -44,9 +48,9 @@ def parse_call(text: str) -> tuple[str, Item | None, dict[str, Item]]:
         if keyword := _KEYWORD.fullmatch(part):
             if keyword[1] in keywords:
                 raise Error(f"{keyword[1]} is given twice in {shorten(text)}")
-            keywords[keyword[1]] = _item(keyword[2])
+            keywords[keyword[1]] = read_item(keyword[2])
         elif index == 0:
-            positional = _item(part)
+            positional = read_item(part)
         else:
             raise Error(f"'{shorten(part.strip())}' needs a name in {shorten(text)}", "write KEY=VALUE after the first")
     return call[1], positional, keywords

@@ -14,7 +14,12 @@ from cnncalc.text import either, shorten
 
 
 class Keywords(tuple[tuple[str, Any], ...]):
-    """A mapping, kept as pairs so that values can be cache keys."""
+    """A mapping, kept as pairs so that values can be cache keys. As one, it is not a list, and its true is not 1."""
+
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Keywords) and repr(self) == repr(other)
 
 
 Number: TypeAlias = int | Fraction

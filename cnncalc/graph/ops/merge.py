@@ -7,7 +7,7 @@ from typing import ClassVar
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Lanes, Op, internal
-from cnncalc.graph.saving import NOTHING, Saved, Usage, other_factors
+from cnncalc.graph.saving import NOTHING, Saved, Usage
 from cnncalc.graph.tensor import SPATIAL, TOKENS, UNKNOWN, VECTOR, Shape, TensorType, Types
 
 _MATCH_SIZES = "match the sizes with padding, or with crop or upsample and like: NAME"
@@ -121,8 +121,15 @@ class Multiply(Elementwise, name="multiply"):
     phrase = "multiply {} by {}"
 
     def saves(self, usage: Usage) -> Saved:
-        partial_products = max(len(usage.inputs) - 2, 0)
-        return other_factors(usage)._replace(extra_bytes=partial_products * usage.width * usage.output.elements)
+        """Factors are multiplied in turn, and each step keeps one side for the gradient of the other."""
+        needs = usage.needs_gradient
+        factors = [n for n in range(1, len(needs)) if any(needs[:n])]
+        values = sum(needs[2:]) * usage.output.elements  # of the products so far
+        if needs[1] and usage.in_place:
+            values += usage.output.elements  # PyTorch keeps a copy of what is overwritten
+        elif needs[1]:
+            factors.insert(0, 0)
+        return Saved(tuple(factors), extra_bytes=values * usage.width)
 
 
 class Concat(Op, name="concat"):

@@ -153,7 +153,13 @@ class ScaledDotProduct(Op):
 
     def saves(self, usage: Usage) -> Saved:
         """The fused kernel keeps one statistic for each row of scores, and not the scores."""
+        query, key, value = usage.inputs[:3]
         rows = prod(usage.output.shape[:-1])
+        fits_kernel = len(query.shape) == 4 and query.shape[-1] == value.shape[-1] and not any(usage.needs_gradient[3:])
+        if not usage.on_cuda and (self.dropout or not fits_kernel):
+            # Plain ops keep the scaled queries and keys, and the scores. Dropout adds its mask and its result.
+            scores = self.scores(usage.inputs, usage.output) * (3 if self.dropout else 1)
+            return Saved(extra_bytes=STATISTIC_BYTES * (query.elements + key.elements + value.elements + scores))
         return Saved(tuple(range(len(usage.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:

@@ -56,6 +56,9 @@ class Upsample(Channelwise, name="upsample"):
         scales = per_axis(self.scale, len(old), "scale") if self.scale else map(Fraction, new, old)
         return fields[0].slide(tuple(map(self._sampling, old, new, scales)))
 
+    def saves(self, usage: Usage) -> Saved:
+        return INPUT if self.mode == "area" and max(usage.output.shape[2:]) > 1 else NOTHING
+
     def _sampling(self, size: int, new_size: int, scale: Fraction) -> Sampling | None:
         if self.mode == "area":
             return adaptive_sampling(size, new_size)

@@ -212,8 +212,6 @@ class Tape:
         if weight := self.weights.get(id(held)):
             self.used_whole.add(id(held))
             return weight
-        if held.dim() > 1:
-            self.doubt_what_is_saved()  # the memory figures take every weight for a stored one
         return Weight(tuple(held.shape), computed_from=self.read(held))
 
     def packed_weights(self, held: torch.Tensor, count: int) -> list[Weight]:
