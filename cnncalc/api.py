@@ -82,12 +82,12 @@ def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "
         return module
     graph = resolved.graph()
     require_torch()
-    from cnncalc.runtime.build import Network
+    from cnncalc.runtime.build import exact_network
     from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
 
     with explaining_refusals(f"build {graph.name}", "cnncalc.analyze gives its figures without building it"):
         require_memory(Cpu(), FULL * count(graph).totals.params)
-        return Network(graph)
+        return exact_network(graph)
 
 
 def verify(model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Verification":

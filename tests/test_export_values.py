@@ -12,7 +12,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import cnncalc
-from cnncalc.runtime.build import exact_network
 
 os.environ["KERAS_BACKEND"] = "torch"
 
@@ -50,6 +49,7 @@ def test_pytorch_settings_that_are_kept(function):
         (lambda x: F.relu6(torch.add(x, 3, alpha=2)) / 6, "alpha=2"),
         (lambda x: torch.rsub(x, x.tanh(), alpha=2), "alpha=2"),
         (lambda x: torch.addcmul(x, x, x, value=2), "value=2"),
+        (lambda x: torch.baddbmm(x[0], x[0], x[0], beta=0, alpha=0.5), "alpha or beta"),
         (lambda x: torch.div(x, x.tanh(), rounding_mode="floor"), "rounding_mode='floor'"),
         (lambda x: torch.pow(exponent=x, input=x.abs()), "operands that are given by name"),
         (lambda x: 2 / x, "a numerator"),
@@ -88,7 +88,7 @@ def test_an_average_never_counts_what_ceil_mode_adds(count_include_pad):
 
 def copies(model):
     """Its build, its source and, where the spec language has the words, its spec."""
-    yield exact_network(cnncalc.analyze(model).graph).eval()
+    yield cnncalc.build(model).eval()
     yield exported(model)
     try:
         cnncalc.export(model, "copy.yaml")
@@ -103,7 +103,7 @@ def assert_refused(model, setting):
         with pytest.raises(cnncalc.Error, match=f"cannot express .*{setting}"):
             cnncalc.export(model, format=format)
     with pytest.raises(cnncalc.Error, match=f"cannot be built.*{setting}"):
-        exact_network(cnncalc.analyze(model).graph)
+        cnncalc.build(model)
 
 
 WINDOW = {"kernel_shape": [3, 3], "strides": [2, 2]}

@@ -498,7 +498,7 @@ def test_a_missing_library(save, process):
     path = save([node("Relu", "x", "y")])
     code = "import sys; sys.modules['onnx'] = None; from cnncalc.cli import main; main()"
     status, _, err = process("-c", code, "shapes", path)
-    assert status == 3 and '".[onnx]"' in err
+    assert status == 3 and "pip install onnx" in err
 
 
 def test_layers_after_a_lost_shape_are_listed_under_its_cause(save):

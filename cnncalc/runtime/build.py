@@ -143,7 +143,7 @@ def exact_network(graph: Graph) -> Network:
         if setting or is_stand_in(node.op, node.facts.inputs):
             what = f"{node.describe()} with {setting}" if setting else node.describe()
             message = f"{node.name} cannot be built: its module would not give the values of {what}"
-            raise Error(message, "shapes, profile and verify need no values, and work on this model")
+            raise Error(message, "profile and verify still work; export leaves out what only prepares the input")
     return Network(graph)
 
 

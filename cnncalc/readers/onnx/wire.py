@@ -35,10 +35,7 @@ _TENSOR_DATA = {4, 5, 6, 7, 9, 10, 11}
 def _model_class() -> Any:
     """From the package's generated protobuf module, run alone: `import onnx` takes longer than all the rest."""
     if not (package := find_spec("onnx")) or not package.origin:
-        raise MachineError(
-            "reading an ONNX file needs the onnx package",
-            'install the onnx extra; from a clone of cnncalc: pip install ".[onnx]"',
-        )
+        raise MachineError("reading an ONNX file needs the onnx package", "pip install onnx, or cnncalc's onnx extra")
     return run_path(str(Path(package.origin).with_name("onnx_ml_pb2.py")))["ModelProto"]
 
 

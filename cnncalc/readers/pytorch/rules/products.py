@@ -16,6 +16,7 @@ from cnncalc.graph.ops.foreign import MatrixProduct, Parameter, Transpose
 from cnncalc.graph.ops.merge import Add, broadcast_shapes
 from cnncalc.graph.ops.products import Einsum, Embedding, Recurrent, ScaledDotProduct
 from cnncalc.graph.ops.recorded import CopyingLinear
+from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import TOKENS
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.rules.elementwise import made
@@ -94,7 +95,9 @@ def add_product(call: "Recorder", input: torch.Tensor, *args: Any, **options: An
     if call.name == "addmm" and not options and (tensor := _as_linear(call, left, right, input)):
         return call.give(tensor, input, keeps_layout=False)
     product = call.emit(Einsum("bij,bjk->ik"), left, right) if call.name == "addbmm" else _product(call, left, right)
-    return call.give(call.emit(_ADD, call.read(input), product), input, keeps_layout=False)
+    is_scaled = options.get("alpha", 1) != 1 or options.get("beta", 1) != 1
+    add = omitting(_ADD, "alpha or beta" if is_scaled else None)
+    return call.give(call.emit(add, call.read(input), product), input, keeps_layout=False)
 
 
 def _as_linear(call: "Recorder", left: Tensor, right: Tensor, bias: torch.Tensor) -> Tensor | None:
@@ -223,5 +226,5 @@ def embedding(call: "Recorder", first: torch.Tensor, second: torch.Tensor, *args
     require_indices(call, indices)
     if indices.is_floating_point():
         raise Error("an embedding needs whole numbers as its input")
-    op = made(Embedding, *weight.shape, dtype_name(weight.dtype))
+    op = omitting(made(Embedding, *weight.shape, dtype_name(weight.dtype)), options.get("max_norm") and "max_norm")
     return call.give(call.layer(op, [call.read(indices)], weight).output, indices, keeps_layout=False)
