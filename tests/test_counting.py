@@ -243,3 +243,7 @@ def test_a_stride_that_no_image_could_hold_is_unknown():
 
 def test_positions_that_are_shuffled_as_channels_have_no_known_field():
     assert net("4x100", "permute: [1, 0]", "pixel_shuffle: 2")["receptive_field"] is None
+
+
+def test_other_ops_add_up_over_repeated_layers():
+    assert net("2x4x4", conv(2, 1, bias=True, act="relu", repeat=3))["other_ops"] == {"bias": 96, "relu": 96}

@@ -1,5 +1,6 @@
 """Parameters, MACs and the other counts, by layer and in all."""
 
+from collections import Counter
 from math import prod
 from typing import NamedTuple
 
@@ -37,26 +38,27 @@ def count(graph: Graph) -> Costs:
         for weight in node.weights:
             if weight not in seen and not weight.computed_from:
                 seen.add(weight)
-                size = prod(weight.shape)
                 if weight.is_buffer:
-                    buffers += size
+                    buffers += weight.elements
                 else:
-                    own += size
-                    frozen += size * weight.frozen
+                    own += weight.elements
+                    if weight.frozen:
+                        frozen += weight.elements
         params.append(own)
-        facts = node.facts
-        for name, elements in facts.other_ops.items():
-            other_ops[name] = other_ops.get(name, 0) + elements
         depth = 0
         for tensor in node.reads:
             if depths[tensor] > depth:
                 depth = depths[tensor]
-        if facts.macs:
-            macs += facts.macs
-            activations += prod(facts.outputs[0].shape)
+        if node.facts.macs:
             depth += 1
         for tensor in node.outputs:
             depths[tensor] = depth
+    for facts, uses in Counter([node.facts for node in graph.nodes]).items():
+        if facts.macs:
+            macs += uses * facts.macs
+            activations += uses * prod(facts.outputs[0].shape)
+        for name, elements in facts.other_ops.items():
+            other_ops[name] = other_ops.get(name, 0) + uses * elements
     backward = backward_macs(graph)
     total = sum(params)
     deepest = max(depths.values(), default=0)

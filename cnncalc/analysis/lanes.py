@@ -17,6 +17,7 @@ from cnncalc.graph.ops.merge import Concat, Elementwise
 from cnncalc.graph.ops.resize import PixelUnshuffle
 from cnncalc.graph.tensor import CHANNEL, Shape, TensorType, Types
 
+_PARTING = Concat, PixelUnshuffle  # the ops that can make even channels uneven
 _MAX_LANES = 65_536
 _MAX_KINDS = 256  # of field among one tensor's lanes
 
@@ -54,7 +55,8 @@ class ChannelFields:
 
     def refine(self, node: Node, field: Field) -> Field:
         """`field` is the node's as if its inputs were even."""
-        if (self.uneven.keys().isdisjoint(node.inputs) and not self._parts_lanes(node, field)) or _mixes_all(node):
+        is_uneven = not self.uneven.keys().isdisjoint(node.inputs)
+        if _mixes_all(node) if is_uneven else not (isinstance(node.op, _PARTING) and self._parts_lanes(node, field)):
             return field
         routed = _route(node.facts, *map(self._spread, node.inputs))
         if routed is None:
@@ -67,7 +69,7 @@ class ChannelFields:
     def _parts_lanes(self, node: Node, field: Field) -> bool:
         """Whether it gives uneven channels from even inputs."""
         if not isinstance(node.op, Concat):
-            return isinstance(node.op, PixelUnshuffle)
+            return True
         axis = node.output.type.axis(node.op.axis)
         return len({self.fields[t] for t in node.inputs}) > 1 and all(track.axis != axis for track in field.tracks)
 

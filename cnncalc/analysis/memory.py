@@ -5,7 +5,6 @@ The workspaces of cuDNN and cuBLAS are left out: the libraries choose them at ru
 
 from collections.abc import Container
 from itertools import accumulate
-from math import prod
 from operator import add
 from typing import NamedTuple
 
@@ -160,11 +159,11 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
                 gradients[tensor] = size
         for weight in node.weights:
             if weight.computed_from:
-                size = FULL * prod(weight.shape)
+                size = FULL * weight.elements
                 level += size - gradients.get(weight.computed_from, 0)
                 gradients[weight.computed_from] = size
             elif not (weight.frozen or weight.is_buffer or weight in trained):
-                size = FULL * prod(weight.shape)
+                size = FULL * weight.elements
                 trained.add(weight)
                 trained_bytes += size
                 level += size

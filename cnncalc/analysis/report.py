@@ -1,6 +1,7 @@
 """Everything that the calculator says of one network."""
 
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cnncalc.analysis.cost import count
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from cnncalc.resolve import Model
 
 _DEFAULT = Conditions()
+_name_of = attrgetter("name")
 
 
 class LayerFigures(NamedTuple):
@@ -143,7 +145,7 @@ class Report(Result):
         return {
             "name": node.name,
             "op": node.op.name,
-            "inputs": [tensor.name for tensor in node.inputs],
+            "inputs": list(map(_name_of, node.inputs)),
             "shape": [*output.type.shape],
             "params": params,
             "macs": node.facts.macs if counted else None,

@@ -43,5 +43,5 @@ def trace_gradients(graph: "Graph") -> GradientFlow:
 
 def needs_of(operands: Operands, input_count: int) -> tuple[tuple[bool, ...], bool]:
     """Whether each input needs a gradient, and whether any weight does."""
-    inputs = tuple([n in operands for n in range(input_count)])
+    inputs = tuple(map(set(operands).__contains__, range(input_count)))
     return inputs, len(operands) > sum(inputs)

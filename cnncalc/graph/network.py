@@ -33,19 +33,16 @@ class Tensor:
 class Weight:
     """A parameter or buffer. Layers that hold the same object are tied."""
 
-    __slots__ = ("computed_from", "frozen", "is_buffer", "shape")
+    __slots__ = ("computed_from", "elements", "frozen", "is_buffer", "shape")
 
     def __init__(
         self, shape: Shape, is_buffer: bool = False, frozen: bool = False, computed_from: Tensor | None = None
     ) -> None:
         self.shape = shape
+        self.elements = prod(shape)
         self.is_buffer = is_buffer
         self.frozen = frozen
         self.computed_from = computed_from  # as under weight norm: the parameters are then counted upstream
-
-    @property
-    def elements(self) -> int:
-        return prod(self.shape)
 
     @property
     def is_trainable(self) -> bool:

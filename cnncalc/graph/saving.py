@@ -39,4 +39,5 @@ OUTPUT = Saved(output=True)
 def other_factors(usage: Usage) -> Saved:
     """The gradient of each factor of a product is made from the others."""
     needs = usage.needs_gradient
-    return Saved(tuple(index for index, own in enumerate(needs) if sum(needs) > own))
+    needing = sum(needs)
+    return Saved(tuple(index for index, own in enumerate(needs) if needing > own))

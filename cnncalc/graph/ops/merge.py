@@ -123,7 +123,7 @@ class Multiply(Elementwise, name="multiply"):
     def saves(self, usage: Usage) -> Saved:
         """Factors are multiplied in turn, and each step keeps one side for the gradient of the other."""
         needs = usage.needs_gradient
-        factors = [n for n in range(1, len(needs)) if any(needs[:n])]
+        factors = list(range(needs.index(True) + 1, len(needs)))
         values = sum(needs[2:]) * usage.output.elements  # of the products so far
         if needs[1] and usage.in_place:
             values += usage.output.elements  # PyTorch keeps a copy of what is overwritten
