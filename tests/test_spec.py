@@ -390,9 +390,10 @@ def test_mangled_specs_and_names_raise_only_our_error(folder):
             assert str(cnncalc.analysis.report.Report(graph))
 
 
-def test_a_skip_that_is_turned_off_leaves_the_body(lines):
-    report = lines("conv: {out: 4, kernel: 1}", "add: {from: [input, prev], if: false}", "relu")
-    assert report["layers"][-1]["inputs"] == ["conv1"]
+@pytest.mark.parametrize(("sources", "passed"), [("[prev, input]", "conv1"), ("[input, prev]", "input")])
+def test_a_merge_that_is_turned_off_passes_its_first_input(lines, sources, passed):
+    report = lines("conv: {out: 4, kernel: 1}", f"add: {{from: {sources}, if: false}}", "relu")
+    assert report["layers"][-1]["inputs"] == [passed]
 
 
 @pytest.mark.parametrize(

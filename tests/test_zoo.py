@@ -437,3 +437,9 @@ def test_a_copy_of_a_file_is_a_model(path, tmp_path):
     copy.write_text(text)
     family = [name for name, variant in zoo_models().items() if variant.model.spec.source.path == path]
     assert cost(analyze(copy)) in [cost(analyze(name)) for name in family]
+
+
+@pytest.mark.parametrize("name", zoo_models())
+def test_every_layer_of_a_model_feeds_its_output(name):
+    graph = cnncalc.analyze(name).graph
+    assert graph.upstream(graph.outputs.values()) == graph.nodes

@@ -80,7 +80,6 @@ class Expansion:
         self.steps += call.length // _STEP_CHARACTERS
         if call.condition and not call.condition_per_copy and not as_flag(call.condition(scope)):
             layer.is_skipped = True
-            layer.output = source if source in inputs else inputs[0]  # so that a skip turned off leaves the body
             for inner in call.walk() if call.branches and not call.repeat else ():
                 self.record.layers.setdefault(scope.prefix + inner.name, layer)
                 self.steps += 1
