@@ -30,6 +30,8 @@ def time_layers(device: Device, subject: Subject, work: Pass, runs: int) -> tupl
 
     traces = []
     for _ in range(runs):
+        if traces and not device.is_asynchronous:
+            work()  # reading a trace disturbs the heap, and the next pass pays for it in page faults
         with subject.watching(enter, leave), device.profiler() as trace:
             work()
             device.synchronize()
