@@ -28,7 +28,7 @@ def time_layers(device: Device, subject: Subject, work: Pass, runs: int) -> tupl
     def leave(node: Node, outputs: Sequence[Tensor]) -> None:
         open_range.close()
 
-    traces = []
+    traces: list[tuple[list[float], list[float]]] = []
     for _ in range(runs):
         if traces and not device.is_asynchronous:
             work()  # reading a trace disturbs the heap, and the next pass pays for it in page faults
