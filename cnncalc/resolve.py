@@ -11,7 +11,7 @@ from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.readers import Example, open_foreign, read_examples
-from cnncalc.spec.calls import first_parameter
+from cnncalc.spec.calls import with_positional
 from cnncalc.spec.definitions import Spec
 from cnncalc.spec.document import MAX_FILE_BYTES, Source, from_python, read_source
 from cnncalc.spec.inputs import InputRequest
@@ -149,17 +149,15 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
         found = SpecModel(variant.model.name, variant, {})
     elif target := find_primitive(word) or find_builtin(word):
         stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
-        lone = LoneLayer.of(word, target, positional, keywords)
+        lone = LoneLayer(word, target, with_positional(target, positional, keywords))
         return SpecModel(text, lone.variant({}), {}, lone=lone), stated
     elif _is_file(word) or isinstance(model, os.PathLike):
         found = _spec_model(_load_file(Path(word)), None)
     else:
         raise _unknown_model(word)
-    stated = {name: read_value(item) for name, item in keywords.items()}
-    if positional:
-        if (name := first_parameter(found.variant.model)) in stated:
-            raise Error(f"{name} is given twice")
-        stated[name] = read_value(positional)
+    stated = {
+        name: read_value(item) for name, item in with_positional(found.variant.model, positional, keywords).items()
+    }
     return found._replace(name=found.name + text.removeprefix(word).strip()), stated
 
 

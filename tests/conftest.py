@@ -2,11 +2,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from textwrap import dedent
 from typing import NamedTuple
 
 import pytest
 from typer.testing import CliRunner
 
+import cnncalc
 from cnncalc.cli import make_app
 
 ROOT = Path(__file__).parent.parent
@@ -57,3 +59,19 @@ def process(folder):
         return Outcome(done.returncode, done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def read(folder):
+    def analyze(text, suffix="", **options):
+        Path("net.yaml").write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())
+        return cnncalc.analyze("net.yaml" + suffix, **options).to_dict()
+
+    return analyze
+
+
+@pytest.fixture
+def lines(read):
+    return lambda *layers, input="4x16x16", top="": read(
+        f"input: {input}\n{top}layers:\n" + "".join(f"  - {x}\n" for x in layers)
+    )

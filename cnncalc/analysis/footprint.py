@@ -40,7 +40,6 @@ class Footprint:
     cast_bytes: int  # of the copies that autocast makes of inputs and weights
     moved_bytes: int  # each input and weight read once, each output written once, and each copy written and read
     in_place: bool
-    has_gradient: bool
     aliases_in_inference: bool  # whether the output uses the first input's storage
     aliases_in_training: bool
     saved_inputs: tuple[int, ...]
@@ -101,7 +100,6 @@ def _footprint(
         cast_bytes,
         0 if is_view else sum(input_bytes) + output_bytes + weight_count * FULL + 2 * cast_bytes,
         in_place,
-        bool(needing),
         in_place or is_view,
         in_place or (is_view and not op.is_random()),
         saved_inputs,

@@ -39,11 +39,11 @@ def _work(node: Node, macs: int, moved: int) -> Work:
 def forward_work(report: Report, conditions: Conditions) -> list[Work]:
     """Beside `graph.nodes`. A compiler may drop a layer that feeds no output, so it need take no time."""
     graph = report.graph
-    live = set(graph.upstream(graph.outputs.values()))
+    unused = set(graph.unused())
     works = [
         _work(node, node.facts.macs, own.moved_bytes) for node, own in zip(graph.nodes, footprints(graph, conditions))
     ]
-    return [work if node in live else work._replace(fewest_macs=0) for node, work in zip(graph.nodes, works)]
+    return [work._replace(fewest_macs=0) if node in unused else work for node, work in zip(graph.nodes, works)]
 
 
 def backward_work(report: Report, conditions: Conditions) -> list[Work]:

@@ -131,7 +131,7 @@ class LayerWorkings:
         return [*steps, Step("saved_bytes", "Saved for backward", saved, note, is_bytes=True)]
 
     def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
-        if not footprint.has_gradient:
+        if node.output.producer not in self.needing:
             return Term(0), "no gradient passes through it"
         total, kept = Term(0), []
         for tensor, n in {node.inputs[n]: n for n in footprint.saved_inputs}.items():

@@ -131,6 +131,11 @@ class Graph:
         """Only for a graph that is finished."""
         return trace_gradients(self)
 
+    def unused(self) -> list[Node]:
+        """The nodes that feed no output, in running order."""
+        used = set(self.upstream(self.outputs.values()))
+        return [node for node in self.nodes if node not in used]
+
     def upstream(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes that `tensors` are computed from, in running order."""
         needed = {tensor.producer for tensor in tensors}

@@ -69,8 +69,7 @@ def document(report: Report, depth: int | None = None) -> Document:
 def _idle_layers(report: Report) -> list[str]:
     """A module's training pass may use what its eval pass drops, as with auxiliary heads."""
     graph = report.graph
-    used = set(graph.upstream(graph.outputs.values()))
-    return [node.name for node in graph.nodes if node.facts.macs and node not in used and not graph.differs_in_training]
+    return [] if graph.differs_in_training else [node.name for node in graph.unused() if node.facts.macs]
 
 
 def _size_rule_text(report: Report, rules: list[SizeRule]) -> Text:

@@ -143,6 +143,15 @@ def first_parameter(target: Target) -> str:
     return target.parameters[0]
 
 
+def with_positional(target: Target, positional: Item | None, keywords: dict[str, Item]) -> dict[str, Item]:
+    """The arguments of `conv(64, kernel=3)`, all by name."""
+    if not positional:
+        return keywords
+    if (name := first_parameter(target)) in keywords:
+        raise Error(f"{name} is given twice")
+    return keywords | {name: positional}
+
+
 def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> str:
     folded, spellings = fold(typed), target.spellings
     if name := spellings.get(typed) or spellings.get(folded) or spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):

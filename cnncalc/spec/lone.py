@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from cnncalc.errors import Error
-from cnncalc.spec.calls import COMMON_KEYS, Target, first_parameter, parameter_name
+from cnncalc.spec.calls import COMMON_KEYS, Target, parameter_name
 from cnncalc.spec.definitions import Variant
 from cnncalc.spec.document import Item, Source
 from cnncalc.spec.loading import load_tree
@@ -15,12 +14,6 @@ class LoneLayer(NamedTuple):
     word: str
     target: Target
     stated: dict[str, Item]  # in its brackets, which win over what is set later
-
-    @staticmethod
-    def of(word: str, target: Target, positional: Item | None, keywords: dict[str, Item]) -> "LoneLayer":
-        if positional and keywords.setdefault(name := first_parameter(target), positional) is not positional:
-            raise Error(f"{name} is given twice")
-        return LoneLayer(word, target, keywords)
 
     def variant(self, later: dict[str, Value]) -> Variant:
         source = Source(self.word)

@@ -6,7 +6,7 @@ from math import prod
 
 from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of, positions
 from cnncalc.errors import Error
-from cnncalc.graph.network import Graph, Node, Weight
+from cnncalc.graph.network import Node, Weight
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.text import either
@@ -20,20 +20,15 @@ def _size(weights: Iterable[Weight]) -> int:
     return sum(weight.elements for weight in weights)
 
 
-def _unused(graph: Graph) -> list[Node]:
-    live = set(graph.upstream(graph.outputs.values()))
-    return [node for node in graph.nodes if node not in live]
-
-
 def unused_layers(wiring: Wiring) -> Iterator[Finding]:
-    unused = _unused(wiring.graph)
+    unused = wiring.graph.unused()
     if not any(map(_costs_something, unused)):
         return
     try:
         training = wiring.report.training_graph
     except Error:
         return  # an auxiliary head cannot be told from a mistake without the training pass
-    in_training = {node.name for node in _unused(training)}
+    in_training = {node.name for node in training.unused()}
     # Each dead end takes the layers that feed it, walking back.
     ends: dict[Node | None, str] = {}
     branches: dict[str, list[Node]] = {}
