@@ -18,19 +18,23 @@ from statistics import median
 
 import torch
 import torchvision
-from estimate_calibrated import calibrated
-from harness import CNNCALC, ROOT, Targets
 from torch.utils.benchmark import Timer
 
+from benchmarks.exactness.estimate_calibrated import calibrated
+from benchmarks.tools.harness import CNNCALC, ROOT, Targets
+
+sys.path.insert(0, str(Path(__file__).parent.parent))  # so that it runs as a script, with nothing installed
+
 import cnncalc
-from cnncalc.measured.settings import Settings
+from cnncalc.commands.profile.settings import Settings
+from cnncalc.readers.pytorch.state import flag, fp32_precision
 from cnncalc.runtime.device import open_device
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
+from cnncalc.runtime.step import StepOptions
 from cnncalc.runtime.subject import Subject
-from cnncalc.torch_state import flag, fp32_precision
 
-CUDA_TESTS = ("tests/test_cuda.py", "tests/test_memory.py")
+CUDA_TESTS = ("tests/runtime/test_cuda.py", "tests/analysis/test_memory.py")
 LARGE_BATCH = 256
 PASSES = ("inference", "forward", "backward")
 RESNET = ("resnet50", "--device", "cuda", "--precision", "fp16", "--batch", str(LARGE_BATCH))
@@ -201,7 +205,7 @@ def memory(folder):
             with torch.device("cuda"):
                 subject = Subject(report.graph)
             workload = Workload(subject, subject.inputs("cuda"), precision, Settings("cuda").layout_for(precision))
-            step = workload.train_step(workload.training(), Settings("cuda"))
+            step = workload.train_step(workload.training(), StepOptions())
             with fp32_precision(torch.device("cuda"), tf32=False), flag(torch.backends.cudnn, "benchmark", False):
                 step(), step()
                 torch.cuda.reset_peak_memory_stats()

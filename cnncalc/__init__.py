@@ -6,15 +6,20 @@ from typing import TYPE_CHECKING, Any
 from cnncalc.errors import Error, LimitError, MachineError, SizeError
 
 if TYPE_CHECKING:
-    from cnncalc.api import analyze, build, compare, diff, profile, verify
-    from cnncalc.calibrating import calibrate
-    from cnncalc.checking import check
-    from cnncalc.convolving import convolve
-    from cnncalc.estimation import estimate
-    from cnncalc.explaining import explain
-    from cnncalc.exporting import export
-    from cnncalc.probing import probe
-    from cnncalc.sweeping import sweep
+    from cnncalc.commands.build import build
+    from cnncalc.commands.calibrate import calibrate
+    from cnncalc.commands.check import check
+    from cnncalc.commands.compare import compare
+    from cnncalc.commands.convolve import convolve
+    from cnncalc.commands.diff import diff
+    from cnncalc.commands.estimate import estimate
+    from cnncalc.commands.explain import explain
+    from cnncalc.commands.export import export
+    from cnncalc.commands.probe import probe
+    from cnncalc.commands.profile import profile
+    from cnncalc.commands.shapes import analyze
+    from cnncalc.commands.sweep import sweep
+    from cnncalc.commands.verify import verify
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,22 +44,13 @@ __all__ = [
 ]
 
 # Each function is imported on first use, so that no command starts slower for another's sake.
-_OUTSIDE_API = {
-    "calibrate": "calibrating",
-    "check": "checking",
-    "convolve": "convolving",
-    "estimate": "estimation",
-    "explain": "explaining",
-    "export": "exporting",
-    "probe": "probing",
-    "sweep": "sweeping",
-}
+_FOLDERS = {"analyze": "shapes"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cnncalc' has no attribute {name!r}")
-    function = globals()[name] = getattr(import_module(f"cnncalc.{_OUTSIDE_API.get(name, 'api')}"), name)
+    function = globals()[name] = getattr(import_module(f"cnncalc.commands.{_FOLDERS.get(name, name)}"), name)
     return function
 
 

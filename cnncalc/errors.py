@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cnncalc.text import either, shorten
+from cnncalc.common.text import either, shorten
+
+OUT_OF_MEMORY = "out of memory"
 
 
 class Location(NamedTuple):

@@ -5,23 +5,23 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias, cast
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, suggest, unknown
-from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.readers import Example, open_foreign, read_examples
+from cnncalc.readers.model import Model
 from cnncalc.spec.calls import with_positional
+from cnncalc.spec.cli_values import parse_call, read_value
 from cnncalc.spec.definitions import Spec
-from cnncalc.spec.document import MAX_FILE_BYTES, Source, from_python, read_source
 from cnncalc.spec.inputs import InputRequest
 from cnncalc.spec.loading import builtin_names, find_builtin, find_zoo_model, load_source, load_tree
-from cnncalc.spec.lone import LoneLayer
 from cnncalc.spec.model import SpecModel
 from cnncalc.spec.primitives import find_primitive
-from cnncalc.spec.typed import parse_call, read_value
+from cnncalc.spec.single_layer import LoneLayer
 from cnncalc.spec.values import Value
-from cnncalc.text import shorten
+from cnncalc.spec.yaml_tree import MAX_FILE_BYTES, Source, from_python, read_source
 
 if TYPE_CHECKING:
     from torch import nn
@@ -31,21 +31,6 @@ InputLike: TypeAlias = int | str | Sequence[int] | Sequence[str] | Mapping[str, 
 ArgsLike: TypeAlias = Mapping[str, object] | None
 
 _SPEC_FILE = re.compile(r"(.+\.(?:ya?ml|json))(?::([^:/\\]+))?", re.IGNORECASE)
-
-
-class Model(Protocol):
-    """A network that can be read at any input size. Its methods return new models."""
-
-    @property
-    def name(self) -> str: ...
-
-    def with_input(self, request: InputRequest) -> "Model": ...
-
-    def with_argument(self, name: str, value: Value) -> "Model":
-        """Raises an Error if the model has no such argument."""
-
-    def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
-        """`training` matters to a module whose code takes another path then, as auxiliary heads do."""
 
 
 def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:

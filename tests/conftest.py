@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import cnncalc
 from cnncalc.cli import make_app
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the tensors are tiny, and threads that wait on a busy core crawl
 
 

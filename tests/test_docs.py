@@ -11,8 +11,8 @@ from typer.main import get_command
 
 import cnncalc
 from cnncalc.cli import make_app
+from tests.support import ROOT
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

@@ -1,12 +1,11 @@
 """The specs in examples/ do what their comments say. Expected figures are sums done by hand."""
 
-from pathlib import Path
-
 import pytest
 
 import cnncalc
+from tests.support import ROOT
 
-EXAMPLES = Path(__file__).parent.parent / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def analyze(name, input=None, **args):

@@ -1,22 +1,26 @@
 """Imports run one way, inside functions too, and only the parts that run models import torch."""
 
 import ast
-from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parent.parent / "cnncalc"
+from tests.support import ROOT
+
+PACKAGE = ROOT / "cnncalc"
 
 # A part may import those before it.
 ORDER = (
-    *("text", "errors", "units", "files", "torch_state", "results", "config"),
-    *("graph", "spec", "catalog", "readers", "resolve", "analysis", "options"),
-    *("writers", "measured", "estimation", "runtime"),
-    *("api", "calibrating", "checking", "sweeping", "explaining", "convolving", "exporting", "probing"),
-    *("render", "cli"),
+    *("common", "errors", "graph", "spec", "readers", "resolve", "analysis"),
+    *("writers", "estimation", "runtime", "render", "commands", "cli"),
 )
-# So that a result can print and plot itself.
-EXCEPTIONS = {"results": {"render"}}
+EXCEPTIONS = {
+    "common": {"errors"},
+    "analysis": {"render"},
+    "estimation": {"commands"},
+    "runtime": {"render"},
+    "render": {"commands"},
+    "commands": {"cli"},
+}
 
 
 def imports(node):
@@ -34,11 +38,13 @@ def imports(node):
     "part", sorted({path.stem for path in PACKAGE.glob("[a-z]*") if path.suffix in ("", ".py")} - {"zoo"})
 )
 def test_imports(part):
-    allowed = {*ORDER[: ORDER.index(part) + 1], *EXCEPTIONS.get(part, ()), "__version__"}
+    allowed = {*ORDER[: ORDER.index(part) + 1], *EXCEPTIONS.get(part, ()), "__version__", ""}
     for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
         for name in imports(ast.parse(path.read_text(encoding="utf-8"))):
             top, _, rest = name.partition(".")
             if top == "cnncalc":
                 assert rest.partition(".")[0] in allowed, f"{path} imports {name}"
             elif top in ("torch", "fvcore"):
-                assert part in ("runtime", "torch_state") or "pytorch" in path.parts, f"{path} imports {name}"
+                assert part == "runtime" or "pytorch" in path.parts or path.stem.startswith("run"), (
+                    f"{path} imports {name}"
+                )

@@ -1,12 +1,12 @@
 """Files that an earlier release stored open whole. A format's new version adds a sample here, and removes none."""
 
 import json
-from pathlib import Path
 
 import cnncalc
-from cnncalc.measured.baseline import Baseline
+from cnncalc.commands.profile.baseline import Baseline
+from tests.support import ROOT
 
-DATA = Path(__file__).parent / "data"
+DATA = ROOT / "tests/data"
 
 
 def test_baseline_of_schema_1():

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from cnncalc.analysis.matching import common_positions
+from cnncalc.analysis.lcs import common_positions
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Graph, Node
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.results import SCHEMA, Result
+from cnncalc.render.result import SCHEMA, Result
 
 
 class LayerSummary(NamedTuple):

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from cnncalc.analysis.lanes import ChannelFields
+from cnncalc.analysis.channel_fields import ChannelFields
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts, Op

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fields
 from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.input_sizes import SizeRule, size_rules
 from cnncalc.analysis.memory import Memory, measure_memory
-from cnncalc.analysis.sizes import SizeRule, size_rules
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.results import SCHEMA, Result
+from cnncalc.render.result import SCHEMA, Result
 
 if TYPE_CHECKING:
-    from cnncalc.resolve import Model
+    from cnncalc.readers.model import Model
 
 _DEFAULT = Conditions()
 _name_of = attrgetter("name")

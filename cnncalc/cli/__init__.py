@@ -45,7 +45,7 @@ def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         rich_markup_mode="markdown",
     )
     for name in commands:
-        app.command(name)(reporting_errors(getattr(import_module(f"cnncalc.cli.{name}"), name)))
+        app.command(name)(reporting_errors(getattr(import_module(f"cnncalc.commands.{name}.cli"), name)))
     return app
 
 

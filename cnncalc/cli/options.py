@@ -7,11 +7,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from cnncalc.analysis.folding import ALL
+from cnncalc.analysis.rows import ALL
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.render import FORMATS
 from cnncalc.spec.loading import zoo_models
-from cnncalc.text import shorten
 
 _MODEL_HELP = "A spec file, a name from `cnncalc models`, timm:NAME, file.py:Net, or an ONNX or Keras file."
 

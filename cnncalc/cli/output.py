@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 import typer
 
+from cnncalc.common.files import check_writable, write_file
+from cnncalc.common.text import either, printable
 from cnncalc.errors import Error, MachineError, require, unknown
-from cnncalc.files import check_writable, write_file
 from cnncalc.render import FORMATS, document_of
+from cnncalc.render.result import INTERRUPTED, Result
 from cnncalc.render.terminal import to_lines, to_text
-from cnncalc.results import INTERRUPTED, Result
-from cnncalc.text import either, printable
 
 _EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _FILE_WIDTH = 120

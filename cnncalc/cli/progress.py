@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from cnncalc.text import printable
+from cnncalc.common.text import printable
 
 
 @contextmanager

@@ -1,5 +1,1 @@
 """Predicts time on a device from a graph: amounts of work (`work`) times a card's rate for each (`card`)."""
-
-from cnncalc.estimation.estimates import estimate
-
-__all__ = ["estimate"]

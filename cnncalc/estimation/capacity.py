@@ -12,7 +12,7 @@ from cnncalc.analysis.memory import Memory, measure_memory, memory_levels
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.estimation.card import TASKS, Task
-from cnncalc.resolve import Model
+from cnncalc.readers.model import Model
 from cnncalc.spec.model import SpecModel
 
 _CONTEXT_BYTES = 2**30

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
 
 from cnncalc.analysis.footprint import DeviceKind, Precision
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.estimation.terms import TERMS, Layout
-from cnncalc.text import shorten
 
 if TYPE_CHECKING:
-    from cnncalc.estimation.calibration import Calibration
+    from cnncalc.commands.calibrate.result import Calibration
 
 CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
 

@@ -5,16 +5,16 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from cnncalc.analysis.footprint import Conditions, DeviceKind, Optimizer, Precision
+from cnncalc.analysis.options import read_option
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
+from cnncalc.common.text import either
 from cnncalc.errors import Error
 from cnncalc.estimation.card import Card, Fit, Task
 from cnncalc.estimation.kernels import Amounts, Setting
 from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
 from cnncalc.estimation.work import has_attention, total, untimed_name, work_of
 from cnncalc.graph.network import Graph
-from cnncalc.options import read_option
-from cnncalc.text import either
 
 Basis = Literal["calibrated", "rough", "extrapolated", "bound"]
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cnncalc.errors import Error
-from cnncalc.spec.typed import read_value
+from cnncalc.spec.cli_values import read_value
 from cnncalc.spec.values import Value
 
 if TYPE_CHECKING:
-    from cnncalc.resolve import Model
+    from cnncalc.readers.model import Model
 
 _PYTHON_NAME = re.compile(
     r"(?:torchvision|timm):.*|(?:[^()]+\.py|[\w.]+(?<!\.yaml)(?<!\.yml)(?<!\.json)):[\w.]*\s*(?:\(.*\))?|.+\.py",

@@ -5,13 +5,13 @@ from typing import Any
 
 from cnncalc.errors import unknown
 from cnncalc.render.document import Document
-from cnncalc.results import Result
+from cnncalc.render.result import Result
 
 FORMATS = ("table", "json", "csv", "markdown", "latex", "html")
 
 
 def document_of(result: Result, **options: Any) -> Document:
-    document: Document = import_module(f"cnncalc.render.{result.view}").document(result, **options)
+    document: Document = import_module(f"cnncalc.commands.{result.view}.view").document(result, **options)
     return document
 
 
@@ -31,5 +31,5 @@ def render(result: Result, format: str, width: int = 80, **options: Any) -> str:
     if format == "json":
         return formats.to_json(result.to_dict())
     if format == "csv":
-        return formats.to_csv(import_module(f"cnncalc.render.{result.view}").records(result, **options))
+        return formats.to_csv(import_module(f"cnncalc.commands.{result.view}.view").records(result, **options))
     return (formats.to_markdown if format == "markdown" else formats.to_latex)(document_of(result, **options))

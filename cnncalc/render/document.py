@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cnncalc.units import format_count, format_percent
+from cnncalc.common.units import format_count, format_percent
 
 UNKNOWN = "?"
 

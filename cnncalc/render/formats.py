@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from cnncalc.common.text import printable
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.render.document import Cell, Column, Document, Table, as_cell
-from cnncalc.text import printable
 
 # An underscore inside a word is no markup, and escaping it would only clutter names.
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]|~$#!&<>]|(?<![^\W_])_|_(?![^\W_])")

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from itertools import takewhile, zip_longest
 from textwrap import wrap
 
+from cnncalc.common.text import printable
 from cnncalc.render.document import Cell, Column, Document, Table, as_cell
-from cnncalc.text import printable
 
 Line = list[tuple[str, str]]  # pieces of text, each with its style
 

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from cnncalc.analysis.report import Report
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, MachineError
 from cnncalc.graph.network import Node, Weight
 from cnncalc.graph.tensor import format_sizes
-from cnncalc.measured.findings import Finding, Mismatch
 from cnncalc.runtime.counters import count_backward_macs, count_dispatched_macs, count_with_fvcore
 from cnncalc.runtime.device import is_out_of_memory
+from cnncalc.runtime.findings import Finding, Mismatch
 from cnncalc.runtime.subject import Subject
-from cnncalc.text import either, shorten
 
 _FVCORE_NAMES = {"adaptive_avg_pool2d": "pooling"}
 _INCOMPLETE = "the count is incomplete"

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from cnncalc.readers.pytorch.state import flag
 from cnncalc.runtime.build import WEIGHTED
-from cnncalc.torch_state import flag
 
 _HEALTHY = (1 / 8, 8)  # root mean square of a layer's output
 

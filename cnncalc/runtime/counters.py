@@ -15,8 +15,8 @@ from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from cnncalc.graph.ops.products import Recurrent
+from cnncalc.readers.pytorch.state import flag
 from cnncalc.runtime.subject import Subject
-from cnncalc.torch_state import flag
 
 with warnings.catch_warnings(action="ignore"):  # fvcore uses torch.jit, which warns that it is deprecated
     from fvcore.nn import FlopCountAnalysis

@@ -17,8 +17,7 @@ import torch
 from torch.profiler import ProfilerActivity
 
 from cnncalc import __version__
-from cnncalc.errors import MachineError
-from cnncalc.measured.rows import OUT_OF_MEMORY
+from cnncalc.errors import OUT_OF_MEMORY, MachineError
 
 # What PyTorch raises for a model that it cannot run, such as one with an op that has no kernel at some precision.
 REFUSALS = (RuntimeError, ValueError, MemoryError)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cnncalc.measured.settings import Settings
+from cnncalc.runtime.step import StepOptions
 from cnncalc.runtime.subject import Subject
 
 DTYPES = {"fp32": torch.float32, "tf32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -112,7 +112,7 @@ class Workload:
         self.module.train()
         return Pass({"forward": self.forward, "backward": self.backward}, self.clear)
 
-    def train_step(self, training: Pass, settings: Settings, learning_rate: float = _LEARNING_RATE) -> Pass:
+    def train_step(self, training: Pass, settings: StepOptions, learning_rate: float = _LEARNING_RATE) -> Pass:
         """Fused optimisers take the loss scaler's overflow flag on the device, so the step never waits for the host."""
         options: dict[str, Any] = {"lr": learning_rate, "weight_decay": settings.weight_decay, "fused": True}
         optimizer = self.optimizer = (

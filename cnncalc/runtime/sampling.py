@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from cnncalc.measured.timing import Timing, median_interval
 from cnncalc.runtime.device import Device
 from cnncalc.runtime.passes import Pass
+from cnncalc.runtime.timing import Timing, median_interval
 
 _TIGHT = 0.01  # the width of the median's interval, relative to it
 _FEWEST_SAMPLES = 6  # the fewest that give a 95% interval

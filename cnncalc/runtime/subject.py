@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from cnncalc.graph.network import Graph, Node, Weight
-from cnncalc.resolve import Model
+from cnncalc.readers.model import Model
 from cnncalc.runtime.build import Network, child
 from cnncalc.writers.foreign_modules import is_bound_to_batch
 
@@ -75,7 +75,7 @@ def subject_of(model: Model, graph: Graph) -> Subject:
     reader = sys.modules.get("cnncalc.readers.pytorch.model")
     if not (reader and isinstance(model, reader.TorchModel)):
         return Subject(graph)
-    from cnncalc.runtime.own import OwnSubject
+    from cnncalc.runtime.user_module import OwnSubject
 
     return OwnSubject(model, graph)  # type: ignore[arg-type]
 

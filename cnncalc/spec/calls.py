@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, suggest
 from cnncalc.spec.aliases import ARGUMENT_ALIASES, fold, op_spelling
-from cnncalc.spec.document import Item
 from cnncalc.spec.expressions import Constant, Formula, compile_item
 from cnncalc.spec.primitives import Primitive, find_primitive
-from cnncalc.text import shorten
+from cnncalc.spec.yaml_tree import Item
 
 if TYPE_CHECKING:
     from cnncalc.spec.definitions import Block, Spec

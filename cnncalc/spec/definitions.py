@@ -4,14 +4,14 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, unknown
 from cnncalc.graph.network import MAX_LAYERS, Graph, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
-from cnncalc.spec.document import Item
 from cnncalc.spec.expressions import Formula, compile_item
-from cnncalc.text import shorten
+from cnncalc.spec.yaml_tree import Item
 
 VERSION = 1
 _ABOUT_KEYS = ("description", "paper", "year")

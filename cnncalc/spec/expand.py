@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError, suggest
 from cnncalc.graph.network import MAX_LAYERS, Graph, Tensor
 from cnncalc.graph.tensor import TensorType
 from cnncalc.spec.calls import Call, Target
 from cnncalc.spec.definitions import Block, Spec
-from cnncalc.spec.document import MAX_NESTING, nesting_error
 from cnncalc.spec.primitives import Primitive, make_recipe
 from cnncalc.spec.scope import Arguments, Layer, Record, Scope
 from cnncalc.spec.sharing import inherited_arguments, shared_weights
 from cnncalc.spec.targets import appended_layer, find_target
 from cnncalc.spec.values import Value, as_flag, show
-from cnncalc.text import either, shorten
+from cnncalc.spec.yaml_tree import MAX_NESTING, nesting_error
 
 # Blocks, copies and skipped layers take time although they add no node. So do long lines and names, and many inputs.
 _MAX_STEPS = 4 * MAX_LAYERS

@@ -9,10 +9,10 @@ from fractions import Fraction
 from functools import lru_cache
 from typing import Any, Protocol
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError
-from cnncalc.spec.document import MAX_NESTING, Item, nesting_error
 from cnncalc.spec.values import Keywords, Number, Value, as_flag, as_number, show
-from cnncalc.text import either, shorten
+from cnncalc.spec.yaml_tree import MAX_NESTING, Item, nesting_error
 
 MAX_NUMBER = 2**63
 _MAX_DENOMINATOR_BITS = 4096

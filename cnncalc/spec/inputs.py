@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError, unknown
 from cnncalc.graph.op import Count, Sizes
 from cnncalc.graph.tensor import MAX_SIZE, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
 from cnncalc.spec.values import Keywords, Value, read_as, show
-from cnncalc.text import either, shorten
 
 Inputs = dict[str, TensorType]
 

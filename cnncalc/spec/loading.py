@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.definitions import Block, Library, Spec, Variant
-from cnncalc.spec.document import MAX_NESTING, Item, Source, nesting_error, parse, read_source
+from cnncalc.spec.yaml_tree import MAX_NESTING, Item, Source, nesting_error, parse, read_source
 
 ZOO = Path(__file__).parent.parent / "zoo"
 

@@ -9,11 +9,11 @@ from cnncalc.spec.calls import parameter_name
 from cnncalc.spec.definitions import Variant
 from cnncalc.spec.expand import Expansion
 from cnncalc.spec.expressions import compile_item
-from cnncalc.spec.fitting import size_help
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
-from cnncalc.spec.lone import LoneLayer
 from cnncalc.spec.resizing import resized
 from cnncalc.spec.scope import Arguments, Record, Scope
+from cnncalc.spec.single_layer import LoneLayer
+from cnncalc.spec.size_hints import size_help
 from cnncalc.spec.values import Keywords, Value, show
 
 _MOST_KEPT = 5000  # layers of a graph that is kept for its next size

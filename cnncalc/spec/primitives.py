@@ -4,12 +4,12 @@ from dataclasses import MISSING
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
+from cnncalc.common.text import either
 from cnncalc.errors import Error
 from cnncalc.graph.op import Count, Op
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold, op_spelling
 from cnncalc.spec.values import Value, reader_of
-from cnncalc.text import either
 
 _OP_NAMES = {fold(name): name for name in SPEC_OPS}
 _read_in_channels = reader_of(Count | None, "in_channels")

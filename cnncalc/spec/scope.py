@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.tensor import AXIS_NAMES, Shape
 from cnncalc.spec.definitions import Block, Spec
 from cnncalc.spec.values import Keywords, Value, show
-from cnncalc.text import either, shorten
 
 Arguments = dict[str, Value]
 

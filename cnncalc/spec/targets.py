@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import Target, first_parameter, parameter_name
@@ -9,7 +10,6 @@ from cnncalc.spec.definitions import Spec
 from cnncalc.spec.primitives import find_primitive
 from cnncalc.spec.scope import Arguments
 from cnncalc.spec.values import Keywords, Value, as_flag, show
-from cnncalc.text import shorten
 
 
 @lru_cache(maxsize=256)

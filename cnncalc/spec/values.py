@@ -6,11 +6,11 @@ from functools import partial
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeAlias, Union, get_args, get_origin
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, suggest
 from cnncalc.graph.op import Axis, Count, Indices, Margins, Padding, Pairs, Probability, Scales, Sizes
 from cnncalc.graph.tensor import AXIS_NAMES
 from cnncalc.spec.aliases import WORD_ALIASES, fold
-from cnncalc.text import either, shorten
 
 
 class Keywords(tuple[tuple[str, Any], ...]):

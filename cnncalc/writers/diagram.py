@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from cnncalc.analysis.folding import Fold, fold_layers
+from cnncalc.analysis.rows import Fold, fold_layers
+from cnncalc.common.text import printable, shorten
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.ops.merge import Add
-from cnncalc.text import printable, shorten
 
 _FILLS = {"end": "#f2f2f2", "heavy": "#dbe9f6", "light": "#ffffff", "sum": "#ffffff"}
 _MOST_SHORTCUT_LAYERS = 3  # a pool, a conv and a norm

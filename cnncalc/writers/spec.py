@@ -8,6 +8,7 @@ from dataclasses import MISSING, fields, replace
 from fractions import Fraction
 from typing import Any
 
+from cnncalc.common.text import either
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.op import Indices, Op
 from cnncalc.graph.ops import SPEC_OPS, foreign, products, values
@@ -20,7 +21,6 @@ from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS
 from cnncalc.spec.primitives import find_primitive
 from cnncalc.spec.values import required_type
-from cnncalc.text import either
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal

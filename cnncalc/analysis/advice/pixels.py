@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from cnncalc.analysis.advice.coverage import MAX_UNITS, Coverage, everything, read_by, trace_back
 from cnncalc.analysis.advice.wiring import Finding, Wiring
 from cnncalc.analysis.fields import extent_of
+from cnncalc.common.text import either
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.ops.activation import Activation, Dropout, Identity, Scale
 from cnncalc.graph.ops.conv import Conv, ConvTranspose
@@ -15,7 +16,6 @@ from cnncalc.graph.ops.resize import Pad
 from cnncalc.graph.ops.sliding import Sliding, format_setting
 from cnncalc.graph.tensor import SPATIAL, TensorType
 from cnncalc.graph.window import Window
-from cnncalc.text import either
 
 # These hand each pixel on by itself, so a pixel that is skipped after them may still be read before them.
 _RELAYS = (Activation, BatchNorm, Copy, Dropout, Identity, Pad, PadAxes, Scale, Transposing)

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from math import prod
 
 from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of, positions
+from cnncalc.common.text import either
+from cnncalc.common.units import format_count
 from cnncalc.errors import Error
 from cnncalc.graph.network import Node, Weight
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.text import either
-from cnncalc.units import format_count
 
 _TILE = 8  # half-precision values in the 16 bytes that tensor cores load at once
 _NOTICEABLE_SHARE = 0.03

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, LimitError, SizeError, suggest
 from cnncalc.graph.network import Graph
 from cnncalc.graph.tensor import TensorType
@@ -18,7 +19,6 @@ from cnncalc.readers.keras.live import annotate, read_live
 from cnncalc.readers.keras.unread import SAME
 from cnncalc.spec.inputs import InputRequest, layout_doubt, read_input
 from cnncalc.spec.values import Value
-from cnncalc.text import shorten
 
 
 class KerasModel(NamedTuple):

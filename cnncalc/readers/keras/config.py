@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Sized
 from math import isfinite
 from typing import Any, NamedTuple
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import MAX_LAYERS, too_many_layers
-from cnncalc.text import shorten
 
 # A shape as Keras has it: with the batch, in Keras's order of axes, and None where a size is left open.
 SavedShape = tuple[int | None, ...]

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.activation import Identity
@@ -16,7 +17,6 @@ from cnncalc.readers.keras.inputs import saved_inputs
 from cnncalc.readers.keras.live import match_live_weights
 from cnncalc.readers.keras.unread import SavedShapes, add_unread, is_unknown, label
 from cnncalc.readers.keras.wiring import EVERY_OUTPUT, Wiring, read_wiring
-from cnncalc.text import either, shorten
 
 MAX_DEPTH = 100
 

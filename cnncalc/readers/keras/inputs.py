@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.graph.tensor import TOKENS, TensorType, format_sizes
 from cnncalc.readers.keras import layout
 from cnncalc.readers.keras.config import DAMAGED, Layer, SavedShape, leaves, plain_name
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs
-from cnncalc.text import shorten
 
 _OPEN = 0  # stands for a size that Keras has as None
 _DTYPES = ("float16", "bfloat16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64", "bool")

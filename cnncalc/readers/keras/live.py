@@ -6,11 +6,11 @@ from contextlib import suppress
 from math import prod
 from typing import Any
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.graph.network import Node
 from cnncalc.readers.keras.config import WRAPPERS, Layer, LiveWeight, leaves
 from cnncalc.readers.keras.files import SavedModel
-from cnncalc.text import shorten
 
 
 def read_live(model: Any) -> SavedModel:

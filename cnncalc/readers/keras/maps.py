@@ -4,6 +4,7 @@ from fractions import Fraction
 from functools import partial
 from typing import Any
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.ops import pool
 from cnncalc.graph.ops.conv import Conv, ConvTranspose, DepthwiseConv
@@ -15,7 +16,6 @@ from cnncalc.readers.keras.activations import activate
 from cnncalc.readers.keras.call import Call, Handler, Value
 from cnncalc.readers.keras.config import DAMAGED, Layer, listed, whole
 from cnncalc.readers.keras.layout import cut, layer_map
-from cnncalc.text import shorten
 
 
 def _padding(layer: Layer) -> str:

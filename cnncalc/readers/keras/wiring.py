@@ -5,10 +5,10 @@ from heapq import heapify, heappop, heappush
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, SavedShape, leaves, map_leaves
 from cnncalc.readers.keras.unread import SavedShapes
-from cnncalc.text import shorten
 
 EVERY_OUTPUT = -1  # in a Sequential, a layer reads all that the one before it gives
 

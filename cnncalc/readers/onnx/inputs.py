@@ -4,13 +4,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cnncalc.common.text import either
 from cnncalc.errors import Error
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.onnx.dialects import plain_op
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.steps import Step
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs
-from cnncalc.text import either
 
 # The axis of an input that each axis of a later tensor is. None is one that was added.
 Order = tuple[int | None, ...]

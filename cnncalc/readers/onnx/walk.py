@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.ops.activation import Identity
@@ -15,7 +16,6 @@ from cnncalc.readers.onnx.reading import RULES, NoRuleError, Reading, Value
 from cnncalc.readers.onnx.steps import Body, Step
 from cnncalc.readers.onnx.stored import Stored, constant
 from cnncalc.spec.inputs import Inputs
-from cnncalc.text import shorten
 
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum", "Attention", "RNN", "GRU", "LSTM"}
 _SHAPED_BY_OPERAND = {"Reshape", "Squeeze", "Unsqueeze", "Slice", "Split", "CastLike"}

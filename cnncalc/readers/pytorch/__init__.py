@@ -8,7 +8,7 @@ from cnncalc.errors import require
 if TYPE_CHECKING:
     from torch import nn
 
-    from cnncalc.resolve import Model
+    from cnncalc.readers.model import Model
 
 
 def open_model(model: "str | os.PathLike[str] | nn.Module") -> "Model":

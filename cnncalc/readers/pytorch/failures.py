@@ -7,8 +7,8 @@ from pathlib import Path
 
 import torch
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, MachineError
-from cnncalc.text import shorten
 
 _PLUMBING = (Path(__file__).parents[2], Path(torch.__file__).parent)
 _MOST_FRAMES = 6

@@ -14,10 +14,10 @@ from typing import Any
 
 from torch import nn
 
+from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, suggest
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.instances import aside
-from cnncalc.text import either, shorten
 
 _MODEL_LIBRARIES = ("torchvision", "timm", "models", "create_model", "get_model", "from_config", "from_pretrained")
 _SCRIPT_STEPS = ("main", "train", "test", "eval", "run")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from cnncalc.common.text import either
 from cnncalc.errors import Error, unknown
 from cnncalc.graph.tensor import SPATIAL, VECTOR, Shape, TensorType
 from cnncalc.readers import Example
 from cnncalc.spec.inputs import InputRequest, Inputs, change_input, read_input
-from cnncalc.text import either
 
 _WHOLE_NUMBERS = ("_ids", "attention_mask", "pixel_mask")
 

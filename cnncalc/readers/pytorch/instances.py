@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cnncalc.errors import Error
-from cnncalc.readers.pytorch.shadows import replace_tensors, tensors_in, without_values
-from cnncalc.torch_state import seeded
+from cnncalc.readers.pytorch.meta_tensors import replace_tensors, tensors_in, without_values
+from cnncalc.readers.pytorch.state import seeded
 
 # The most values that a factory may really make. Small tensors stay real, since constructors often read them.
 _MOST_REAL: dict[Any, int] = {torch.empty: 256} | dict.fromkeys(

@@ -11,9 +11,9 @@ from cnncalc.graph.network import Tensor
 from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.autograd import GradientMode
 from cnncalc.readers.pytorch.calls import Follower, Modules
+from cnncalc.readers.pytorch.fast_path import StockLayers, saves_as_usual
+from cnncalc.readers.pytorch.meta_tensors import META, Shadows, blank, tensors_in
 from cnncalc.readers.pytorch.rules.table import Handling, Refusal, Unfit
-from cnncalc.readers.pytorch.shadows import META, Shadows, blank, tensors_in
-from cnncalc.readers.pytorch.stock import StockLayers, saves_as_usual
 from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph, type_of
 
 _NO_RESULT = object()

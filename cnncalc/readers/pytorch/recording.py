@@ -14,9 +14,9 @@ from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.calls import Modules, left_untouched
 from cnncalc.readers.pytorch.inputs import Request, make_input, named_outputs, signature_of
 from cnncalc.readers.pytorch.instances import aside, keep_on_one_device
+from cnncalc.readers.pytorch.meta_tensors import META
 from cnncalc.readers.pytorch.modes import asks_for_its_mode
 from cnncalc.readers.pytorch.recorder import Recorder
-from cnncalc.readers.pytorch.shadows import META
 from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph
 
 

@@ -12,14 +12,14 @@ from typing import Any
 
 from torch import nn
 
+from cnncalc.common.text import shorten
 from cnncalc.errors import Error, require, suggest, unknown
 from cnncalc.graph.tensor import Shape
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.importing import find_model
 from cnncalc.readers.pytorch.instances import aside, construct, private_copy, unwrap
-from cnncalc.spec.typed import read_value
+from cnncalc.spec.cli_values import read_value
 from cnncalc.spec.values import Keywords, Value
-from cnncalc.text import shorten
 
 Arguments = dict[str, Any]
 

@@ -4,13 +4,13 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from cnncalc.common.text import printable
 from cnncalc.errors import require
 from cnncalc.render import document_of
 from cnncalc.render.document import Table, as_cell
 from cnncalc.render.page.contents import contents_of
 from cnncalc.render.plots import has_plot, plot_of
-from cnncalc.results import Result
-from cnncalc.text import printable
+from cnncalc.render.result import Result
 
 if TYPE_CHECKING:
     from jinja2 import Environment

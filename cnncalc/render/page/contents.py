@@ -2,16 +2,16 @@
 
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.comparison import Comparison
-from cnncalc.analysis.folding import ALL
 from cnncalc.analysis.report import Report
-from cnncalc.measured.rows import Profile
+from cnncalc.analysis.rows import ALL
+from cnncalc.commands.compare.result import Comparison
+from cnncalc.commands.layer_tree import Tree, cost_tree, time_tree
+from cnncalc.commands.profile.result import Profile
+from cnncalc.commands.profile.view_layers import layer_section
+from cnncalc.common.text import either
 from cnncalc.render import document_of
 from cnncalc.render.document import Document, Text
-from cnncalc.render.layer_times import layer_section
-from cnncalc.render.page.tree import Tree, cost_tree, time_tree
-from cnncalc.results import Result
-from cnncalc.text import either
+from cnncalc.render.result import Result
 
 
 class Contents(NamedTuple):

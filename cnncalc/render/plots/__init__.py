@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cnncalc.common.files import write_file
+from cnncalc.common.text import either
 from cnncalc.errors import Error, require
-from cnncalc.files import write_file
-from cnncalc.results import Result
-from cnncalc.text import either
+from cnncalc.render.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,14 +29,14 @@ def plot_format(path: Path) -> str:
 
 
 def has_plot(result: Result) -> bool:
-    return find_spec(f"{__name__}.{result.view}") is not None
+    return find_spec(f"cnncalc.commands.{result.view}.plot") is not None
 
 
 def plot_of(result: Result) -> "Plot":
     if not has_plot(result):
         raise Error("this result has no plot", "those of analyze, compare, diff, sweep, profile and probe have one")
     require("matplotlib")
-    plot: Plot = import_module(f"{__name__}.{result.view}").plot(result)
+    plot: Plot = import_module(f"cnncalc.commands.{result.view}.plot").plot(result)
     return plot
 
 

@@ -8,7 +8,7 @@ import matplotlib
 from matplotlib.font_manager import findfont, fontManager, get_font
 from matplotlib.ft2font import FT2Font, LoadFlags
 
-from cnncalc.text import printable
+from cnncalc.common.text import printable
 
 FONT = "DejaVu Sans"  # comes with matplotlib
 _LONGEST = 300  # characters; no label has room for more

@@ -15,8 +15,8 @@ from cnncalc.graph.ops.tokens import PositionEmbedding
 from cnncalc.graph.ops.values import Offset, omitting
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKENS, TensorType
 from cnncalc.readers.pytorch.inputs import dtype_name
+from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
-from cnncalc.readers.pytorch.shadows import tensors_in
 
 if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder

@@ -10,8 +10,8 @@ from cnncalc.graph.ops.recorded import Alias, Leaf
 from cnncalc.graph.ops.saved_by_name import words
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.autograd import needs_gradient
+from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.table import NeedsIndices, Refusal, Rule, rule
-from cnncalc.readers.pytorch.shadows import tensors_in
 from cnncalc.readers.pytorch.tape import type_of
 
 if TYPE_CHECKING:

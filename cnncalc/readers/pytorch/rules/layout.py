@@ -14,10 +14,10 @@ from cnncalc.graph.ops.layout import Flatten, Slice
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.ops.tokens import ClassToken
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
+from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.elementwise import axis_of, made
 from cnncalc.readers.pytorch.rules.general import require_indices
 from cnncalc.readers.pytorch.rules.table import Unfit, hashable, rule
-from cnncalc.readers.pytorch.shadows import tensors_in
 
 if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder

@@ -19,11 +19,11 @@ from cnncalc.graph.ops.recorded import CopyingLinear
 from cnncalc.graph.ops.values import omitting
 from cnncalc.graph.tensor import TOKENS
 from cnncalc.readers.pytorch.inputs import dtype_name
+from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.general import require_indices
 from cnncalc.readers.pytorch.rules.layout import reshaped
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
-from cnncalc.readers.pytorch.shadows import tensors_in
 
 if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder

@@ -1,0 +1,44 @@
+"""`cnncalc.calibrate`."""
+
+import os
+from collections.abc import Callable
+
+from cnncalc.analysis.options import read_device
+from cnncalc.commands.calibrate.result import Calibration, read_run
+from cnncalc.common.units import Quantity, parse_seconds
+from cnncalc.errors import Error, require_torch
+from cnncalc.estimation.card import read_json
+from cnncalc.estimation.latency import read_setting
+
+DEFAULT_SECONDS = 100
+
+
+def calibrate(
+    device: str | None = None,
+    *,
+    max_time: Quantity = None,
+    precision: str | None = None,
+    layout: str | None = None,
+    refit: str | os.PathLike[str] | None = None,
+    progress: Callable[[str, int, int], None] | None = None,
+) -> Calibration:
+    """Times small networks on this machine and fits the estimator to them. Give the result to `estimate` as `gpu`.
+
+    `refit` names an earlier calibration, whose timings are fitted again; nothing is then run.
+    """
+    if refit is not None:
+        if any(option is not None for option in (device, max_time, precision, layout)):
+            raise Error("a refit times nothing, so it takes no device, time, precision or layout", "leave them out")
+        path = os.fspath(refit)
+        return Calibration(read_run(read_json(path), path))
+    seconds = parse_seconds(DEFAULT_SECONDS if max_time is None else max_time)
+    if seconds <= 0:
+        raise Error(f"max-time must be above 0, not {max_time}")
+    name = None if device is None else read_device(device)
+    require_torch()
+    from cnncalc.commands.calibrate.run import time_probes
+    from cnncalc.runtime.device import default_device
+
+    name = name or default_device()
+    conditions, chosen = read_setting("cpu" if name == "cpu" else "cuda", precision, layout)
+    return Calibration(time_probes(name, conditions, chosen, seconds, progress or (lambda *_: None)))

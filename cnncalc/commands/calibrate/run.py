@@ -1,0 +1,103 @@
+"""Times the networks that a calibration is fitted to."""
+
+import gc
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from torch.backends import cudnn
+
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.report import Report
+from cnncalc.commands.calibrate.networks import probes
+from cnncalc.commands.calibrate.result import Measurement, Run
+from cnncalc.estimation.card import TASKS, Task
+from cnncalc.estimation.terms import Layout
+from cnncalc.readers.model import Model
+from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
+from cnncalc.resolve import resolve
+from cnncalc.runtime.conditioning import condition
+from cnncalc.runtime.device import Cuda, Device, is_out_of_memory, open_device
+from cnncalc.runtime.passes import Workload
+from cnncalc.runtime.sampling import sample
+from cnncalc.runtime.step import StepOptions
+from cnncalc.runtime.subject import Subject
+from cnncalc.runtime.timing import Timing
+
+_SAMPLING_SECONDS = {"cuda": 0.1, "cpu": 0.15}  # for each pass: many networks tell more than many samples of one
+_MOST_MACS = {"cuda": 2e12, "cpu": 4e9}
+_MOST_PROBES = 360
+_MEMORY_SHARE = 0.4  # of the device's memory, since tuning needs room of its own
+_CPU_CACHE_BYTES = 8 * 2**20
+
+
+def time_probes(
+    name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Callable[[str, int, int], None]
+) -> Run:
+    """Until time is up, or Ctrl-C."""
+    device = open_device(name)
+    run = Run(device.environment(), conditions.device, *_capacities(device), conditions.precision, layout, [], [])
+    room = _MEMORY_SHARE * (run.memory_bytes or device.free_bytes() or 2**32)
+    start = time.perf_counter()
+    try:
+        for done, probe in zip(range(_MOST_PROBES), probes(conditions.device)):
+            spent = time.perf_counter() - start
+            if spent + spent / max(done, 1) > max_seconds:
+                break
+            model, batch = resolve(probe.network), probe.batch
+            while batch > 1 and _is_too_large(Report(model.graph(batch), conditions), room):
+                batch //= 2
+            progress(f"{probe.family} at batch {batch}", int(spent), max(round(max_seconds), 1))
+            try:
+                for task, timing in time_model(device, model, batch, conditions, layout).items():
+                    run.measurements.append(Measurement(probe.family, probe.network, batch, task, timing.median_ms))
+            except (RuntimeError, MemoryError) as problem:
+                reason = "out of memory" if is_out_of_memory(problem) else str(problem).partition("\n")[0]
+                run.skipped.append(f"{probe.family} at batch {batch}: {reason}")
+    except KeyboardInterrupt:
+        run.skipped.append("all after Ctrl-C")
+    gc.collect()
+    device.release_memory()
+    return run
+
+
+def time_model(
+    device: Device,
+    model: Model,
+    batch: int,
+    conditions: Conditions,
+    layout: Layout = "contiguous",
+    tasks: Iterable[Task] = TASKS,
+    seconds: float | None = None,
+) -> dict[Task, Timing]:
+    """As an estimate has it: eager, with cuDNN's tuner on. Training is a whole step."""
+    where = device.torch_device
+    seconds = seconds or _SAMPLING_SECONDS[conditions.device]
+    timings = {}
+    with device.current(), seeded(where):
+        subject = Subject(model.graph(batch))
+        condition(subject.module, subject.at(model.graph(2)).inputs("cpu"))  # on the CPU, which has nothing to tune
+        workload = Workload(subject, subject.inputs(where), conditions.precision, layout)
+        with fp32_precision(where, tf32=conditions.precision == "tf32"), flag(cudnn, "benchmark", True):
+            for task in tasks:
+                if task == "inference":
+                    work = workload.inference()
+                else:
+                    work = workload.train_step(workload.training(), StepOptions())
+                work()
+                work()
+                (timings[task],) = sample(device, work, seconds).values()
+                workload.clear()
+    return timings
+
+
+def _is_too_large(report: Report, room: float) -> bool:
+    return (report.memory.training_peak or 0) > room or report.totals.macs > _MOST_MACS[report.conditions.device]
+
+
+def _capacities(device: Device) -> tuple[int | None, int]:
+    """Its memory and its cache. A CPU shares its memory with everything else, so no batch is promised to fit."""
+    if not isinstance(device, Cuda):
+        return None, _CPU_CACHE_BYTES
+    properties: Any = device.properties
+    return properties.total_memory, getattr(properties, "L2_cache_size", 0) or _CPU_CACHE_BYTES

@@ -1,0 +1,104 @@
+"""The view of `cnncalc compare`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cnncalc.analysis.report import Report
+from cnncalc.commands.compare.result import Comparison, Share
+from cnncalc.commands.figures import (
+    GLOBAL_LEGEND,
+    bytes_cell,
+    conditions_text,
+    inputs_text,
+    total_cell,
+    total_field_cells,
+)
+from cnncalc.common.units import format_count, format_percent, format_ratio
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
+
+Figure = tuple[Cell, float | None]  # as shown, and as compared
+
+
+def _work(name: str) -> Callable[[Report], Figure]:
+    def figure(report: Report) -> Figure:
+        count = getattr(report.totals, name)
+        return total_cell(report, count), count if report.complete else None
+
+    return figure
+
+
+def _memory(name: str) -> Callable[[Report], Figure]:
+    return lambda report: (bytes_cell(count := getattr(report.memory, name)), count)
+
+
+def _output(report: Report) -> Figure:
+    first, *others = report.graph.outputs.values()
+    return Cell(f"{first.type}" + f" +{len(others)} more" * bool(others)), None
+
+
+_FIGURES: dict[str, Callable[[Report], Figure]] = {
+    "Input": lambda report: (Cell(inputs_text(report)), None),
+    "Output": _output,
+    "Parameters": _work("params"),
+    "MACs": _work("macs"),
+    "Backward MACs": _work("backward_macs"),
+    "Activations": _work("activations"),
+    "Depth": _work("depth"),
+    "Receptive field": lambda report: (total_field_cells(report)[0], report.extent and max(report.extent.span)),
+    "Output stride": lambda report: (total_field_cells(report)[1], report.extent and max(report.extent.stride)),
+    "Weights": _memory("weights"),
+    "Inference peak": _memory("inference_peak"),
+    "Saved tensors": _memory("saved_for_backward"),
+    "Training peak": _memory("training_peak"),
+}
+
+
+def totals_table(reports: list[Report]) -> Table:
+    columns = [words(""), Column(reports[0].name)]
+    for report in reports[1:]:
+        columns += [Column(report.name), Column("ratio", stays_with_previous=True)]
+    rows = []
+    for title, figure in _FIGURES.items():
+        (first, base), *others = map(figure, reports)
+        rows.append([Cell(title), first])
+        for cell, value in others:
+            rows[-1] += [cell, Cell(format_ratio(value / base) if base and value is not None else "", style="cyan")]
+    return Table(columns, rows)
+
+
+def document(comparison: Comparison) -> Document:
+    reports = comparison.reports
+    conditions = f"{conditions_text(reports[0])}; optimiser: {reports[0].conditions.optimizer}"
+    parts: Document = [heading(f"Totals at batch {reports[0].graph.batch} in {conditions}"), totals_table(reports)]
+    if any(report.extent and report.is_global for report in reports):
+        parts.append(Text(GLOBAL_LEGEND, "dim"))
+    parts += [heading("MACs by kind of op"), _breakdown("kind", comparison.kinds, comparison.by_kind, reports)]
+    parts += [heading("MACs by output stride"), _breakdown("stride", comparison.strides, comparison.by_stride, reports)]
+    return parts
+
+
+def _breakdown(title: str, keys: list[str], shares: list[dict[str, Share]], reports: list[Report]) -> Table:
+    def cell(macs: int, report: Report) -> Cell:
+        if not macs:
+            return Cell("-", style="dim")
+        percent = format_percent(macs / report.totals.macs) if report.complete else UNKNOWN
+        return Cell(f"{format_count(macs)} {percent:>6}")
+
+    rows = []
+    for key in keys:
+        counts = [found.get(key, Share()).macs for found in shares]
+        if any(counts):
+            rows.append([Cell(key), *map(cell, counts, reports)])
+    return Table([words(title), *(Column(report.name) for report in reports)], rows)
+
+
+def records(comparison: Comparison) -> list[dict[str, Any]]:
+    rows = []
+    for report, by_kind, by_stride in zip(comparison.reports, comparison.by_kind, comparison.by_stride):
+        totals = {key: value for key, value in report.to_dict()["totals"].items() if not isinstance(value, dict)}
+        row = {"model": report.name, "input": inputs_text(report), "complete": report.complete, **totals}
+        row |= report.memory._asdict()
+        row |= {f"macs_{kind.replace(' ', '_')}": by_kind.get(kind, Share()).macs for kind in comparison.kinds}
+        row |= {f"macs_stride_{stride}": by_stride.get(stride, Share()).macs for stride in comparison.strides}
+        rows.append(row)
+    return rows

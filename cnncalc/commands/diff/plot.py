@@ -1,0 +1,10 @@
+"""The plot of `cnncalc compare --diff`, which is that of its two models."""
+
+from cnncalc.analysis.diff import Diff
+from cnncalc.commands.compare import plot as compare
+from cnncalc.commands.compare.result import Comparison
+from cnncalc.render.plots.canvas import Plot
+
+
+def plot(diff: Diff) -> Plot:
+    return compare.plot(Comparison([diff.old, diff.new]))

@@ -1,0 +1,52 @@
+"""The view of `cnncalc compare --diff`."""
+
+from collections import Counter
+from typing import Any
+
+from cnncalc.analysis.diff import Diff, Pair
+from cnncalc.commands.compare.view import totals_table
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, words
+
+_STYLES = {"added": "green", "removed": "red", "changed": "yellow"}
+
+
+def describe_change(pair: Pair) -> str:
+    old, new = pair
+    if not (old and new):
+        return f"{pair.layer.label}, {format_sizes(pair.layer.shape[1:])}"
+    differences = [f"{old.label} -> {new.label}"] if old.label != new.label else []
+    if old.shape != new.shape:
+        differences.append(f"{format_sizes(old.shape[1:])} -> {format_sizes(new.shape[1:])}")
+    if not differences:
+        for name in {**old.settings, **new.settings}:
+            before, after = old.settings.get(name, "false"), new.settings.get(name, "false")
+            if before != after:
+                differences.append(f"{name} {before} -> {after}")
+    return ", ".join(differences) or f"{new.label}, with another input"
+
+
+def document(diff: Diff) -> Document:
+    counts: Counter[str] = Counter(pair.change for pair in diff.changes)
+    summary = ", ".join(f"{counts[change]} {change}" for change in _STYLES)
+    parts: Document = [heading(f"Layers from {diff.old.name} to {diff.new.name}: {summary}")]
+    rows = [
+        [
+            Cell(pair.layer.name),
+            Cell(pair.change, style=_STYLES[pair.change]),
+            Cell(describe_change(pair)),
+            count_cell(pair.params, sign=True),
+            count_cell(pair.macs, sign=True),
+        ]
+        for pair in diff.changes
+    ]
+    columns = [words("layer"), words("change"), words("what"), Column("params"), Column("MACs")]
+    parts.append(Table(columns, rows) if rows else Text("The layers are the same."))
+    return [*parts, heading("Totals"), totals_table([diff.old, diff.new])]
+
+
+def records(diff: Diff) -> list[dict[str, Any]]:
+    return [
+        {"change": p.change, "name": p.layer.name, "what": describe_change(p), "params": p.params, "macs": p.macs}
+        for p in diff.changes
+    ]

@@ -1,0 +1,138 @@
+"""The view of `cnncalc estimate`."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from cnncalc.analysis.rows import fold_layers
+from cnncalc.commands.estimate import Estimates, Prediction
+from cnncalc.commands.figures import bytes_cell
+from cnncalc.common.units import format_bytes, significant
+from cnncalc.estimation.card import Task
+from cnncalc.estimation.latency import LAYOUT_NAMES, Estimate
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, share_cell, words
+
+_MOST_FOLDS = 20
+_MOST_OPS = 8
+_BAND_LEGEND = "The band held 9 in 10 timings of network families left out of the fit."
+_Part = tuple[list[str], Iterable[int]]  # the words that begin a row, and its nodes
+
+
+def document(estimates: Estimates, depth: int | None = None) -> Document:
+    by_card: dict[int, list[Prediction]] = defaultdict(list)
+    for row in estimates.rows:
+        by_card[id(row.card)].append(row)
+    parts: Document = []
+    for rows in by_card.values():
+        parts += [heading(_title(rows[0])), _summary(rows), *_notes(rows)]
+    for row in estimates.rows:
+        where = f"{row.report.name} on {row.card.name}"
+        parts += [heading(f"Time by op: {where}"), _times(row, [words("op")], _by_op(row))]
+        if depth or len(estimates.rows) == 1:
+            folds = fold_layers(row.report.graph, depth, _MOST_FOLDS)
+            layers: list[_Part] = [([fold.name, fold.label], range(fold.start, fold.stop)) for fold in folds]
+            parts += [heading(f"Time by layer: {where}"), _times(row, [words("layer"), words("op", True)], layers)]
+    return parts
+
+
+def _title(row: Prediction) -> str:
+    precision = row.conditions.precision.upper() + " autocast" * row.conditions.is_mixed
+    return f"{row.card.title}, batch {row.batch:,}: eager, {precision}, {LAYOUT_NAMES[row.layout]}"
+
+
+def _summary(rows: list[Prediction]) -> Table:
+    has_memory = rows[0].room is not None
+    titles = ["ms", "band", "images/s", "memory", *["max batch"] * has_memory]
+    lines: list[list[Cell | str]] = []
+    for row in rows:
+        if len(rows) > 1:
+            lines.append([Cell(row.report.name, style="bold"), *[""] * (len(titles) + 1)])
+        for task, time in row.times.items():
+            lines.append(["  " * (len(rows) > 1) + task, *_figures(row, task, time)[: len(titles) + 1]])
+    return Table([words("" if len(rows) > 1 else rows[0].report.name), words("basis"), *map(Column, titles)], lines)
+
+
+def _figures(row: Prediction, task: Task, time: Estimate) -> list[Cell | str]:
+    slower, faster = {"calibrated": ("", ""), "bound": (">=", "<=")}.get(time.basis, ("~", "~"))
+    rate, largest = row.images_per_s(task), getattr(row.largest, task)
+    return [
+        Cell(time.basis, style="green" if time.basis == "calibrated" else "yellow"),
+        slower + significant(time.ms),
+        slower + "-".join(map(significant, time.band_ms)) if time.band_ms else "-",
+        faster + significant(rate) if rate else "-",
+        bytes_cell(row.peaks[task])._replace(style="bold red" if row.fits(task) is False else ""),
+        UNKNOWN if largest is None else f"{largest:,}",
+    ]
+
+
+def _notes(rows: list[Prediction]) -> Document:
+    subjects: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for row in rows:
+        for task, time in row.times.items():
+            for reason in (*time.reasons, *["launch-bound, so the host's CPU sets the pace"] * time.launch_bound):
+                subjects[reason].append((row.report.name, task))
+        if row.why_no_training:
+            subjects[row.why_no_training].append((row.report.name, "training"))
+    notes: Document = []
+    for reason, pairs in subjects.items():
+        models, tasks = (list(dict.fromkeys(side)) for side in zip(*pairs))
+        about = (models if len(models) < len(rows) else []) + (tasks if len(tasks) == 1 else [])
+        notes.append(Text(f"Note{' on ' * bool(about)}{', '.join(about)}: {reason}.", "yellow"))
+    first, times = rows[0], [time for row in rows for time in row.times.values()]
+    legend = [_BAND_LEGEND] * any(time.band_ms for time in times)
+    legend += ["An extrapolation (~) can be far outside it."] * any(time.basis == "extrapolated" for time in times)
+    legend += ["Real times are often several times a bound."] * (not first.card.fits)
+    if not all(row.why_no_training for row in rows):
+        optimizer = first.conditions.optimizer
+        legend.append(f"Training is a whole step with {'no optimiser' if optimizer == 'none' else optimizer}.")
+    if first.reserve and first.card.memory_bytes:
+        legend.append(
+            f"The max batch leaves {format_bytes(first.reserve)} of {format_bytes(first.card.memory_bytes)} "
+            "for CUDA and its libraries."
+        )
+    legend.append(f"Source: {first.card.source}.")
+    return [*notes, Text(" ".join(legend), "dim")]
+
+
+def _by_op(row: Prediction) -> list[_Part]:
+    nodes: dict[str, list[int]] = defaultdict(list)
+    for index, node in enumerate(row.report.graph.nodes):
+        nodes[node.op.name].append(index)
+    times = row.layers_ms["inference"]
+    names = sorted(nodes, key=lambda name: -sum(times[index] or 0 for index in nodes[name]))
+    if len(names) > _MOST_OPS:
+        rest = [index for name in names[_MOST_OPS - 1 :] for index in nodes[name]]
+        return [*(([name], nodes[name]) for name in names[: _MOST_OPS - 1]), (["all others"], rest)]
+    return [([name], nodes[name]) for name in names]
+
+
+def _times(row: Prediction, columns: list[Column], parts: list[_Part]) -> Table:
+    spent = [[[times[index] for index in indices] for times in row.layers_ms.values()] for _, indices in parts]
+    inference = [sum(filter(None, own[0])) for own in spent]
+    whole, largest = row.times["inference"].ms, max(inference, default=0)
+    decimals = 1 if whole >= 100 else 2 if whole >= 5 else 3
+
+    def milliseconds(values: list[float | None]) -> str:
+        if all(value is None for value in values):
+            return UNKNOWN
+        return f"{'>=' * (None in values)}{sum(filter(None, values)):,.{decimals}f}"
+
+    lines: list[list[Cell | str]] = [
+        [*texts, *map(milliseconds, own), share_cell(ms, whole, largest)]
+        for (texts, _), own, ms in zip(parts, spent, inference)
+    ]
+    return Table([*columns, *(Column(f"{task} ms") for task in row.times), Column("of inference")], lines)
+
+
+def records(estimates: Estimates, depth: int | None = None) -> list[dict[str, Any]]:
+    rows = []
+    for row in estimates.rows:
+        record: dict[str, Any] = {}
+        for key, value in row.summary().items():
+            if key.endswith("_band_ms"):
+                task = key.removesuffix("_band_ms")
+                record[f"{task}_low_ms"], record[f"{task}_high_ms"] = value or (None, None)
+            else:
+                record[key] = "; ".join(value) if isinstance(value, list) else value
+        rows.append(record)
+    return rows

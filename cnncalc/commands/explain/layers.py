@@ -1,0 +1,177 @@
+"""The working of one layer: the engine's own formulas, run again on numbers that have letters."""
+
+from copy import copy
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from cnncalc.analysis.cost import backward_macs
+from cnncalc.analysis.footprint import FULL, Footprint, footprints, width_of
+from cnncalc.analysis.report import Report
+from cnncalc.commands.explain.fields import field_steps
+from cnncalc.commands.explain.sizes import size_steps
+from cnncalc.commands.explain.steps import MOST_PARTS, Section, Step, checked, may_hide_weights
+from cnncalc.commands.explain.symbolic import Term, named
+from cnncalc.commands.explain.symbols import Lettered, with_letters
+from cnncalc.common.text import either
+from cnncalc.graph.gradients import needs_of
+from cnncalc.graph.network import Node, Tensor, Weight
+from cnncalc.graph.op import Product
+from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
+from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.saving import Usage
+from cnncalc.graph.tensor import UNKNOWN
+
+_UNCOUNTED = "unknown: this op cannot be counted"
+
+
+class LayerWorkings:
+    def __init__(self, report: Report, indices: list[int]) -> None:
+        self.report = report
+        self.nodes = nodes = report.graph.nodes
+        self.lettered = {index: with_letters(nodes[index]) for index in indices}
+        self.products = {index: own.op.products(own.inputs, own.output) for index, own in self.lettered.items()}
+        self.backward = self._replay_backward()
+        self.needing = report.graph.gradients.needing
+        self.footprints = footprints(report.graph, report.conditions)
+        self.holders: dict[Weight, Node] = {weight: node for node in reversed(nodes) for weight in node.weights}
+
+    def _replay_backward(self) -> list[int]:
+        """The backward rule, run on a copy of the graph in which these layers' MACs have letters."""
+        graph = copy(self.report.graph)
+        graph.nodes = list(self.nodes)
+        for index, products in self.products.items():
+            graph.nodes[index] = node = copy(self.nodes[index])
+            if len(products) == 1:
+                macs: Any = named(node.facts.macs, "M", "forward MACs")
+                products = (products[0]._replace(macs=macs),)
+            node.facts = replace(node.facts, products=products)
+        return backward_macs(graph)
+
+    def section(self, index: int) -> Section:
+        node, lettered = self.nodes[index], self.lettered[index]
+        steps = [
+            *size_steps(node, lettered),
+            *field_steps(self.report, node.output, node),
+            *self._weight_steps(index),
+            *self._work_steps(index),
+            *self._memory_steps(index),
+        ]
+        sources = [str(tensor.type) for tensor in node.inputs]
+        results = either([str(tensor.type) for tensor in node.outputs], "and")
+        if len(sources) > MOST_PARTS:
+            sources = [f"{len(sources):,} inputs"]
+        shapes = f"{either(sources, 'and')} to {results}" if sources else results
+        return Section(node.name, "layer", f"{node.describe()}, {shapes}", steps)
+
+    def _weight_steps(self, index: int) -> list[Step]:
+        node, (op, inputs, _) = self.nodes[index], self.lettered[index]
+        sizes: dict[Weight, tuple[str, int]] = {}
+        notes = []
+        for weight, (name, shape, _) in zip(node.weights, op.weights(inputs)):
+            if weight.computed_from:
+                notes.append(f"{name} is computed by {weight.computed_from.name}, and counted before it")
+            elif self.holders[weight] is not node:
+                notes.append(f"weights shared with {self.holders[weight].name} are counted there")
+            else:
+                sizes[weight] = name, prod(shape)
+        learned = {weight: own for weight, own in sizes.items() if not weight.is_buffer}
+        kinds = list(dict.fromkeys(name.rpartition(".")[2].partition("_l")[0] for name, _ in learned.values()))
+        if frozen := sum(weight.elements for weight in learned if weight.frozen):
+            notes.insert(0, f"{frozen:,} frozen")
+        if len(kinds) > 1:
+            notes.insert(0, either(kinds, "and"))
+        params = checked(sum(size for _, size in learned.values()), self.report.layers[index].params)
+        steps = [
+            Step("params", "Parameters", params, "; ".join(dict.fromkeys(notes)), is_lower_bound=may_hide_weights(node))
+        ]
+        if buffers := {weight: own for weight, own in sizes.items() if weight.is_buffer}:
+            names, counts = zip(*buffers.values())
+            total = checked(sum(counts), sum(weight.elements for weight in buffers))
+            steps.append(Step("buffers", "Buffers", total, either(names, "and") if len(names) > 1 else ""))
+        return steps
+
+    def _work_steps(self, index: int) -> list[Step]:
+        node, (op, inputs, output), products = self.nodes[index], self.lettered[index], self.products[index]
+        if not node.op.is_counted:
+            return [Step("macs", "MACs", None, _UNCOUNTED), Step("backward_macs", "Backward MACs", None, _UNCOUNTED)]
+        steps = [Step("macs", "MACs", checked(sum(product.macs for product in products), node.facts.macs))]
+        if products:
+            backward = checked(self.backward[index], self.report.layers[index].backward_macs)
+            steps.append(Step("backward_macs", "Backward MACs", backward, self._why_backward(node, products, backward)))
+        for name, elements in op.other_ops(inputs, output).items():
+            note = f"values from {name}, which are not MACs"
+            steps.append(Step(f"other_ops.{name}", "Other ops", checked(elements, node.facts.other_ops[name]), note))
+        return steps
+
+    def _why_backward(self, node: Node, products: tuple[Product, ...], backward: Term) -> str:
+        if not backward:
+            return "no gradient passes through its product"
+        if len(products) > 1 or not node.weights:
+            return "each product once more for each side that needs a gradient"
+        if backward > node.facts.macs:
+            return "once for the input's gradient, once for the weights'"
+        if not any(tensor.producer in self.needing for tensor in node.inputs):
+            return "for the weights' gradient; its input needs none"
+        return "for the input's gradient; its weights are frozen"
+
+    def _memory_steps(self, index: int) -> list[Step]:
+        node, lettered, footprint = self.nodes[index], self.lettered[index], self.footprints[index]
+        if any(str(tensor.type) == UNKNOWN for tensor in node.outputs):
+            return [Step("output_bytes", "Output memory", None, "unknown, as its shape is", is_bytes=True)]
+        values = lettered.output.elements + sum(tensor.type.elements for tensor in node.outputs[1:])
+        output = checked(_bytes_each(footprint.width) * values, footprint.output_bytes)
+        note = "written over its input" if footprint.in_place else "a view" * footprint.aliases_in_inference
+        steps = [Step("output_bytes", "Output memory", output, note and f"{note}, so none of it is new", is_bytes=True)]
+        held = {weight for weight in node.weights if self.holders[weight] is node and not weight.computed_from}
+        if held:
+            weights = FULL * named(sum(weight.elements for weight in held), "Q", "parameters and buffers")
+            steps.append(Step("weight_bytes", "Weight memory", weights, is_bytes=True))
+        saved, note = self._saved(node, lettered, footprint) if node.op.is_counted else (None, _UNCOUNTED)
+        return [*steps, Step("saved_bytes", "Saved for backward", saved, note, is_bytes=True)]
+
+    def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
+        if node.output.producer not in self.needing:
+            return Term(0), "no gradient passes through it"
+        total, kept = Term(0), []
+        for tensor, n in {node.inputs[n]: n for n in footprint.saved_inputs}.items():
+            total += _bytes_each(self._width(tensor), footprint.width) * lettered.inputs[n].elements
+            kept.append("its input" if len(node.inputs) == 1 else f"input {n + 1}")
+        if footprint.saves_output:
+            total += _bytes_each(footprint.width) * lettered.output.elements
+            kept.append("its output")
+        if extra := self._extra_saved(node, lettered, footprint):
+            total += extra
+            kept.append(_what_extra(node, footprint))
+        if copies := footprint.saved_own_bytes - int(extra):
+            total += named(copies, "C", "bytes of the copies that mixed precision makes")
+            kept.append("copies in another precision")
+        return total, either(kept, "and") if kept else "its gradient needs no values"
+
+    def _extra_saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> int:
+        # A sliding op asks the cached `windows` about its input, which must therefore stay plain.
+        op, inputs = (node.op, node.facts.inputs) if isinstance(node.op, Sliding) else lettered[:2]
+        width: Any = _bytes_each(footprint.width)
+        needs, trains = needs_of(self.needing[node.output.producer], len(inputs))
+        on_cuda = self.report.conditions.device == "cuda"
+        return op.saves(Usage(inputs, lettered.output, width, needs, trains, footprint.in_place, on_cuda)).extra_bytes
+
+    def _width(self, tensor: Tensor) -> int:
+        return width_of(tensor.type.dtype) if tensor.producer is None else self.footprints[tensor.producer].width
+
+
+def _bytes_each(width: int, of_output: int | None = None) -> Term:
+    if of_output in (None, width):
+        return named(width, "b", "bytes per value")
+    return named(width, "b_in", "bytes per input value")
+
+
+def _what_extra(node: Node, footprint: Footprint) -> str:
+    op = node.op
+    if isinstance(op, MaxPool | AdaptiveMaxPool | GlobalMaxPool):
+        return "the index of each maximum" if footprint.saved_inputs else "a padded copy of its input, and indices"
+    if isinstance(op, Sliding):
+        return "a padded copy of its input"
+    if footprint.in_place and op.kind == "activation":
+        return "a copy of what it overwrites"
+    return "its mask" if op.is_random() else "its statistics" if op.kind == "norm" else "intermediate results"

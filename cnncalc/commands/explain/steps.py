@@ -1,0 +1,103 @@
+"""What an explanation is made of: sections of steps, each of which works one figure out."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from cnncalc.commands.explain.notation import UNICODE
+from cnncalc.commands.explain.symbolic import Number, Term, as_term
+from cnncalc.common.text import either
+from cnncalc.graph.network import Node
+
+MOST_PARTS = 12  # of a sum that is written out
+
+
+class Step(NamedTuple):
+    figure: str  # its name in the JSON of `shapes`, where it has one
+    title: str
+    term: Term | None  # None where there is no number to give; the note says why
+    note: str = ""
+    axes: tuple[int, ...] = ()  # those that it holds for: of the shape for a size, and of the image for a field
+    is_bytes: bool = False
+    is_lower_bound: bool = False
+
+    @property
+    def has_working(self) -> bool:
+        return self.term is not None and bool(self.term.parts)
+
+    @property
+    def has_letters(self) -> bool:
+        names = [symbol.name for symbol in self.term.symbols()] if self.term is not None else []
+        return bool(names) and all(names)
+
+    def to_dict(self) -> dict[str, Any]:
+        term = self.term
+        return {
+            "figure": self.figure,
+            "title": self.title,
+            "axes": list(self.axes),
+            "formula": UNICODE.write(term, in_letters=True) if term is not None and self.has_letters else None,
+            "working": UNICODE.write(term) if term is not None and self.has_working else None,
+            "value": None if term is None else term.value if isinstance(term.value, int) else float(term.value),
+            "lower_bound": self.is_lower_bound,
+            "note": self.note,
+        }
+
+
+class Part(NamedTuple):
+    """Neighbouring layers, as one addend of a total."""
+
+    name: str
+    label: str
+    params: int
+    macs: int | None
+    backward_macs: int | None
+
+
+class Section(NamedTuple):
+    name: str
+    kind: str  # layer, group, model or unit
+    summary: str
+    steps: list[Step]
+    parts: Sequence[Part] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kind": self.kind,
+            "summary": self.summary,
+            "parts": [part._asdict() for part in self.parts],
+            "steps": [step.to_dict() for step in self.steps],
+            "symbols": legend([self]),
+        }
+
+
+def legend(sections: Iterable[Section]) -> dict[str, str]:
+    """What each letter of the formulas stands for."""
+    meanings: dict[str, dict[str, None]] = {}
+    for section in sections:
+        for step in section.steps:
+            for name, meaning in step.term.symbols() if step.term is not None and step.has_letters else ():
+                meanings.setdefault(name, {})[meaning] = None
+    return {name: either(meanings[name]) for name in sorted(meanings, key=str.lower)}
+
+
+def checked(replayed: "Term | Number | None", reported: Number) -> Term:
+    """The working if it comes to the reported figure, and otherwise the figure alone."""
+    return as_term(replayed) if replayed is not None and replayed == reported else Term(reported)
+
+
+def axis_words(rank: int) -> tuple[str, ...]:
+    if rank > 3:
+        return tuple(f"axis {axis}" for axis in range(rank))
+    return ("length",) if rank == 1 else ("depth", "height", "width")[-rank:]
+
+
+def by_axis(steps: list[Step], words: Sequence[str]) -> list[Step]:
+    """One step where the axes agree, and otherwise one for each, with the axis in its title."""
+    if len({(step.term is not None and step.term.key, step.note) for step in steps}) == 1:
+        return [steps[0]._replace(axes=tuple(axis for step in steps for axis in step.axes))]
+    return [step._replace(title=f"{step.title}, {word}") for step, word in zip(steps, words)]
+
+
+def may_hide_weights(node: Node) -> bool:
+    return not (node.op.is_counted or node.weights)

@@ -1,0 +1,159 @@
+"""A model as PyTorch source, a YAML spec or a diagram."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.cost import count
+from cnncalc.analysis.report import Report
+from cnncalc.common.files import check_writable, write_file
+from cnncalc.common.text import either
+from cnncalc.errors import Error, LimitError, unknown
+from cnncalc.graph.network import Graph
+from cnncalc.readers.model import Model
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
+from cnncalc.spec.loading import load_source
+from cnncalc.spec.model import SpecModel
+from cnncalc.spec.yaml_tree import Source
+
+FORMATS = ("python", "yaml", "mermaid", "dot")
+_EXTENSIONS = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot"}
+_FIGURES = ("params", "trainable_params", "macs", "backward_macs", "activations", "depth", "buffers")
+
+
+class Export(NamedTuple):
+    text: str
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def export(
+    model: ModelLike,
+    path: str | os.PathLike[str] | None = None,
+    input: InputLike = None,
+    args: ArgsLike = None,
+    format: str | None = None,
+    depth: int | None = None,
+) -> Export:
+    """The model as python, yaml, mermaid or dot. It is written to `path`, whose extension may give the format.
+
+    `depth` folds a diagram to that many parts of each layer's name.
+    """
+    if not isinstance(path, str | os.PathLike | None):
+        raise Error(f"path must be the name of a file, not a {type(path).__name__}")
+    format = _choose_format(format and str(format), None if path is None else Path(path))
+    is_diagram = format in ("mermaid", "dot")
+    if depth is not None and not is_diagram:
+        raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
+    if depth is not None and (type(depth) is not int or depth < 1):
+        raise Error(f"depth must be a whole number, 1 or more, not {depth!r}")
+    resolved = resolve(model, input, args)
+    graph = resolved.graph()
+    result = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
+    if path is not None:
+        check_writable(Path(path), [model, *_files_behind(resolved)])
+        write_file(Path(path), result.text)
+    return result
+
+
+def _files_behind(model: Model) -> Iterator[object]:
+    """Those that its name does not show: what a spec includes, or the Python that building a module imported."""
+    if isinstance(model, SpecModel):
+        yield from (block.spec.source.path for block in model.variant.model.spec.blocks.values())
+    elif hasattr(model, "module"):
+        yield from (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+
+
+def _choose_format(format: str | None, path: Path | None) -> str:
+    if format:
+        if (chosen := _EXTENSIONS.get(f".{format.lower()}", format.lower())) not in FORMATS:
+            raise unknown("format", format, FORMATS)
+        return chosen
+    if path is None:
+        raise Error("export needs a file or a format", "add -o net.py, net.yaml, net.mmd or net.dot, or --format")
+    if path.suffix.lower() not in _EXTENSIONS:
+        raise Error(f"cannot tell the format of {path}", f"end its name in {either(_EXTENSIONS)}, or give --format")
+    return _EXTENSIONS[path.suffix.lower()]
+
+
+def _draw(graph: Graph, format: str, depth: int | None) -> Export:
+    from cnncalc.writers.diagram import Diagram
+
+    diagram = Diagram(graph, depth)
+    return Export(diagram.dot() if format == "dot" else diagram.mermaid(), graph.warnings)
+
+
+def _translate(model: Model, source: Graph, format: str) -> Export:
+    from cnncalc.writers.lowering import lower
+    from cnncalc.writers.python import write_python
+    from cnncalc.writers.sizing import Sizing
+    from cnncalc.writers.spec import write_spec
+
+    is_spec = isinstance(model, SpecModel)
+    graph = source if is_spec else lower(source, for_spec=format == "yaml")
+    notes = [] if is_spec else graph.warnings
+    if not graph.nodes:
+        raise Error(f"{source.name} has no layers to export")
+    if not is_spec:
+        graph.name = _bare_name(graph.name)
+    if format == "python":
+        sizing = Sizing(graph, lambda: None if is_spec else _doubled(model))
+        text, copy = write_python(graph, not is_spec and graph.in_place is None, sizing), graph
+    else:
+        text = write_spec(graph)
+        copy = _read_back(text)
+    if copy is not source:
+        expected = _figures(source)
+        if notes:  # they say which buffers are left out
+            expected["buffers"] = count(graph).totals.buffers
+        _require_same(source.name, expected, _figures(copy), format)
+    return Export(text, [*source.warnings, *notes])
+
+
+def _doubled(model: Model) -> Graph | None:
+    try:
+        return model.graph(2, explain_sizes=False)
+    except Error:  # it takes one sample only, and so will its export
+        return None
+
+
+def _require_same(model: str, expected: dict[str, Any], found: dict[str, Any], format: str) -> None:
+    for name, value in expected.items():
+        if value is not None and found[name] != value:
+            help = "PyTorch source (.py) can say more than a spec, such as that only a layer's bias is frozen"
+            message = f"cannot export {model} exactly: its {name} would be {found[name]} instead of {value}"
+            raise Error(message, help if format == "yaml" else None)
+
+
+def _bare_name(name: str) -> str:
+    """resnet50, of torchvision:resnet50(num_classes=10) or of models/resnet50.onnx."""
+    last = re.split(r"[:/\\]", name.partition("(")[0])[-1]
+    return re.sub(r"\.(onnx|keras|h5|hdf5|json|py)$", "", last).strip() or "model"
+
+
+def _read_back(text: str) -> Graph:
+    try:
+        variant = load_source(Source("<export>", text.encode())).variant(None)
+        return SpecModel(variant.model.name, variant, {}).graph(explain_sizes=False)
+    except LimitError as error:
+        raise LimitError(f"the spec could not be read again: {error.message}", "try .py") from None
+    except Error as error:
+        where = f", at the layer {error.layer}" if error.layer else ""
+        raise Error(f"the spec language cannot express this model{where}: {error.message}", "try .py") from None
+
+
+def _figures(graph: Graph) -> dict[str, Any]:
+    """None stands for a figure that is unknown, and that the export is free to know."""
+    report = Report(graph)
+    return {
+        "input shapes": [tensor.type.shape for tensor in graph.inputs],
+        "output shapes": [tensor.type.shape for tensor in graph.outputs.values()],
+        **{name: getattr(report.totals, name) for name in _FIGURES},
+        "receptive field": report.extent and report.extent.span,
+        "output stride": report.extent and report.extent.stride,
+    }

@@ -1,0 +1,49 @@
+"""The calculator's figures in words, the same in every view."""
+
+from cnncalc.analysis.fields import Extent
+from cnncalc.analysis.report import Report
+from cnncalc.common.units import format_bytes
+from cnncalc.graph.ops.sliding import format_setting
+from cnncalc.render.document import UNKNOWN, Cell, count_cell
+
+GLOBAL_LEGEND = "+g: besides this local field, a path mixes the whole image."
+
+
+def field_cell(extent: Extent | None, is_global: bool, is_known: bool = True) -> Cell:
+    mark = "+g" if is_global else ""
+    if extent is None:
+        return Cell(("global" if is_global else "-") if is_known else UNKNOWN + mark, style="dim")
+    largest = format_setting(extent.span)
+    varying = f"{format_setting(extent.span_min)}-" if extent.span_min != extent.span else ""
+    return Cell(varying + largest + mark, largest + mark)
+
+
+def stride_cell(extent: Extent | None, is_known: bool = True) -> Cell:
+    if extent is None:
+        return Cell("-" if is_known else UNKNOWN, style="dim")
+    return Cell(format_setting([str(s) if isinstance(s, int) else f"{s:.4g}" for s in extent.stride]))
+
+
+def total_field_cells(report: Report) -> tuple[Cell, Cell]:
+    is_known = not report.field_lost_at
+    return field_cell(report.extent, report.is_global, is_known), stride_cell(report.extent, is_known)
+
+
+def total_cell(report: Report, count: int) -> Cell:
+    """With an uncounted op in the network, a count is only a lower bound."""
+    cell = count_cell(count)
+    return cell if report.complete else Cell(f">= {cell.text}", f">= {cell.short}")
+
+
+def bytes_cell(count: int | None) -> Cell:
+    return Cell(UNKNOWN if count is None else format_bytes(count))
+
+
+def conditions_text(report: Report) -> str:
+    conditions = report.conditions
+    return f"{'mixed ' * conditions.is_mixed}{conditions.precision} on {conditions.device}"
+
+
+def inputs_text(report: Report) -> str:
+    inputs = report.graph.inputs
+    return ", ".join(f"{t.name} {t.type}" if len(inputs) > 1 else str(t.type) for t in inputs)

@@ -1,0 +1,121 @@
+"""The results of `cnncalc probe`: each model's signals at initialisation, its flags, and its losses."""
+
+from dataclasses import dataclass, field
+from math import isfinite
+from typing import Any, Literal, NamedTuple
+
+from cnncalc.analysis.report import Report
+from cnncalc.commands.probe.settings import ProbeSettings
+from cnncalc.graph.network import Node
+from cnncalc.render.result import INTERRUPTED, SCHEMA, Result
+
+FlagKind = Literal[
+    "vanishing_activations",
+    "exploding_activations",
+    "vanishing_gradients",
+    "exploding_gradients",
+    "dead_relus",
+    "fp16_overflow",
+    "diverged",
+    "stalled",
+]
+
+
+@dataclass
+class Signal:
+    """Of one layer's output, over the whole batch. None was not measured; an overflow is infinite."""
+
+    variance: float | None = None
+    largest: float | None = None  # in size
+    gradient_norm: float | None = None  # of the loss with respect to this output
+    largest_gradient: float | None = None
+    weight_gradient_norm: float | None = None
+    dead: float | None = None  # of a ReLU: the fraction of its channels that never fire
+    starts_at_zero: bool = False  # its weights are all zero, and the first step will move them
+
+
+Signals = dict[Node, Signal]
+
+
+class Flag(NamedTuple):
+    kind: FlagKind
+    layer: str | None
+    detail: str
+
+
+@dataclass
+class Trial:
+    """One model's probe."""
+
+    report: Report
+    init: str
+    signals: Signals
+    flags: list[Flag] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)  # after 0, 1, 2, ... steps
+    learning_rates: list[float] = field(default_factory=list)  # of each step
+    blind_loss: float | None = None  # of a classifier: the lowest that it can reach while ignoring its input
+
+    @property
+    def name(self) -> str:
+        return self.report.name
+
+    def weighted(self) -> list[tuple[Node, Signal]]:
+        """The layers with MACs, which are what depth counts; failing those, all."""
+        return [pair for pair in self.signals.items() if pair[0].facts.macs] or list(self.signals.items())
+
+    def layer_records(self) -> list[dict[str, Any]]:
+        records = []
+        for node, signal in self.signals.items():
+            figures = {key: value for key, value in vars(signal).items() if key != "starts_at_zero"}
+            overflowed = any(value is not None and not isfinite(value) for value in figures.values())
+            finite = {key: _finite(value) for key, value in figures.items()}
+            records.append({"name": node.name, "op": node.op.name, **finite, "overflowed": overflowed})
+        return records
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "model": self.name,
+            "batch": self.report.graph.batch,
+            "inputs": [list(tensor.type.shape) for tensor in self.report.graph.inputs],
+            "init": self.init,
+            "healthy": not self.flags,
+            "flags": [flag._asdict() for flag in self.flags],
+            "notes": self.notes,
+            "layers": self.layer_records(),
+            "losses": list(map(_finite, self.losses)),
+            "learning_rates": self.learning_rates,
+            "blind_loss": self.blind_loss,
+        }
+
+
+def _finite(value: float | None) -> float | None:
+    return value if value is not None and isfinite(value) else None
+
+
+@dataclass(repr=False)
+class Probe(Result):
+    view = "probe"
+
+    settings: ProbeSettings
+    environment: dict[str, Any]
+    trials: list[Trial] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def exit_status(self) -> int:
+        return INTERRUPTED if self.interrupted else 0
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [warning for trial in self.trials for warning in trial.report.warnings]
+        return found + ["interrupted: only what had finished is reported"] * self.interrupted
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "interrupted": self.interrupted,
+            "environment": self.environment,
+            "settings": self.settings.to_dict(),
+            "results": [trial.to_dict() for trial in self.trials],
+        }

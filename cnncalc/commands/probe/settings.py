@@ -1,0 +1,79 @@
+"""How a probe is taken: its options, read and checked, and the batch that suits a model."""
+
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
+
+from cnncalc.analysis.footprint import Precision
+from cnncalc.analysis.options import read_batch, read_option
+from cnncalc.analysis.report import Report
+from cnncalc.commands.profile.settings import STEP_OPTIONS, Settings, read_options
+from cnncalc.errors import Error
+
+Init = Literal["he", "glorot"]
+Schedule = Literal["constant", "step", "exponential", "cosine", "plateau"]
+
+_LEARNING_RATES = {"sgd": 0.01, "adamw": 0.001}
+_INIT_SYNONYMS = {"kaiming": "he", "xavier": "glorot"}
+_FOR_STEPS = (*STEP_OPTIONS, "precision", "learning_rate", "schedule")
+_MOST_STEPS = 1_000_000
+
+LARGEST_BATCH = 16
+_BUDGET = 60e9  # MACs in a forward pass of the whole batch
+_MACS_PER_VALUE = 100  # about what a CPU could multiply while it writes and surveys one value
+
+
+class ProbeSettings(NamedTuple):
+    step: Settings  # the device, and the training step
+    batch: int | None = None  # None: by the size of the models
+    init: Init | None = None  # None: He's for a built model, and its own for a user's module
+    seed: int = 0
+    steps: int = 0
+    learning_rate: float = _LEARNING_RATES["sgd"]
+    schedule: Schedule = "constant"
+
+    @property
+    def precision(self) -> Precision:
+        return self.step.precision[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        own = {key: value for key, value in self._asdict().items() if key != "step"}
+        step = {key: getattr(self.step, key) for key in ("device", *STEP_OPTIONS)}
+        return own | step | {"precision": self.precision}
+
+
+def read_probe_settings(options: Mapping[str, object], default_device: str) -> ProbeSettings:
+    given = {name: value for name, value in options.items() if value is not None}
+    step = Settings(default_device, ("fp32",))._replace(**read_options(given | {"batch": None})).checked()
+    if len(step.precision) > 1:
+        raise Error("probe trains at one precision", "give one of fp32, tf32, fp16 or bf16")
+    steps, seed = _whole("steps", given, _MOST_STEPS), _whole("seed", given, 2**32 - 1)
+    if not steps and (idle := next((name for name in _FOR_STEPS if name in given), None)):
+        raise Error(f"--{idle.replace('_', '-')} is for training steps, and there are none", "add --steps 20")
+    rate = read_option(float, "learning-rate", given.get("learning_rate", _LEARNING_RATES[step.optimizer]))
+    if not 0 < rate < 1e30:
+        raise Error(f"learning-rate must be above 0 and below 1e30, not {rate:g}")
+    batch = read_batch(given["batch"]) if "batch" in given else None
+    init = _read_init(given["init"]) if "init" in given else None
+    schedule = read_option(Schedule, "schedule", given.get("schedule", "constant"))
+    return ProbeSettings(step, batch, init, seed, steps, rate, schedule)
+
+
+def _read_init(given: object) -> Init:
+    init: Init = read_option(Init, "init", _INIT_SYNONYMS.get(str(given).strip().lower(), given))
+    return init
+
+
+def _whole(name: str, given: Mapping[str, object], most: int) -> int:
+    text = str(given.get(name, 0)).strip()
+    if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
+        raise Error(f"{name} must be a whole number from 0 to {most:,}, not {text}")
+    return int(text)
+
+
+def affordable_batch(report: Report) -> int:
+    """The largest power of two within the budget, given the model's figures at a batch of 1."""
+    values = sum(node.output.type.elements for node in report.graph.nodes)
+    cost, batch = report.totals.macs + _MACS_PER_VALUE * values, LARGEST_BATCH
+    while batch > 1 and batch * cost > _BUDGET:
+        batch //= 2
+    return batch

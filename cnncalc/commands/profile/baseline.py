@@ -1,0 +1,145 @@
+"""An earlier profile, read back from its JSON to judge a new one by."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.diff import LayerSummary, Pair, align, summarise
+from cnncalc.commands.profile.result import PASSES, Row
+from cnncalc.commands.profile.settings import STEP_OPTIONS, read_options
+from cnncalc.commands.profile.verdicts import Culprit, Judgement, compare_timings
+from cnncalc.common.text import either
+from cnncalc.errors import Error
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.render.result import SCHEMA
+from cnncalc.runtime.timing import Timing
+
+_RECORD_AGAIN = "record a new baseline with cnncalc profile ... -o FILE.json"
+_MUST_MATCH = {"device": "device", "torch": "torch version", "cudnn": "cuDNN version", "threads": "number of threads"}
+_MOST_CULPRITS = 5
+
+
+class StoredRow(NamedTuple):
+    layout: str
+    inputs: list[list[int]]
+    timings: dict[str, Timing]
+    peak_memory: dict[str, int]
+    layers: list[LayerSummary]
+    layers_ms: dict[str, float]  # forward and backward together, if they were timed
+
+
+def _layers_ms(records: list[dict[str, Any]]) -> dict[str, float]:
+    return {r["name"]: float(r["forward_ms"] + r.get("backward_ms", 0)) for r in records if "forward_ms" in r}
+
+
+def _stored_layer(data: dict[str, Any]) -> LayerSummary:
+    name, op, label = (str(data[key]) for key in ("name", "op", "label"))
+    settings = {key: str(value) for key, value in data["settings"].items()}
+    shape = tuple(map(int, data["shape"]))
+    macs = None if data["macs"] is None else int(data["macs"])
+    return LayerSummary(name, op, label, settings, shape, int(data["params"]), macs)
+
+
+def _stored_row(data: dict[str, Any]) -> StoredRow:
+    inputs, layers = list(map(list, data["inputs"])), list(map(_stored_layer, data["layers"]))
+    timings = {name: Timing.from_dict(data[name]) for name in PASSES if data[name]}
+    peaks = {name: int(peak) for name, peak in data["peak_memory"].items() if peak and peak >= 1}
+    return StoredRow(data["layout"], inputs, timings, peaks, layers, _layers_ms(data["layers"]))
+
+
+class Baseline:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = str(path)
+        try:
+            self._read(json.loads(Path(self.path).read_bytes(), parse_constant=int))  # which refuses NaN and Infinity
+        except OSError as problem:
+            raise Error(f"cannot read the baseline {self.path}: {problem.strerror}", _RECORD_AGAIN) from None
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError) as problem:
+            reason = f"it has no {problem}" if isinstance(problem, KeyError) else problem
+            raise Error(f"{self.path} is not the JSON of cnncalc profile: {reason}", _RECORD_AGAIN) from None
+
+    def _read(self, data: dict[str, Any]) -> None:
+        if data["schema"] != SCHEMA:
+            raise Error(f"{self.path} has schema {data['schema']}, and this cnncalc reads {SCHEMA}", "upgrade cnncalc")
+        self.environment = dict(data["environment"])
+        self.was_interrupted = data["interrupted"]
+        self.options = read_options(data["settings"])
+        self.device = self.options["device"]
+        self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
+        models, input, args = self.request.values()
+        if not all(isinstance(text, str) for text in (*(models or ()), *input, *args.values())):
+            raise ValueError("its models, input and args must be text")
+        self.rows = {(row["model"], row["precision"], row["batch"]): _stored_row(row) for row in data["results"]}
+
+    def fill(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Options that are unset come from here; one that would time something else is refused."""
+        stored = self.options
+        if options.get("train_step") and not stored.get("train_step"):
+            raise self._conflict("--train-step", "without it", "with it")
+        if options.get("device", self.device).partition(":")[0] != self.device.partition(":")[0]:
+            raise self._conflict("device", self.device, options["device"])
+        for name in "mode", *STEP_OPTIONS:
+            if name in options and options[name] != stored.get(name):
+                raise self._conflict(f"--{name.replace('_', '-')}", stored.get(name), options[name])
+        return stored | options
+
+    def check_environment(self, environment: dict[str, Any]) -> list[str]:
+        """Refuses another machine or library, and returns warnings of lesser differences."""
+        for key, title in _MUST_MATCH.items():
+            if self.environment.get(key) != environment[key]:
+                raise self._conflict(title, self.environment.get(key), environment[key])
+        old, new = self.environment.get("driver"), environment["driver"]
+        return [] if old == new else [f"the baseline was taken with driver {old}, and this is {new}"]
+
+    def check_row(self, row: Row, input_is_stated: bool) -> None:
+        stored = self.rows.get((row.report.name, row.precision, row.batch))
+        if not (stored and stored.timings):
+            if self.was_interrupted:
+                raise Error(f"the baseline {self.path} was interrupted before it reached {row.title}", _RECORD_AGAIN)
+            have = ["{} {} batch {}".format(*key) for key, found in self.rows.items() if found.timings]
+            help = f"it has {either(have[:12], 'and')}" if have else _RECORD_AGAIN
+            raise Error(f"the baseline {self.path} has no row for {row.title}", help)
+        if stored.layout != row.layout:
+            raise self._conflict("--layout", stored.layout, row.layout)
+        inputs = [list(tensor.type.shape) for tensor in row.report.graph.inputs]
+        if input_is_stated and stored.inputs != inputs:
+            theirs, ours = (", ".join(format_sizes(shape[1:]) for shape in side) for side in (stored.inputs, inputs))
+            raise self._conflict("--input", theirs, ours)
+
+    def _conflict(self, what: str, theirs: object, ours: object) -> Error:
+        return Error(
+            f"the baseline {self.path} differs in {what}: it was taken {_with(theirs)}, and this run is {_with(ours)}",
+            f"match it, or {_RECORD_AGAIN}",
+        )
+
+    def judge(self, row: Row, least_effect: float) -> Judgement:
+        stored = self.rows[row.report.name, row.precision, row.batch]
+        changes = {
+            name: compare_timings(stored.timings[name], timing, least_effect)
+            for name, timing in row.timings.items()
+            if name in stored.timings
+        }
+        pairs = align(stored.layers, summarise(row.report))
+        shared = [name for name in row.peak_memory if name in stored.peak_memory]
+        memory = (stored.peak_memory[shared[-1]], row.peak_memory[shared[-1]]) if shared else None
+        # cuDNN may pick another workspace from run to run, so memory counts only against a model that changed.
+        has_changed = any(pair.change != "same" for pair in pairs)
+        is_bigger = has_changed and memory is not None and memory[1] > memory[0] * (1 + least_effect)
+        culprits = _culprits(pairs, stored.layers_ms, _layers_ms(row.layer_records()))
+        return Judgement(changes, memory, is_bigger, culprits[:_MOST_CULPRITS])
+
+
+def _culprits(pairs: list[Pair], old_ms: dict[str, float], new_ms: dict[str, float]) -> list[Culprit]:
+    """The worst first: by the time that they gained if both runs timed their layers, and otherwise by their cost."""
+    if not (old_ms and new_ms):
+        changed = [pair for pair in pairs if pair.change in ("added", "changed")]
+        return [Culprit(pair, None) for pair in sorted(changed, key=lambda pair: (-(pair.macs or 0), -pair.params))]
+    gains = [
+        (pair, new_ms[pair.new.name] - (old_ms.get(pair.old.name, 0) if pair.old else 0)) for pair in pairs if pair.new
+    ]
+    return [Culprit(pair, gain) for pair, gain in sorted(gains, key=lambda found: -found[1]) if gain > 0]
+
+
+def _with(value: object) -> str:
+    return "without one" if value is None else str(value) if str(value).startswith("with") else f"with {value}"

@@ -1,0 +1,284 @@
+"""The results of `cnncalc profile`: a row for each model, precision and batch."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
+from cnncalc.analysis.diff import summarise
+from cnncalc.analysis.footprint import FULL, Conditions
+from cnncalc.analysis.memory import optimizer_bytes
+from cnncalc.analysis.report import Report
+from cnncalc.analysis.roofline import Ceilings, Work, backward_work, floor_ms, forward_work, physical_limit_ms
+from cnncalc.commands.budgets import Verdict
+from cnncalc.commands.profile.settings import Settings
+from cnncalc.commands.profile.verdicts import Judgement
+from cnncalc.common.units import format_milliseconds
+from cnncalc.errors import OUT_OF_MEMORY, MachineError
+from cnncalc.render.result import INTERRUPTED, SCHEMA, Result
+from cnncalc.runtime.findings import Finding, Mismatch, all_passed, findings_dict
+from cnncalc.runtime.timing import Timing
+
+PASSES = ("inference", "forward", "backward", "train_step")
+
+
+class Stop(NamedTuple):
+    """Why a row is unfinished."""
+
+    stage: str
+    reason: str
+
+    @property
+    def status(self) -> str:
+        return "out_of_memory" if self.reason == OUT_OF_MEMORY else "cannot_run"
+
+
+class LayerTimes(NamedTuple):
+    """Of one half of training, in eager mode. `layers_ms` runs beside the nodes of the row's `report`."""
+
+    layers_ms: list[float]
+    whole_ms: float
+
+    @property
+    def unattributed_ms(self) -> float:
+        return self.whole_ms - sum(self.layers_ms)
+
+
+@dataclass
+class Row:
+    eval_report: Report
+    conditions: Conditions
+    layout: str
+    findings: list[Finding] = field(default_factory=list)
+    timings: dict[str, Timing] = field(default_factory=dict)
+    peak_memory: dict[str, int] = field(default_factory=dict)  # for inference, training and train_step
+    ceilings: Ceilings | None = None
+    error: float | None = None  # of the outputs, relative to FP32's
+    loss_scale: float | None = None
+    layer_times: dict[str, LayerTimes] = field(default_factory=dict)  # for forward and backward
+    notes: list[str] = field(default_factory=list)
+    stop: Stop | None = None
+    budgets: list[Verdict] = field(default_factory=list)
+    judgement: Judgement | None = None
+
+    @property
+    def precision(self) -> str:
+        return self.conditions.precision
+
+    @property
+    def batch(self) -> int:
+        return self.report.graph.batch
+
+    @property
+    def title(self) -> str:
+        return f"{self.report.name} {self.precision} batch {self.batch}"
+
+    @cached_property
+    def why_untrainable(self) -> str | None:
+        graph = self.eval_report.training_graph
+        if not graph.gradients.reached:
+            return "no output depends on a trainable weight, so only inference is timed"
+        if values_per_channel(graph) == 1:
+            return NEEDS_LARGER_BATCH
+        return None
+
+    @cached_property
+    def report(self) -> Report:
+        """Of the pass whose layers are timed. That is training, which may run heads that inference does not."""
+        graph = self.eval_report.training_graph
+        return self.eval_report if graph is self.eval_report.graph or self.why_untrainable else Report(graph)
+
+    @cached_property
+    def _works(self) -> dict[str, list[Work]]:
+        inference = forward_work(self.eval_report, self.conditions)
+        forward, backward = forward_work(self.report, self.conditions), backward_work(self.report, self.conditions)
+        return dict(zip(PASSES, (inference, forward, backward, forward + backward)))
+
+    def work(self, name: str) -> list[Work]:
+        return self._works[name]
+
+    def images_per_s(self, name: str) -> float:
+        return 1e3 * self.batch / self.timings[name].median_ms
+
+    def flops_per_s(self, name: str) -> float | None:
+        report = self.eval_report if name == "inference" else self.report
+        macs = sum(work.macs for work in self.work(name))
+        return 2e3 * macs / self.timings[name].median_ms if report.complete else None
+
+    def floor_ms(self, name: str) -> float | None:
+        return floor_ms(self.work(name), self.ceilings) if self.ceilings else None
+
+    @property
+    def training_ms(self) -> float | None:
+        timings = self.timings
+        return timings["forward"].median_ms + timings["backward"].median_ms if "backward" in timings else None
+
+    @property
+    def training_peak(self) -> int | None:
+        return self.peak_memory.get("train_step", self.peak_memory.get("training"))
+
+    @property
+    def budgeted_peak(self) -> int | None:
+        """With the optimiser's state, as `check` has it, even if no step was taken."""
+        if "train_step" in self.peak_memory or self.training_peak is None:
+            return self.training_peak
+        return self.training_peak + optimizer_bytes(
+            FULL * self.report.totals.trainable_params, self.conditions.optimizer
+        )
+
+    @cached_property
+    def predicted_memory(self) -> dict[str, int | None]:
+        """Beside `peak_memory`. Only a whole training step has an optimiser."""
+        step = self.eval_report.memory_under(self.conditions)
+        bare = self.eval_report.memory_under(self.conditions._replace(optimizer="none"))
+        return {"inference": step.inference_peak, "training": bare.training_peak, "train_step": step.training_peak}
+
+    @property
+    def backward_ratio(self) -> tuple[float | None, float | None]:
+        """Backward over forward: measured in time, and analytic in MACs."""
+        totals, timings = self.report.totals, self.timings
+        return (
+            timings["backward"].median_ms / timings["forward"].median_ms if "backward" in timings else None,
+            totals.backward_macs / totals.macs if totals.macs and self.report.complete else None,
+        )
+
+    def roofline_finding(self) -> Finding:
+        """A pass quicker than the device can multiply means that the MACs or the clock are wrong."""
+        assert self.ceilings
+        mismatches = []
+        for name, timing in self.timings.items():
+            if timing.median_ms < (limit := physical_limit_ms(self.work(name), self.ceilings)):
+                least, measured = map(format_milliseconds, (limit, timing.median_ms))
+                mismatches.append(Mismatch(name, f">= {least}", measured))
+        return Finding.of("roofline", "no pass may beat the device's measured matmul rate", mismatches)
+
+    @property
+    def is_too_slow(self) -> bool:
+        late = any(verdict.budget.key == "max_latency" and not verdict.passed for verdict in self.budgets)
+        return late or bool(self.judgement and self.judgement.verdict == "slower")
+
+    @property
+    def passed(self) -> bool:
+        within = all(verdict.passed for verdict in self.budgets)
+        return all_passed(self.findings) and within and not (self.judgement and self.judgement.fails)
+
+    def layer_records(self) -> list[dict[str, Any]]:
+        """Times are there only with --layers; the rest lets a later run tell which layers changed."""
+        records = [summary.to_dict() for summary in summarise(self.report)]
+        if self.layer_times and self.ceilings:
+            for index, (record, work) in enumerate(zip(records, self.work("forward"))):
+                record |= {f"{name}_ms": times.layers_ms[index] for name, times in self.layer_times.items()}
+                rate = 2e3 * work.macs / record["forward_ms"] if record["forward_ms"] else None
+                record |= {"bytes": work.bytes, "flops_per_s": rate, "bound": bound_of([work], self.ceilings)}
+        for record, node in zip(records, self.report.graph.nodes):
+            if not node.op.is_counted:
+                record |= dict.fromkeys(record.keys() & {"flops_per_s", "bound"})
+        return records
+
+
+def bound_of(works: list[Work], ceilings: Ceilings) -> str | None:
+    """Whether compute-bound or memory-bound layers make up more of the roofline floor."""
+    times = [(work.compute_ms(ceilings), work.memory_ms(ceilings)) for work in works]
+    balance = sum(compute if compute > memory else -memory for compute, memory in times)
+    return None if not balance else "compute" if balance > 0 else "memory"
+
+
+@dataclass
+class Profile(Result):
+    view = "profile"
+
+    settings: Settings
+    request: dict[str, Any]  # the models, input and args, where they were given as text
+    environment: dict[str, Any]
+    rows: list[Row] = field(default_factory=list)
+    max_slowdown: float | None = None  # set when there is a baseline
+    cautions: list[str] = field(default_factory=list)
+    interrupted: bool = False
+
+    @property
+    def passed(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def exit_status(self) -> int:
+        if self.interrupted:
+            return INTERRUPTED
+        if any(row.stop for row in self.rows):
+            return MachineError.exit_status
+        return 0 if all(row.passed for row in self.rows) else 1
+
+    @property
+    def warnings(self) -> list[str]:
+        found = list(self.cautions)
+        for row in self.rows:
+            found += row.eval_report.warnings + row.report.warnings
+            if row.stop:
+                found.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
+            if row.judgement and row.judgement.verdict == "inconclusive":
+                found.append(f"{row.title} is inconclusive against the baseline, which does not fail the run")
+        if self.interrupted:
+            found.append("interrupted: only the rows that had finished are reported")
+        return list(dict.fromkeys(found))
+
+    def speedup(self, row: Row) -> dict[str, float | None] | None:
+        """Over the FP32 row of the same model and batch."""
+        alike = (other for other in self.rows if other.eval_report is row.eval_report)
+        plain = next((other for other in alike if other.precision == "fp32"), row)
+        if plain is row or not all("inference" in each.timings for each in (plain, row)):
+            return None
+        inference = plain.timings["inference"].median_ms / row.timings["inference"].median_ms
+        training = plain.training_ms and row.training_ms and plain.training_ms / row.training_ms
+        return {"inference": inference, "training": training}
+
+    def to_dict(self) -> dict[str, Any]:
+        settings = {key: list(own) if isinstance(own, tuple) else own for key, own in self.settings._asdict().items()}
+        return {
+            "schema": SCHEMA,
+            "passed": self.passed,
+            "interrupted": self.interrupted,
+            "environment": self.environment,
+            "settings": self.request | settings | {"max_slowdown": self.max_slowdown},
+            "results": list(map(self._row_dict, self.rows)),
+        }
+
+    def _row_dict(self, row: Row) -> dict[str, Any]:
+        totals, training = row.eval_report.totals, row.report.totals
+        return {
+            "model": row.report.name,
+            "precision": row.precision,
+            "batch": row.batch,
+            "layout": row.layout,
+            "inputs": [list(tensor.type.shape) for tensor in row.report.graph.inputs],
+            "status": row.stop.status if row.stop else "ok",
+            "stop": row.stop and row.stop._asdict(),
+            "complete": row.eval_report.complete and row.report.complete,
+            "params": totals.params,
+            "macs": totals.macs,
+            "forward_macs": training.macs,
+            "backward_macs": training.backward_macs,
+            "checks": findings_dict(row.findings),
+            **{name: _pass_dict(row, name) if name in row.timings else None for name in PASSES},
+            "training_images_per_s": row.training_ms and 1e3 * row.batch / row.training_ms,
+            "backward_ratio": dict(zip(("measured", "analytic"), row.backward_ratio)),
+            "speedup": self.speedup(row),
+            "error": row.error,
+            "loss_scale": row.loss_scale,
+            "peak_memory": {name: row.peak_memory.get(name) for name in ("inference", "training", "train_step")},
+            "predicted_memory": row.predicted_memory,
+            "ceilings": row.ceilings and row.ceilings._asdict(),
+            "notes": row.notes,
+            "budgets": [verdict.to_dict() for verdict in row.budgets],
+            "baseline": row.judgement and row.judgement.to_dict(),
+            "unattributed_ms": {name: times.unattributed_ms for name, times in row.layer_times.items()} or None,
+            "layers": row.layer_records(),
+        }
+
+
+def _pass_dict(row: Row, name: str) -> dict[str, Any]:
+    return {
+        "median_ms": row.timings[name].median_ms,
+        "images_per_s": row.images_per_s(name),
+        "flops_per_s": row.flops_per_s(name),
+        "floor_ms": row.floor_ms(name),
+        **row.timings[name].to_dict(),
+    }

@@ -1,0 +1,205 @@
+"""Measures the rows of one model on one device."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import ceil
+
+import torch
+from torch import Tensor
+from torch.backends import cudnn
+
+from cnncalc.analysis.batch_statistics import values_per_channel
+from cnncalc.analysis.report import Report
+from cnncalc.analysis.roofline import Ceilings
+from cnncalc.commands.probe.settings import affordable_batch
+from cnncalc.commands.profile.result import LayerTimes, Row, Stop
+from cnncalc.commands.profile.settings import Settings
+from cnncalc.errors import Error
+from cnncalc.readers.model import Model
+from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
+from cnncalc.runtime.checks import check_macs, check_params, check_shapes
+from cnncalc.runtime.conditioning import condition
+from cnncalc.runtime.device import REFUSALS, Device, reason_for, require_memory
+from cnncalc.runtime.findings import Finding
+from cnncalc.runtime.layer_times import time_layers
+from cnncalc.runtime.passes import Pass, Workload, capture
+from cnncalc.runtime.sampling import sample, time_calls
+from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.timing import Timing
+
+_STATISTICS_FROM = 64  # values per channel behind a batch norm's running statistics, if such a batch is affordable
+_FEWEST_VALUES = 4
+_TRACES = 5
+_COLD_IS_WARM_SECONDS = 3.0  # in a pass this long, what only the first call pays is lost in the rest
+
+
+@dataclass
+class Bench:
+    model: Model
+    device: Device
+    settings: Settings
+    announce: Callable[[str], None]
+    ceilings_at: Callable[[str], Ceilings]  # a precision
+    stage: str = ""
+    _master: tuple[Subject, list[Finding]] | None = None
+    _fp32_outputs: dict[int, list[Tensor]] = field(default_factory=dict)  # by batch
+
+    def measure(self, row: Row) -> None:
+        """Fills the row in, as far as this machine can."""
+        try:
+            with seeded(self.device.torch_device):
+                self._measure(row)
+        except REFUSALS as refusal:
+            row.stop = Stop(self.stage, reason_for(refusal))
+        except Error as error:
+            if not self._master:
+                raise
+            row.stop = Stop(self.stage, error.message)  # the user's code has run, but not at this precision or mode
+        # Only here is the exception gone, and with it the tensors that its frames held.
+        if self.settings.mode == "compile":
+            torch.compiler.reset()
+        gc.collect()
+        self.device.release_memory()
+
+    def _begin(self, stage: str, row: Row) -> None:
+        self.stage = stage
+        self.announce(f"{row.title}: {stage}")
+
+    def _require(self, row: Row, name: str) -> None:
+        require_memory(self.device, row.predicted_memory[name] or row.eval_report.memory.weights)
+
+    def _measure(self, row: Row) -> None:
+        self._begin("set-up", row)
+        where = self.device.torch_device
+        row.ceilings = self.ceilings_at(row.precision)
+        self._require(row, "inference")
+        master, findings = self._master = self._master or self._build()
+        row.findings += findings
+        subject = master.at(row.report.graph).copy()
+        with seeded(where):  # the same input at every precision
+            inputs = subject.inputs(where)
+        expected = self._expected_outputs(subject, inputs, row.batch) if row.precision != "fp32" else None
+        workload = Workload(subject, inputs, row.precision, row.layout, compile=self.settings.mode == "compile")
+        del inputs
+        with fp32_precision(where, tf32=row.precision == "tf32"), flag(cudnn, "benchmark", True):
+            self._time_inference(workload, row, expected)
+            if not row.why_untrainable:
+                self._time_training(workload, row)
+                return
+            row.notes.append(row.why_untrainable)
+            if self.settings.layers:
+                self._time_layers(workload, workload.inference(), row)
+
+    def _build(self) -> tuple[Subject, list[Finding]]:
+        """The module that every row copies, cross-checked and conditioned. It waits on the CPU, out of the peaks."""
+        report = Report(self.model.graph())
+        where = self.device.torch_device
+        # cuDNN would tune for these one-off shapes, and would keep any plan that it made without tuning.
+        with seeded(where), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
+            subject = subject_of(self.model, report.graph)
+            subject.module.to(where).eval()
+            condition(subject.module, subject.at(self.model.graph(_conditioning_batch(report))).inputs(where))
+            inputs = subject.inputs(where)
+            findings = [
+                check_shapes(subject, inputs),
+                check_params(subject, report),
+                check_macs(subject, report, inputs),
+            ]
+        subject.module.cpu()
+        return subject, findings
+
+    def _expected_outputs(self, subject: Subject, inputs: tuple[Tensor, ...], batch: int) -> list[Tensor]:
+        if batch not in self._fp32_outputs:
+            where = self.device.torch_device
+            with torch.no_grad(), fp32_precision(where, tf32=False), flag(cudnn, "enabled", False):
+                outputs = subject.outputs(subject.module.to(where)(*inputs))
+            self._fp32_outputs[batch] = [output.cpu() for output in outputs]
+        return self._fp32_outputs[batch]
+
+    def _time_inference(self, workload: Workload, row: Row, expected: list[Tensor] | None) -> None:
+        self._begin("inference", row)
+        work = workload.inference()
+        cold = self._warm_up(workload, work, row, "inference")
+        outputs = torch.cat([output.flatten().float().cpu() for output in workload.outputs])
+        if not outputs.isfinite().all():
+            row.notes.append(f"outputs overflow in {row.precision}, so these times may not be those of real data")
+        elif not outputs.any():
+            row.notes.append("outputs are all zero, so these times may not be those of real data")
+        elif expected:
+            exact = torch.cat([output.flatten() for output in expected]).double()
+            if exact.shape == outputs.shape and exact.any():
+                row.error = float((outputs - exact).norm() / exact.norm())
+        row.timings |= cold or sample(self.device, self._in_mode(work), self.settings.max_time)
+        workload.clear()
+
+    def _time_training(self, workload: Workload, row: Row) -> None:
+        self._begin("training", row)
+        self._require(row, "train_step" if self.settings.train_step else "training")
+        eager = workload.training()
+        cold = self._warm_up(workload, eager, row, "training")
+        while not workload.gradients_are_finite():
+            if not workload.lower_loss_scale():
+                row.notes.append(f"gradients overflow in {row.precision}, so these times may not be those of real data")
+                break
+            cold = self._warm_up(workload, eager, row, "training")
+        row.loss_scale = workload.scaler.get_scale() if workload.scaler.is_enabled() else None
+        row.timings |= cold or sample(self.device, self._in_mode(eager), self.settings.max_time)
+        if self.settings.layers:
+            self._time_layers(workload, eager, row)
+        if self.settings.train_step:
+            self._time_step(workload, eager, row)
+
+    def _time_step(self, workload: Workload, training: Pass, row: Row) -> None:
+        self._begin("the training step", row)
+        step = workload.train_step(training, self.settings.step_options)
+        step()  # makes the optimiser's state
+        cold = self._warm_up(workload, step, row, "train_step")
+        if self.settings.mode == "graph":
+            step = workload.train_step(capture(training), self.settings.step_options)
+            step()
+        for _ in range(3):
+            scale = workload.scaler.get_scale()
+            row.timings |= cold or sample(self.device, step, self.settings.max_time)
+            if workload.scaler.get_scale() == scale:
+                return
+            cold = None  # the scaler skipped a step, which made that one quicker
+        row.notes.append("the loss scaler keeps skipping steps, so the training step may seem quicker than it is")
+
+    def _time_layers(self, workload: Workload, work: Pass, row: Row) -> None:
+        self._begin("layers", row)
+        compiled, workload.call = workload.call, workload.module  # fused kernels belong to no one layer
+        if self.settings.mode == "eager":
+            whole = {name: row.timings[name] for name in work.phases}
+        else:
+            work()
+            whole = sample(self.device, work, self.settings.max_time)
+        pass_seconds = sum(timing.median_ms for timing in whole.values()) / 1e3
+        runs = max(min(int(self.settings.max_time / pass_seconds), _TRACES), 1)
+        halves = time_layers(self.device, workload.subject, work, runs)
+        workload.call = compiled
+        if not any(halves[0]):  # as in TorchScript, or where the GPU may not be traced
+            row.notes.append("torch.profiler gave no layer any time, so the times by layer are unknown")
+            return
+        for name, times, timing in zip(("forward", "backward"), halves, whole.values()):
+            row.layer_times[name] = LayerTimes(times, timing.median_ms)
+
+    def _warm_up(self, workload: Workload, work: Pass, row: Row, name: str) -> dict[str, Timing] | None:
+        """Runs the pass and records its peak memory. If that alone used up the time, returns it as the only sample."""
+        if self.device.is_asynchronous or self.settings.mode == "compile":
+            work()  # tuning tries workspaces far larger than the one that it keeps
+        workload.clear()
+        calls: list[list[float]] = []
+        peak = self.device.peak_bytes(lambda: calls.extend(time_calls(self.device, work, 1)))
+        row.peak_memory[name] = workload.resident_bytes() + peak
+        if sum(calls[0]) < 1e3 * max(self.settings.max_time, _COLD_IS_WARM_SECONDS):
+            return None
+        return {phase: Timing([ms]) for phase, ms in zip(work.phases, calls[0])}
+
+    def _in_mode(self, work: Pass) -> Pass:
+        return capture(work) if self.settings.mode == "graph" else work
+
+
+def _conditioning_batch(report: Report) -> int:
+    values = values_per_channel(report.graph) or _STATISTICS_FROM
+    return max(min(ceil(_STATISTICS_FROM / values), affordable_batch(report)), ceil(_FEWEST_VALUES / values))

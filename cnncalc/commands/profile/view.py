@@ -1,0 +1,156 @@
+"""The view of `cnncalc profile`."""
+
+from collections.abc import Callable, Iterator
+from itertools import groupby
+from typing import Any
+
+from cnncalc.commands.check.view import budget_section
+from cnncalc.commands.figures import inputs_text
+from cnncalc.commands.profile.result import PASSES, Profile, Row
+from cnncalc.commands.profile.view_baseline import baseline_section
+from cnncalc.commands.profile.view_layers import layer_section
+from cnncalc.commands.verify.view import mismatch_table
+from cnncalc.common.units import format_bytes, format_percent, format_rate, format_ratio, significant
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
+from cnncalc.runtime.findings import all_passed
+from cnncalc.runtime.timing import NOISY_SPREAD, Timing
+
+_TIME_COLUMNS = (
+    *(words("precision"), Column("batch"), words("pass")),
+    *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
+)
+_RATIO_TITLES = ("backward/forward", "by MACs", "inference speed-up", "training speed-up", "output error")
+_MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
+
+
+def document(profile: Profile, depth: int | None = None) -> Document:
+    parts: Document = []
+    # What decides the exit status comes first, where a reviewer looks.
+    if profile.max_slowdown is not None:
+        parts += baseline_section(profile)
+    if budgets := [verdict for row in profile.rows for verdict in row.budgets]:
+        parts += budget_section(budgets)
+    parts += [heading(str(profile.environment["device"])), Text(_conditions(profile), "dim")]
+    for _, members in groupby(profile.rows, lambda row: row.report.name):
+        parts += _model_section(profile, list(members))
+    for row in profile.rows:
+        parts += layer_section(row, depth)
+    return parts
+
+
+def _conditions(profile: Profile) -> str:
+    environment, settings = profile.environment, profile.settings
+    titles = {"torch": "torch", "cuda": "CUDA", "cudnn": "cuDNN", "driver": "driver", "threads": "threads"}
+    facts = [f"{title} {environment[key]}" for key, title in titles.items() if environment[key]]
+    facts.append(f"{settings.mode} mode")
+    if settings.train_step:
+        facts += [f"steps by {settings.optimizer}", *settings.step_facts]
+    text = ", ".join(facts) + "."
+    rates = {f"{row.precision} ({row.layout.replace('_', ' ')})": row.ceilings for row in profile.rows if row.ceilings}
+    if rates:
+        listed = ", ".join(f"{format_rate(ceilings.flops_per_s)}FLOP/s in {name}" for name, ceilings in rates.items())
+        bandwidth = format_rate(next(iter(rates.values())).bytes_per_s)
+        text += f" Floors are from measured rates: {listed}, and {bandwidth}B/s."
+    return text
+
+
+def _model_section(profile: Profile, rows: list[Row]) -> Document:
+    report = rows[0].report
+    findings = [finding for row in rows for finding in row.findings]
+    outcome = "cross-checks passed" if all_passed(findings) else "CROSS-CHECKS FAILED"
+    failed = list({id(finding): finding for finding in findings if finding.mismatches}.values())
+    timed = [row for row in rows if row.timings]
+    notes = [(row, note) for row in rows for note in (*row.notes, *_remarks(row, profile.settings.mode))]
+    return [
+        heading(f"{report.name}: input {inputs_text(report)}, {outcome if findings else 'not checked'}"),
+        *mismatch_table(failed),
+        Table(_TIME_COLUMNS, [line for row in rows for line in _time_lines(row)]),
+        *_summary(timed, _RATIO_TITLES, [_ratios(profile, row) for row in timed]),
+        *_summary(timed, _MEMORY_TITLES, list(map(_peaks, timed))),
+        *(Text(f"{row.precision} batch {row.batch}: {note}.", "yellow") for row, note in notes),
+    ]
+
+
+def _time_lines(row: Row) -> Iterator[list[Cell | str]]:
+    lead = [row.precision, str(row.batch)]
+    for name, timing in row.timings.items():
+        rate, floor = row.flops_per_s(name), row.floor_ms(name)
+        spread = UNKNOWN if timing.spread is None else format_percent(timing.spread)
+        yield [
+            *lead,
+            name.replace("_", " "),
+            Cell(significant(timing.median_ms, 4), style="cyan"),
+            Cell(spread, style="yellow" if timing.noisy else ""),
+            significant(row.images_per_s(name)),
+            UNKNOWN if rate is None else format_rate(rate).replace(" ", ""),
+            UNKNOWN if floor is None else significant(floor),
+        ]
+        lead = ["", ""]
+    if row.stop:
+        yield [*lead, Cell(row.stop.status.replace("_", " "), style="bold red"), *["-"] * 5]
+
+
+def _summary(rows: list[Row], titles: tuple[str, ...], figures: list[list[str | None]]) -> Document:
+    """Leaves out the columns that no row has a figure for."""
+    shown = [index for index in range(len(titles)) if any(line[index] for line in figures)]
+    lines = [
+        [row.precision, str(row.batch), *(line[index] or "-" for index in shown)] for row, line in zip(rows, figures)
+    ]
+    return [Table([*_TIME_COLUMNS[:2], *(Column(titles[index]) for index in shown)], lines)] if shown else []
+
+
+def _ratios(profile: Profile, row: Row) -> list[str | None]:
+    speedup = profile.speedup(row) or {}
+    ratios = (*row.backward_ratio, speedup.get("inference"), speedup.get("training"))
+    return [
+        *(format_ratio(ratio) if ratio else None for ratio in ratios),
+        None if row.error is None else f"{row.error:.1e}",
+    ]
+
+
+def _peaks(row: Row) -> list[str | None]:
+    training = "train_step" if "train_step" in row.peak_memory else "training"
+    peaks = [found.get(name) for name in ("inference", training) for found in (row.peak_memory, row.predicted_memory)]
+    return [format_bytes(peak) if peak else None for peak in peaks]
+
+
+def _remarks(row: Row, mode: str) -> Iterator[str]:
+    def passes(affected: Callable[[Timing], object]) -> str:
+        return ", ".join(name.replace("_", " ") for name, timing in row.timings.items() if affected(timing))
+
+    if names := passes(lambda timing: timing.spread is None):
+        yield f"too slow for more than two samples in {names}; raise --max-time for a spread"
+    if names := passes(lambda timing: timing.noisy):
+        yield f"noisy in {names}, with a spread over {NOISY_SPREAD:.0%}"
+    if names := passes(lambda timing: timing.slowing):
+        yield f"the machine slowed down during {names}"
+    if names := passes(lambda timing: timing.throttled):
+        reasons = {reason for timing in row.timings.values() for reason in timing.throttled}
+        yield f"throttled ({', '.join(sorted(reasons))}) in {names}"
+    if names := passes(lambda timing: timing.launch_bound):
+        remedy = "a larger batch" if mode == "graph" else "--mode graph or a larger batch"
+        yield f"bound by kernel launches in {names}; try {remedy}"
+
+
+def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
+    """A row for each pass; with --layers, for each layer instead."""
+    found = []
+    for row in profile.to_dict()["results"]:
+        lead = {key: row[key] for key in ("model", "precision", "batch", "layout", "status")}
+        lead = {"device": profile.environment["device"], **lead}
+        if profile.settings.layers:
+            found += [lead | _without(layer, "settings") for layer in row["layers"]]
+            continue
+        for name in filter(row.get, PASSES):
+            figures = _without(row[name], "samples_ms", "interval_ms")
+            change = _without((row["baseline"] or {}).get(name, {}), "interval")
+            peak = row["peak_memory"].get(name, row["peak_memory"]["training"])
+            extras = {"peak_memory": peak, "error": row["error"], "checks_passed": row["checks"]["passed"]}
+            found.append(lead | {"pass": name} | figures | extras | change)
+        if row["status"] != "ok":
+            found.append(lead)
+    return found
+
+
+def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in record.items() if key not in keys}

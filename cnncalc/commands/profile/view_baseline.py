@@ -1,0 +1,65 @@
+"""A profile against its baseline."""
+
+from collections import Counter
+
+from cnncalc.commands.diff.view import describe_change
+from cnncalc.commands.profile.result import Profile, Row
+from cnncalc.commands.profile.verdicts import Judgement
+from cnncalc.common.units import format_bytes, format_milliseconds, significant
+from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, words
+
+_STYLES = {"slower": "bold red", "bigger": "bold red", "inconclusive": "yellow", "faster": "green", "same": ""}
+
+
+def baseline_section(profile: Profile) -> Document:
+    judged = [(row, row.judgement) for row in profile.rows if row.judgement]
+    counts = Counter("bigger" if j.is_bigger and j.verdict != "slower" else j.verdict for _, j in judged)
+    tally = ", ".join(f"{counts[word]} {word}" for word in _STYLES if counts[word]) or "no rows"
+    rows = [line for row, judgement in judged for line in _lines(row, judgement)]
+    columns = [words("row"), words("pass"), *map(Column, ("baseline", "now", "change")), words("verdict")]
+    parts: Document = [heading(f"Against the baseline, with {100 * (profile.max_slowdown or 0):g}% allowed: {tally}")]
+    parts.append(Table(columns, rows))
+    if counts["inconclusive"]:
+        meaning = "Inconclusive: noise or too few samples could hide or explain the change. It fails no run."
+        parts.append(Text(meaning, "yellow"))
+    for row, judgement in judged:
+        if judgement.fails:
+            parts += _blame(row, judgement)
+    return parts
+
+
+def _lines(row: Row, judgement: Judgement) -> list[list[Cell | str]]:
+    def line(name: str, old: str, new: str, ratio: float, verdict: str) -> list[Cell | str]:
+        return ["", name.replace("_", " "), old, new, f"{ratio - 1:+.1%}", Cell(verdict, style=_STYLES[verdict])]
+
+    lines = [
+        line(name, format_milliseconds(change.old_ms), format_milliseconds(change.new_ms), change.ratio, change.verdict)
+        for name, change in judgement.changes.items()
+    ]
+    if judgement.memory and judgement.is_bigger:
+        old, new = judgement.memory
+        lines.append(line("memory", format_bytes(old), format_bytes(new), new / old, "bigger"))
+    if lines:
+        lines[0][0] = row.title
+    return lines
+
+
+def _blame(row: Row, judgement: Judgement) -> Document:
+    times = f", in each of {judgement.measurements} measurements" if judgement.verdict == "slower" else ""
+    parts: Document = [heading(f"{row.title} is {'slower' if times else 'bigger'}{times}")]
+    if not judgement.culprits:
+        advice = "No layer was added or changed. To see which take longer, record the baseline with --layers."
+        return [*parts, Text(advice)]
+    is_timed = judgement.culprits[0].extra_ms is not None
+    rows = [
+        [
+            Cell(pair.layer.name),
+            Cell("unchanged" if pair.change == "same" else f"{pair.change}: {describe_change(pair)}"),
+            count_cell(pair.params, sign=True),
+            count_cell(pair.macs, sign=True),
+            *([] if extra_ms is None else [Cell(f"+{significant(extra_ms)}")]),
+        ]
+        for pair, extra_ms in judgement.culprits
+    ]
+    columns = [words("layer"), words("what"), Column("params"), Column("MACs"), *[Column("ms")] * is_timed]
+    return [*parts, Table(columns, rows)]

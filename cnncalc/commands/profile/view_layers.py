@@ -1,0 +1,37 @@
+"""The table of `cnncalc profile --layers`."""
+
+from cnncalc.analysis.rows import fold_layers
+from cnncalc.commands.profile.result import Row, bound_of
+from cnncalc.common.units import format_bytes, format_count, format_rate
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, heading, share_cell, words
+
+
+def layer_section(row: Row, depth: int | None) -> Document:
+    if not (row.layer_times and row.ceilings):
+        return []
+    halves, works = row.layer_times.values(), row.work("forward")
+    folds = fold_layers(row.report.graph, depth)
+    times = [[sum(half.layers_ms[fold.start : fold.stop]) for half in halves] for fold in folds]
+    whole = sum(half.whole_ms for half in halves)
+    largest = max(map(sum, times))
+    decimals = 1 if largest >= 100 else 2 if largest >= 10 else 3
+
+    def milliseconds(values: list[float]) -> list[str]:
+        return [f"{value:,.{decimals}f}" for value in values]
+
+    rows: list[list[Cell | str]] = []
+    for fold, spent in zip(folds, times):
+        own = works[fold.start : fold.stop]
+        macs = sum(work.macs for work in own)
+        rate = format_rate(2e3 * macs / spent[0]).replace(" ", "") if macs and spent[0] else "-"
+        count, bound = format_count(macs), bound_of(own, row.ceilings) or "-"
+        if not all(node.op.is_counted for node in row.report.graph.nodes[fold.start : fold.stop]):
+            count = rate = bound = UNKNOWN
+        moved, share = format_bytes(sum(work.bytes for work in own)), share_cell(sum(spent), whole, largest)
+        rows.append([fold.name, *milliseconds(spent), count, moved, rate, bound, share])
+    rest, wholes = [half.unattributed_ms for half in halves], [half.whole_ms for half in halves]
+    rows.append([Cell("unattributed", style="dim"), *milliseconds(rest), *[""] * 5])
+    rows.append([Cell("whole pass", style="bold"), *milliseconds(wholes), *[""] * 5])
+    titles = (*(f"{name} ms" for name in row.layer_times), "MACs", "bytes", "FLOP/s")
+    columns = [words("layer"), *map(Column, titles), words("bound"), Column("share", is_optional=True)]
+    return [heading(f"{row.title}, by layer, in eager mode"), Table(columns, rows)]

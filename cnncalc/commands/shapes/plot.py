@@ -1,0 +1,99 @@
+"""The plot of `cnncalc shapes`: cost, size and receptive field along the depth."""
+
+from functools import partial
+
+from matplotlib.artist import Artist
+
+from cnncalc.analysis.report import Report
+from cnncalc.commands.figures import inputs_text
+from cnncalc.graph.tensor import SPATIAL
+from cnncalc.render.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, RED, WIDTH, Panel, Place, Plot
+from cnncalc.render.plots.marks import (
+    UNDER_LABELS,
+    along_layers,
+    layer_bars,
+    legend,
+    linear_scale,
+    names_height,
+    point_style,
+    remark,
+)
+
+_AXIS_NAMES = ("depth", "height", "width")
+
+
+def plot(report: Report) -> Plot:
+    nodes = report.graph.nodes
+    params = [layer.params for layer in report.layers]
+    sizes = [sum(tensor.type.elements for tensor in node.outputs) for node in nodes]
+    panels = [
+        partial(_macs, report),
+        partial(_counts, report, "Parameters", params, ORANGE),
+        partial(_counts, report, "Activation size (values)", sizes, GREEN),
+        partial(_field, report),
+    ]
+    title = f"{report.name}: input {inputs_text(report)}, batch {report.graph.batch}"
+    height = 1.8 + names_height(report.graph, WIDTH) / len(panels)  # the panels of a stack are equally high
+    return Plot(title, [[Panel(panel, height)] for panel in panels], is_stack=True)
+
+
+def _counts(report: Report, label: str, counts: list[int], colour: str, place: Place) -> None:
+    layer_bars(place, list(map(float, counts)), colour)
+    linear_scale(place.axes.yaxis, integer=True)
+    place.axes.set_ylabel(label)
+    along_layers(place, report.graph)
+    if not any(counts):
+        remark(place, "none" if report.complete else "none counted")
+
+
+def _macs(report: Report, place: Place) -> None:
+    nodes = report.graph.nodes
+    _counts(report, "MACs", [node.facts.macs for node in nodes], BLUE, place)
+    if unknown := [x for x, node in enumerate(nodes, 1) if not node.op.is_counted]:
+        _legend(place, [(_rug(place, unknown, "x", RED), "not counted")])
+
+
+def _field(report: Report, place: Place) -> None:
+    axes, layers = place.axes, list(enumerate(report.layers, 1))
+    along_layers(place, report.graph)
+    linear_scale(axes.yaxis, integer=True)
+    axes.set_ylabel("Receptive field (pixels)")
+    spans = {x: layer.extent.span for x, layer in layers if layer.extent}
+    source = report.graph.inputs[0].type
+    sizes = sorted({source.shape[axis] for axis in source.axes(SPATIAL)})
+    entries: list[tuple[Artist, str]] = []
+    if spans:
+        rank = max(map(len, spans.values()))
+        is_square = all(len(set(span)) == 1 for span in spans.values())
+        for axis, name in enumerate(["local field"] if is_square else _AXIS_NAMES[-rank:]):
+            points = {x: float(span[axis]) for x, span in spans.items() if axis < len(span)}
+            size = min(max(60 * place.width / len(layers), 1.5), 4)
+            # Each axis's mark is a ring around and behind the one before, so that equal fields hide nothing.
+            (marks,) = axes.plot(*zip(*points.items()), markersize=size * (1 + 0.6 * axis), **point_style(axis))
+            marks.set(fillstyle="none" if axis else "full", zorder=5 - axis)
+            entries.append((marks, name))
+        highest = float(max(map(max, spans.values())))
+        # A long recording would flatten the field to nothing.
+        if shown := [size for size in sizes if size <= 4 * highest]:
+            lines = [axes.axhline(size, color=GREY, linestyle="--", linewidth=0.8) for size in shown]
+            entries.append((lines[0], "input size"))
+        axes.set_ylim(0, 1.15 * max([highest, *shown]))
+    else:
+        remark(place, "no layer has a local field")
+    if mixed := [x for x, layer in layers if layer.is_global]:
+        entries.append((_rug(place, mixed, "|", PINK), "global"))
+    if unknown := [x for x, layer in layers if not report.fields[layer.node.output].known]:
+        entries.append((_rug(place, unknown, "x", RED), "unknown"))
+    if entries:
+        _legend(place, entries)
+
+
+def _rug(place: Place, layers: list[int], marker: str, colour: str) -> Artist:
+    """Marks along the top, for layers that have no place on the scale."""
+    axes = place.axes
+    heights = [0.96] * len(layers)
+    return axes.plot(layers, heights, marker, color=colour, markersize=4, transform=axes.get_xaxis_transform())[0]
+
+
+def _legend(place: Place, entries: list[tuple[Artist, str]]) -> None:
+    legend(place, entries, UNDER_LABELS if place.is_bottom else 6)

@@ -1,0 +1,144 @@
+"""`cnncalc.sweep`: many designs of one model, under budgets."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from cnncalc.analysis.options import read_batch, read_conditions, read_option
+from cnncalc.commands.budgets import read_limits
+from cnncalc.commands.config import load_config
+from cnncalc.commands.sweep.columns import BUDGETED, FIGURES, SYNONYMS, Setting, column_of
+from cnncalc.commands.sweep.grid import Grid, read_varied
+from cnncalc.commands.sweep.job import Evaluator, Job
+from cnncalc.commands.sweep.result import Progress, Ranking, Sweep
+from cnncalc.commands.sweep.store import Order
+from cnncalc.commands.sweep.workers import cores, evaluate_all
+from cnncalc.common.text import shorten
+from cnncalc.common.units import Quantity
+from cnncalc.errors import Error, unknown
+from cnncalc.graph.op import Count
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike
+from cnncalc.spec.aliases import fold
+
+if TYPE_CHECKING:
+    from cnncalc.estimation.card import CardLike
+
+Names = str | Sequence[str] | None
+
+
+def sweep(model: ModelLike, vary: Mapping[str, object], *, progress: Progress | None = None, **options: Any) -> Sweep:
+    """Evaluates every combination of the values in `vary`, such as {"width": "32..128:16", "input": [160, 224]}.
+
+    The options are those of `prepare`. After Ctrl-C it returns the designs that were done.
+    """
+    return prepare(model, vary, **options).run(progress=progress)
+
+
+def prepare(
+    model: ModelLike,
+    vary: Mapping[str, object],
+    *,
+    input: InputLike = None,
+    batch: int = 1,
+    args: ArgsLike = None,
+    device: str = "cuda",
+    precision: str | None = None,
+    optimizer: str = "sgd",
+    gpu: "CardLike | None" = None,
+    max_params: Quantity = None,
+    max_macs: Quantity = None,
+    max_memory: Quantity = None,
+    min_receptive_field: Quantity = None,
+    max_latency: Quantity = None,
+    sample: int | None = None,
+    seed: int = 0,
+    columns: Names = None,
+    sort: Names = None,
+    pareto: Names = None,
+    largest: str = "params",
+    front: bool = False,
+    top: int | None = None,
+    jobs: int | None = None,
+) -> Sweep:
+    """A sweep whose options have been checked, and that starts when it is `run`."""
+    grid = Grid(
+        [read_varied(name, values) for name, values in _distinct(vary, args)],
+        _read_count("sample", sample),
+        read_option(int, "seed", seed),
+    )
+    given = {"max_params": max_params, "max_macs": max_macs, "max_memory": max_memory}
+    given["min_receptive_field"] = min_receptive_field
+    if gpu or max_latency is not None:  # without a card, a configured latency is for `profile` alone
+        given["max_latency"] = max_latency
+    limits = read_limits(given, load_config())
+
+    varied = [column_of(axis.name) for axis in grid.varied]
+    default_front = ["latency_ms:min" if gpu else "macs:min", "params:max"]
+    ranking = Ranking(
+        [_read_order(text, varied) for text in _split(sort)],
+        [_read_order(text, varied, is_objective=True) for text in _split(pareto) or default_front],
+        _read_column(largest, varied),
+        front,
+        _read_count("top", top),
+    )
+    wanted = {"params", "macs", ranking.largest_by, *(BUDGETED[key] for key in limits)}
+    wanted.update(order.column for order in (*ranking.sort, *ranking.objectives))
+    wanted.update(_read_column(text, varied) for text in _split(columns))
+    if gpu:
+        wanted.add("latency_ms")
+    elif "latency_ms" in wanted:
+        raise Error("latency is estimated for a card, and none is named", "add one, such as --gpu rtx4090")
+
+    setting = Setting(read_conditions(device, precision or "fp32", optimizer))
+    if gpu:
+        from cnncalc.estimation.card import load_card
+        from cnncalc.estimation.latency import setting_on
+
+        card = load_card(gpu)
+        setting = Setting(setting.conditions, card, setting_on(card, precision))
+    figures = [name for name in reversed(FIGURES) if name in wanted]
+    job = Job(model, input, args, read_batch(batch), grid, figures, limits, setting)
+    start = time.perf_counter()
+    evaluator = Evaluator(job)
+    outcomes = evaluate_all(evaluator, _read_count("jobs", jobs) or cores(), time.perf_counter() - start)
+    return Sweep(evaluator.model.name, job, ranking, evaluator.with_size_hints(outcomes))
+
+
+def _read_count(name: str, given: int | None) -> int | None:
+    return None if given is None else int(read_option(Count, name, given))
+
+
+def _distinct(vary: Mapping[str, object], args: ArgsLike) -> list[tuple[str, object]]:
+    if not isinstance(vary, Mapping):
+        raise Error("vary must map names to their values", 'for example, {"width": "32..128:16"}')
+    taken = {fold(str(name)) for name in args or {}}
+    for name in map(str, vary):
+        if fold(name) in taken:
+            raise Error(f"{shorten(name)} is given twice", "set it or vary it, once")
+        taken.add(fold(name))
+    return [(str(name), values) for name, values in vary.items()]
+
+
+def _split(names: Names) -> list[str]:
+    texts = [names] if isinstance(names, str) else names or ()
+    return [part.strip() for text in texts for part in str(text).split(",") if part.strip()]
+
+
+def _read_column(text: str, varied: list[str]) -> str:
+    known = SYNONYMS | {name: name for name in (*FIGURES, *varied)}
+    by_spelling = {fold(spelling): name for spelling, name in known.items()}
+    if not (found := by_spelling.get(fold(text))):
+        raise unknown("column", text, [*varied, *reversed(FIGURES)])
+    return found
+
+
+def _read_order(text: str, varied: list[str], is_objective: bool = False) -> Order:
+    """`macs`, `macs:min` or `macs:asc`; `macs:max`, `macs:desc` or `-macs`."""
+    name, _, direction = text.partition(":")
+    column = _read_column(name.strip().removeprefix("-"), varied)
+    directions = {"min": False, "max": True, "asc": False, "desc": True}
+    if direction and direction.strip().lower() not in directions:
+        raise unknown("direction", direction, directions)
+    if direction or name.startswith("-"):
+        return Order(column, directions.get(direction.strip().lower(), True))
+    return Order(column, is_objective and (column in varied or FIGURES[column].is_gain))

@@ -1,0 +1,83 @@
+"""The figures that a sweep can give of a design. Each is worked out only if it is asked for."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+from cnncalc.analysis.cost import Totals, count
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.report import Report
+from cnncalc.commands.budgets import least_field
+from cnncalc.common.units import format_bytes, format_milliseconds
+from cnncalc.graph.network import Graph
+from cnncalc.readers.model import Model
+
+if TYPE_CHECKING:
+    from cnncalc.estimation import kernels
+    from cnncalc.estimation.card import Card
+    from cnncalc.estimation.latency import Estimate
+
+
+class Setting(NamedTuple):
+    """What the figures depend on, besides the design."""
+
+    conditions: Conditions
+    card: "Card | None" = None
+    on_card: "kernels.Setting | None" = None  # its default precision differs
+
+
+class Design:
+    def __init__(self, model: Model, graph: Graph, setting: Setting) -> None:
+        self.model = model
+        self.setting = setting
+        self.graph = graph
+
+    @cached_property
+    def report(self) -> Report:
+        return Report(self.graph, self.setting.conditions, self.model)
+
+    @cached_property
+    def totals(self) -> Totals:
+        return self.report.totals if "report" in vars(self) else count(self.graph).totals
+
+    @cached_property
+    def latency(self) -> "Estimate":
+        from cnncalc.estimation.latency import predict
+
+        assert self.setting.card and self.setting.on_card
+        return predict(self.graph, self.setting.card, "inference", self.setting.on_card)
+
+
+class Figure(NamedTuple):
+    title: str
+    read: Callable[[Design], float | None]
+    format: Callable[[float], str] | None = None  # None for a count
+    is_gain: bool = False  # on a Pareto front more is better, unless the user says otherwise
+
+
+# Those that need a report come first, so that the rest can take its totals.
+FIGURES = {
+    "latency_ms": Figure("latency", lambda design: design.latency.ms, format_milliseconds),
+    "training_peak": Figure("training peak", lambda design: design.report.memory.training_peak, format_bytes),
+    "inference_peak": Figure("inference peak", lambda design: design.report.memory.inference_peak, format_bytes),
+    "receptive_field": Figure("receptive field", lambda design: least_field(design.report), is_gain=True),
+    "activations": Figure("activations", lambda design: design.totals.activations),
+    "backward_macs": Figure("backward MACs", lambda design: design.totals.backward_macs),
+    "trainable_params": Figure("trainable params", lambda design: design.totals.trainable_params, is_gain=True),
+    "macs": Figure("MACs", lambda design: design.totals.macs),
+    "params": Figure("params", lambda design: design.totals.params, is_gain=True),
+}
+BUDGETED = {
+    "max_params": "params",
+    "max_macs": "macs",
+    "min_receptive_field": "receptive_field",
+    "max_memory": "training_peak",
+    "max_latency": "latency_ms",
+}
+SYNONYMS = {"latency": "latency_ms", "memory": "training_peak", "parameters": "params", "field": "receptive_field"}
+RESERVED = (*FIGURES, "fits", "pareto", "largest", "reason")
+
+
+def column_of(argument: str) -> str:
+    """A varied argument's column has its name, unless a column of the sweep's own has that name."""
+    return f"args.{argument}" if argument in RESERVED else argument

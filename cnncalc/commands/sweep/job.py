@@ -1,0 +1,149 @@
+"""Evaluating designs, in this process or in a worker."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from fractions import Fraction
+from math import inf
+from typing import Any, NamedTuple
+
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
+from cnncalc.analysis.options import read_batch
+from cnncalc.commands.budgets import BUDGETS, Limits
+from cnncalc.commands.sweep.columns import BUDGETED, FIGURES, Design, Setting, column_of
+from cnncalc.commands.sweep.grid import Grid
+from cnncalc.errors import Error, MachineError, SizeError
+from cnncalc.graph.tensor import format_sizes
+from cnncalc.readers.model import Model
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve, set_argument
+from cnncalc.spec.values import Value, show
+
+Row = dict[str, Any]
+
+_BASES = {"rough": "rough", "extrapolated": "an extrapolation", "bound": "a lower bound"}
+_MOST_HINTS = 20
+
+
+class Clash(NamedTuple):
+    number: int  # of the design
+    help: str | None  # as it is without a search for sizes that work
+
+
+class Outcome(NamedTuple):
+    row: Row
+    keys: list[float | None]  # what the varied columns and then the figures sort by
+    warnings: list[str]
+    notes: list[str]  # on how far its figures hold
+    clash: Clash | None
+
+
+class Job(NamedTuple):
+    """All that a worker needs to be told."""
+
+    model: ModelLike
+    input: InputLike
+    args: ArgsLike
+    batch: int
+    grid: Grid
+    figures: list[str]
+    limits: Limits
+    setting: Setting
+
+    @property
+    def varied_columns(self) -> list[str]:
+        return [column_of(axis.name) for axis in self.grid.varied]
+
+
+class Evaluator:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.model = resolve(job.model, job.input, job.args)
+        self._varied_columns = job.varied_columns
+        self._wanted = [name for name in FIGURES if name in job.figures]
+        self._choose(axis.value(0) for axis in job.grid.varied)  # an unknown argument is an error, and not a row
+
+    def _choose(self, values: Iterable[Value]) -> tuple[Model, Value]:
+        model = self.model
+        batch: Value = self.job.batch
+        for axis, value in zip(self.job.grid.varied, values):
+            if axis.name == "batch":
+                batch = value
+            else:
+                (model,) = set_argument([model], axis.name, value)
+        return model, batch
+
+    def _design(self, values: list[Value], explain_sizes: bool = False) -> Design:
+        model, batch = self._choose(values)
+        size = batch if type(batch) is int and batch > 0 else read_batch(show(batch))
+        return Design(model, model.graph(size, explain_sizes), self.job.setting)
+
+    def evaluate(self, number: int) -> Outcome:
+        job = self.job
+        positions, values = job.grid.locate(number)
+        figures: dict[str, float | None] = dict.fromkeys(job.figures)
+        warnings: list[str] = []
+        notes: list[str] = []
+        clash = None
+        try:
+            design = self._design(values)
+            warnings += design.graph.warnings
+            if uncounted := [node.describe() for node in design.graph.nodes if not node.op.is_counted]:
+                raise Error(f"these ops could not be counted: {', '.join(dict.fromkeys(uncounted))}")
+            figures |= {name: FIGURES[name].read(design) for name in self._wanted}
+            reason = self._missed_budgets(figures)
+            notes += _doubts(design, job)
+        except MachineError:
+            raise
+        except Error as error:
+            reason = error.message + (f" ({error.layer})" if error.layer else "")
+            clash = Clash(number, error.help) if isinstance(error, SizeError) else None
+        row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
+        row |= {name: "global" if value == inf else value for name, value in figures.items()}
+        keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
+        row |= {"fits": not reason, "reason": reason or None}
+        return Outcome(row, [*keys, *figures.values()], warnings, notes, clash)
+
+    def with_size_hints(self, outcomes: Generator[Outcome, None, None]) -> Generator[Outcome, None, None]:
+        """The first few clashes of sizes also name the nearest inputs that work. Each search builds many designs."""
+        left = _MOST_HINTS
+        with closing(outcomes):
+            for outcome in outcomes:
+                if outcome.clash and left > 0:
+                    if hint := self._size_hint(outcome.clash):
+                        outcome.row["reason"] += f"; {hint}"
+                    left -= 1 if hint else _MOST_HINTS // 2  # a search that finds nothing takes the longest
+                yield outcome
+
+    def _size_hint(self, clash: Clash) -> str | None:
+        try:
+            self._design(self.job.grid.locate(clash.number)[1], explain_sizes=True)
+        except Error as error:
+            return None if error.help == clash.help else error.help
+        return None
+
+    def _missed_budgets(self, figures: dict[str, float | None]) -> str:
+        missed = []
+        for key, limit in self.job.limits.items():
+            budget, value = BUDGETS[key], figures[BUDGETED[key]]
+            if not budget.judge("", limit, value).passed:
+                how = "unknown" if value is None else "too small" if key.startswith("min") else "over budget"
+                missed.append(f"{budget.title} {how}")
+        return ", ".join(missed)
+
+
+def _doubts(design: Design, job: Job) -> list[str]:
+    found = []
+    if "latency_ms" in job.figures and design.latency.basis != "calibrated":
+        found += [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
+    if "training_peak" in job.figures and values_per_channel(design.report.training_graph) == 1:
+        found.append(NEEDS_LARGER_BATCH)
+    return found
+
+
+def _plain(name: str, value: Value) -> object:
+    """A number where JSON can hold it exactly, and else the text that `--set` takes."""
+    if isinstance(value, int):
+        return value
+    if name == "input" and isinstance(value, tuple) and all(isinstance(size, int) for size in value):
+        return format_sizes(value)
+    text = show(value)
+    return float(text) if isinstance(value, Fraction) and "/" not in text else text

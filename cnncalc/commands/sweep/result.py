@@ -1,0 +1,129 @@
+"""The result of a sweep."""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from typing import Any, NamedTuple
+
+from cnncalc.commands.sweep.job import Job, Outcome, Row
+from cnncalc.commands.sweep.store import Order, Store
+from cnncalc.render.result import INTERRUPTED, SCHEMA, Result
+
+_MOST_WARNINGS = 5
+
+Progress = Callable[[int, int], None]  # designs done, and in all
+
+
+class Ranking(NamedTuple):
+    sort: list[Order]
+    objectives: list[Order]
+    largest_by: str
+    only_front: bool
+    top: int | None
+
+
+class Sweep(Result):
+    """Rows are plain dicts by column. They stay on disk until `rows` or `front` lists them."""
+
+    view = "sweep"
+
+    def __init__(self, name: str, job: Job, ranking: Ranking, outcomes: Generator[Outcome, None, None]) -> None:
+        self.name = name
+        self.job = job
+        self.ranking = ranking
+        self.varied = job.varied_columns
+        self.figures = job.figures
+        self.columns = [*self.varied, *self.figures, "fits", "pareto", "largest", "reason"]
+        self.objectives = {order.column: "max" if order.descending else "min" for order in ranking.objectives}
+        self.interrupted = False
+        self.evaluated = self.valid = self.fitting = self.front_size = 0
+        self._outcomes = outcomes
+        self._store = Store([*self.varied, *self.figures])
+        self._largest_id: int | None = None
+        self._warnings: dict[str, None] = {}
+        self._notes: dict[str, None] = {}  # of few kinds, so none is left out
+
+    def run(self, on_row: Callable[[Row], None] | None = None, progress: Progress | None = None) -> "Sweep":
+        """`on_row` gets each row as it is evaluated, before `pareto` and `largest` can be known."""
+        try:
+            with closing(self._outcomes):
+                for done, outcome in enumerate(self._outcomes, 1):
+                    self._store.add(outcome)
+                    if outcome.warnings and len(self._warnings) < _MOST_WARNINGS:
+                        self._warnings.update(dict.fromkeys(outcome.warnings))
+                    self._notes.update(dict.fromkeys(outcome.notes))
+                    if on_row:
+                        on_row(outcome.row)
+                    if progress:
+                        progress(done, self.job.grid.count)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        self.evaluated, self.valid, self.fitting = self._store.counts()
+        self.front_size = self._store.mark_front(self.ranking.objectives)
+        self._largest_id = self._store.first_fitting(self.by_size)
+        return self
+
+    @property
+    def by_size(self) -> list[Order]:
+        return [Order(column, True) for column in dict.fromkeys([self.ranking.largest_by, "params", "macs"])]
+
+    def select(self, orders: list[Order], only_front: bool = False, only_id: int | None = None) -> Iterator[Row]:
+        for id, row, on_front in self._store.rows(orders, only_front, only_id):
+            reason = row.pop("reason")
+            yield row | {"pareto": on_front, "largest": id == self._largest_id, "reason": reason}
+
+    def iter_rows(self) -> Iterator[Row]:
+        """The rows that were asked for, in the order asked for, one at a time."""
+        return islice(self.select(self.ranking.sort, self.ranking.only_front), self.ranking.top)
+
+    def iter_front(self) -> Iterator[Row]:
+        """In order along the front."""
+        return self.select([Order(self.ranking.objectives[0].column)], only_front=True)
+
+    @cached_property
+    def rows(self) -> list[Row]:
+        return list(self.iter_rows())
+
+    @cached_property
+    def front(self) -> list[Row]:
+        return list(self.iter_front())
+
+    @property
+    def largest(self) -> Row | None:
+        return next(self.select([], only_id=self._largest_id)) if self._largest_id else None
+
+    @property
+    def exit_status(self) -> int:
+        return INTERRUPTED if self.interrupted else 0 if self.fitting else 1
+
+    @property
+    def warnings(self) -> list[str]:
+        found = [f"{self.name}: {warning}" for warning in self._warnings | self._notes]
+        if self.interrupted:
+            found.append(f"interrupted: only the first {self.evaluated:,} of {self.job.grid.count:,} designs count")
+        return found
+
+    def request(self) -> dict[str, Any]:
+        """The part of the JSON that is known before any design is evaluated."""
+        grid, setting = self.job.grid, self.job.setting
+        return {
+            "schema": SCHEMA,
+            "model": self.name,
+            "varied": self.varied,
+            "figures": self.figures,
+            "grid_size": grid.size,
+            "seed": grid.seed if grid.count < grid.size else None,
+            "budgets": self.job.limits,
+            "conditions": setting.conditions._asdict(),
+            "gpu": setting.card and setting.card.name,
+            "objectives": self.objectives,
+            "largest_by": self.ranking.largest_by,
+        }
+
+    def summary(self) -> dict[str, Any]:
+        counts = {"evaluated": self.evaluated, "invalid": self.evaluated - self.valid, "fitting": self.fitting}
+        return {"largest": self.largest, **counts, "interrupted": self.interrupted}
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.request() | {"rows": self.rows, "front": self.front} | self.summary()

@@ -1,0 +1,171 @@
+"""The view of `cnncalc sweep`."""
+
+import json
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from cnncalc.commands.budgets import BUDGETS
+from cnncalc.commands.sweep.columns import FIGURES
+from cnncalc.commands.sweep.job import Row
+from cnncalc.commands.sweep.result import Sweep
+from cnncalc.common.text import either
+from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, count_cell, heading, words
+from cnncalc.render.formats import to_csv
+
+LONGEST_TABLE = 1000
+_EXCERPT = 40
+_BATCH = 500
+
+
+def _value_text(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _figure_cell(name: str, value: Any) -> Cell:
+    if value is None or isinstance(value, str):
+        return Cell(value or UNKNOWN)
+    format = FIGURES[name].format
+    return Cell(format(value)) if format else count_cell(value)
+
+
+def _title(column: str) -> str:
+    return FIGURES[column].title if column in FIGURES else column
+
+
+def _has_only_peaks(sweep: Sweep) -> bool:
+    card = sweep.job.setting.card
+    return card is not None and not card.fits
+
+
+def _table(sweep: Sweep, rows: Iterable[Row]) -> Table:
+    columns = [*(Column(_title(name)) for name in (*sweep.varied, *sweep.figures)), words("result")]
+    lines, is_bound = [], "latency_ms" in sweep.figures and _has_only_peaks(sweep)
+    for row in rows:
+        is_valid = row["params"] is not None
+        cells = [Cell(_value_text(row[name])) for name in sweep.varied]
+        cells += [_figure_cell(name, row[name]) if is_valid else Cell("-") for name in sweep.figures]
+        if is_valid and is_bound:
+            index = len(sweep.varied) + sweep.figures.index("latency_ms")
+            cells[index] = Cell(f">= {cells[index].text}")
+        if row["fits"]:
+            marks = [
+                "may fit" if is_bound and "max_latency" in sweep.job.limits else "fits",
+                *(mark for mark in ("pareto", "largest") if row[mark]),
+            ]
+            cells.append(Cell(", ".join(marks).replace("pareto", "front"), style="green"))
+        else:
+            cells.append(Cell(row["reason"] if is_valid else f"invalid: {row['reason']}"))
+        style = "bold" if row["largest"] else "" if row["fits"] else "dim"
+        lines.append([cell._replace(style=style) if style else cell for cell in cells])
+    return Table(columns, lines)
+
+
+def verdict(sweep: Sweep) -> str:
+    if not (largest := sweep.largest):
+        return "No design fits." if sweep.valid else "No design is valid."
+    design = " ".join(f"{name}={_value_text(largest[name])}" for name in sweep.varied)
+    figures = ", ".join(f"{_title(name)} {_short(name, largest[name])}" for name in sweep.figures)
+    return f"Largest that fits: {design} ({figures})"
+
+
+def _short(name: str, value: Any) -> str:
+    cell = _figure_cell(name, value)
+    return cell.short or cell.text
+
+
+def _notes(sweep: Sweep) -> Iterator[str]:
+    job = sweep.job
+    if job.limits:
+        bounds = (
+            f"{BUDGETS[key].title} at {'least' if key.startswith('min') else 'most'} {BUDGETS[key].format(limit)}"
+            for key, limit in job.limits.items()
+        )
+        yield f"Budgets: {either(bounds, 'and')}."
+    if sweep.fitting:
+        first, *ties = (_title(order.column) for order in sweep.by_size)
+        yield f"Largest: the design with the most {first}; ties go by {', then '.join(ties)}."
+        aims = [f"{'higher' if aim == 'max' else 'lower'} {_title(name)}" for name, aim in sweep.objectives.items()]
+        yield (
+            f"Front ({sweep.front_size:,} of those that fit): aiming for {either(aims, 'and')}, "
+            "no other design that fits is as good in each and better in one."
+        )
+    if {"training_peak", "inference_peak"} & set(sweep.figures):
+        conditions = job.setting.conditions
+        precision = f"{'mixed ' * conditions.is_mixed}{conditions.precision}"
+        yield f"Memory: {precision} on {conditions.device}, with {conditions.optimizer}."
+    if (card := job.setting.card) and job.setting.on_card:
+        precision = job.setting.on_card.conditions.precision
+        what = f"inference time of a batch on {card.name}, eager, in {precision}"
+        if card.fits:
+            yield f"Latency: estimated {what}. cnncalc estimate gives its error band."
+        else:
+            yield f"Latency: a lower bound on the {what}. The real time is longer, and may miss a budget."
+
+
+def document(sweep: Sweep) -> Document:
+    grid, ranking = sweep.job.grid, sweep.ranking
+    designs = f"{sweep.evaluated:,} design{'s' * (sweep.evaluated != 1)}"
+    if grid.count < grid.size:
+        designs += f" sampled from {grid.size:,} (seed {grid.seed})"
+    invalid = f", {sweep.evaluated - sweep.valid:,} invalid" * (sweep.valid < sweep.evaluated)
+    parts: Document = [heading(f"{sweep.name}: {designs}, {sweep.fitting:,} fit{invalid}")]
+    rows, excerpt = sweep.iter_rows(), None
+    if not ranking.top and (sweep.front_size if ranking.only_front else sweep.evaluated) > LONGEST_TABLE:
+        excerpt = "first"
+        if sweep.front_size and not ranking.sort:
+            rows, excerpt = sweep.select(sweep.by_size, only_front=True), "front's largest"
+        rows = islice(rows, _EXCERPT)
+    if (table := _table(sweep, rows)).rows:
+        parts.append(table)
+    parts += [Text(verdict(sweep), "bold"), *(Text(note, "dim") for note in _notes(sweep))]
+    if excerpt:
+        parts.append(Text(f"Shown: the {excerpt} {len(table.rows)}. --top N, CSV and JSON give more.", "dim"))
+    return parts
+
+
+def records(sweep: Sweep) -> Iterator[Row]:
+    return sweep.iter_rows()
+
+
+class Pieces:
+    """CSV or JSON a piece at a time, so that the whole text is never held."""
+
+    def __init__(self, sweep: Sweep, format: str) -> None:
+        self.sweep = sweep
+        self.is_json = format == "json"
+        self.started = False
+
+    def opening(self) -> str:
+        return "{\n" + _members(self.sweep.request()) + ',\n  "rows": [' if self.is_json else ""
+
+    def rows(self, rows: list[Row]) -> str:
+        if not rows:
+            return ""
+        started, self.started = self.started, True
+        if self.is_json:
+            return "," * started + ",".join(f"\n    {json.dumps(row)}" for row in rows)
+        text = to_csv(rows)
+        return text.partition("\n")[2] if started else text
+
+    def each(self, rows: Iterator[Row]) -> Iterator[str]:
+        while batch := list(islice(rows, _BATCH)):
+            yield self.rows(batch)
+
+    def closing(self) -> Iterator[str]:
+        if self.is_json:
+            yield '\n  ],\n  "front": ['
+            self.started = False
+            yield from self.each(self.sweep.iter_front())
+            yield "\n  ],\n" + _members(self.sweep.summary()) + "\n}\n"
+        elif not self.started:
+            yield to_csv([dict.fromkeys(self.sweep.columns)]).partition("\n")[0] + "\n"
+
+    def whole(self) -> Iterator[str]:
+        yield self.opening()
+        yield from self.each(self.sweep.iter_rows())
+        yield from self.closing()
+
+
+def _members(data: dict[str, Any]) -> str:
+    return ",\n".join(f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in data.items())

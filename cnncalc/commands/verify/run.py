@@ -1,0 +1,30 @@
+"""`cnncalc verify`: every analytic figure against a real run on the CPU."""
+
+from cnncalc.analysis.footprint import FULL
+from cnncalc.analysis.report import Report
+from cnncalc.readers.model import Model
+from cnncalc.readers.pytorch.state import seeded
+from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
+from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
+from cnncalc.runtime.field_check import check_receptive_field
+from cnncalc.runtime.findings import Verification
+from cnncalc.runtime.subject import subject_of
+
+
+def verify_model(model: Model, report: Report) -> Verification:
+    cpu = Cpu()
+    # fvcore's trace keeps every layer's output, and each weight gets a gradient.
+    values = sum(node.output.type.elements for node in report.graph.nodes if node.op.kind != "view")
+    with explaining_refusals(f"run {report.name}", "give a smaller --batch or --input"), seeded(cpu.torch_device):
+        require_memory(cpu, FULL * (values + 2 * report.totals.params))
+        subject = subject_of(model, report.graph)
+        subject.module.cpu().eval()
+        inputs = subject.inputs(cpu.torch_device)
+        findings = [
+            check_shapes(subject, inputs),
+            check_params(subject, report),
+            check_macs(subject, report, inputs),
+            check_backward_macs(subject, report, inputs),
+        ]
+        del subject
+        return Verification(report, [*findings, check_receptive_field(model, report)])

@@ -1,0 +1,1 @@
+"""Helpers that know nothing of networks: text, units and files."""

@@ -1,0 +1,167 @@
+"""The receptive field as input gradients show it.
+
+A real network's gradient has accidental zeros: a ReLU is off, a max picks another pixel, a long product underflows.
+So the gradient is taken through a twin with the same convs, resizes and wiring, in which none of that can happen.
+"""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import partial
+from math import ceil, lcm
+
+import torch
+from torch import Tensor
+
+from cnncalc.analysis.fields import extent_of, trace_fields
+from cnncalc.analysis.report import Report
+from cnncalc.errors import Error
+from cnncalc.graph import network
+from cnncalc.graph.field import Track
+from cnncalc.graph.network import Graph, Node
+from cnncalc.graph.ops.sliding import format_setting
+from cnncalc.graph.reach import Interval
+from cnncalc.graph.tensor import SPATIAL
+from cnncalc.readers.model import Model
+from cnncalc.runtime.build import Network
+from cnncalc.runtime.findings import Finding, Mismatch
+from cnncalc.runtime.linear_model import stand_in
+from cnncalc.runtime.subject import Subject
+from cnncalc.spec.inputs import InputRequest
+
+_MOST_PHASES = 6
+_MOST_ELEMENTS = 2**29  # in all the twin's tensors together: 2 GiB
+
+
+class GradientProbe:
+    """Finds the input pixels that single units of some tensors depend on."""
+
+    def __init__(self, graph: Graph, targets: Sequence[network.Tensor]) -> None:
+        part = copy(graph)
+        part.nodes, part.outputs = graph.upstream(targets), {tensor.name: tensor for tensor in targets}
+        twin = Subject(part, Network(part, partial(stand_in, trace_fields(graph))).eval().requires_grad_(False))
+        for parameter in twin.module.parameters():
+            parameter.fill_(1)
+        self.spatial_axes = [tensor.type.axes(SPATIAL) for tensor in graph.inputs]
+        self.inputs = [torch.zeros(tensor.type.shape, requires_grad=True) for tensor in graph.inputs]
+        with torch.enable_grad(), twin.watching(lambda node: None, _keep_in_range):
+            self.outputs = dict(zip(part.outputs.values(), twin.outputs(twin.module(*self.inputs))))
+
+    def interval(self, target: network.Tensor, track: Track, position: int) -> Interval | None:
+        """The first and last pixel, along the track's axis of its input, behind one position of the target."""
+        output, source = self.outputs[target], self.inputs[track.input]
+        if not output.requires_grad:
+            return None
+        index = torch.arange(output.shape[track.axis])
+        if track.packing:
+            inner, size, lead = track.packing
+            index = torch.where(index < lead, -1, (index - lead) // inner % size)
+        seed = torch.zeros_like(output).index_fill(track.axis, (index == position).nonzero()[:, 0], 1)
+        (gradient,) = torch.autograd.grad(output, source, seed, retain_graph=True, materialize_grads=True)
+        along_axis = gradient.movedim(self.spatial_axes[track.input][track.input_axis], 0)
+        pixels = along_axis.flatten(1).any(1).nonzero()[:, 0].tolist()
+        return (pixels[0], pixels[-1]) if pixels else None
+
+
+def _keep_in_range(node: Node, outputs: Sequence[Tensor]) -> None:
+    """Values and gradients are set back to about 1 at each layer: only where they are zero matters."""
+    output = outputs[0]
+    if node.op.kind != "view":
+        output.data.zero_()
+    if output.requires_grad:
+        # Uneven, so that bicubic's negative weights cannot cancel.
+        output.register_hook(lambda gradient: (gradient != 0) * (1 + torch.rand_like(gradient)))  # type: ignore[no-untyped-call]
+
+
+def _sizes(image: network.Tensor) -> list[int]:
+    return [image.type.shape[axis] for axis in image.type.axes(SPATIAL)]
+
+
+def _units(tensor: network.Tensor, track: Track) -> int:
+    return track.packing.size if track.packing else tensor.type.shape[track.axis]
+
+
+def interior_positions(report: Report, target: network.Tensor, track: Track) -> list[int] | None:
+    """A central position of each phase, or None unless all their fields are clear of every border on the way."""
+    reach = track.reach
+    first = (_units(target, track) - reach.period) // 2
+    positions = [position for position in range(first, first + reach.period) if reach.at(position)]
+    low, high = -1, _sizes(report.graph.inputs[track.input])[track.input_axis]
+    # A crop has borders of its own, inside the image: the pixels of the units just beyond its ends.
+    for node in report.graph.upstream([target]):
+        for own in report.fields[node.output].tracks if node.op.kind == "view" else ():
+            if own[:2] == track[:2]:
+                before, after = own.reach.at(-1), own.reach.at(_units(node.output, own))
+                low, high = max(low, before[0]) if before else low, min(high, after[1]) if after else high
+    seen = [pixel for position in positions for pixel in reach.at(position) or ()]
+    return positions if first >= 0 and min(seen) > low and max(seen) < high else None
+
+
+def check_receptive_field(model: Model, report: Report) -> Finding:
+    """The network's field is checked at the last layer where it can be: at this input size, or at a larger one."""
+    if report.field_lost_at:
+        return Finding("receptive_field", None, f"the field is unknown from {report.field_lost_at} on")
+    with_field = [node.output for node in report.graph.upstream([report.field_tensor] if report.field_tensor else [])]
+    with_field = [tensor for tensor in with_field if extent_of(tensor, report.fields[tensor])]
+    if not with_field:
+        return Finding("receptive_field", None, "no layer has a local field that is known")
+    # An adaptive pool has another field at another size, so a few layers above it are tried as well.
+    for tensor in reversed(with_field[-4:]):
+        tracks = report.fields[tensor].tracks
+        settings = [next(_roomy_settings(model, report, tensor, track), None) for track in tracks]
+        if all(settings):
+            mismatches = [found for setting in settings if setting for found in _compare(*setting)]
+            extent = extent_of(tensor, report.fields[tensor])
+            detail = f"{format_setting(extent.span if extent else ())} at {tensor.name}, against input gradients"
+            return Finding.of("receptive_field", detail, mismatches)
+    return Finding("receptive_field", None, "no input size that the network takes holds its whole field")
+
+
+Setting = tuple[Graph, network.Tensor, Track, list[int]]
+
+
+def _roomy_settings(model: Model, report: Report, tensor: network.Tensor, track: Track) -> Iterator[Setting]:
+    """The network at input sizes where the track is as reported, and its field clears the borders."""
+    for graph in _resized(model, report, track):
+        resized = Report(graph)
+        if sum(node.output.type.elements for node in graph.nodes) > _MOST_ELEMENTS:
+            continue
+        for node in graph.nodes:
+            for twin in resized.fields[node.output].tracks if node.name == tensor.name else ():
+                if twin[:4] == track[:4] and (positions := interior_positions(resized, node.output, twin)):
+                    yield graph, node.output, twin, positions
+
+
+def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
+    """Long on the track's axis, and first of all short on the others, to be cheap."""
+    tracks = [other for field in set(report.fields.values()) for other in field.tracks]
+    lattice = lcm(*(other.reach.step for other in tracks))  # growing by this keeps every stride's remainder
+    own = _sizes(report.graph.inputs[track.input])
+    seen = [abs(pixel) for interval in track.reach.intervals for pixel in interval or ()]
+    shortfall = 2 * (max(seen) + lattice) + track.reach.step - own[track.input_axis]
+    growth = ceil(max(shortfall, 0) / lattice) * lattice
+    for other_axes in 2 * lattice, None:
+        sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in own]
+        sizes[track.input_axis] = own[track.input_axis] + growth
+        maps = [tensor for tensor in report.graph.inputs if len(_sizes(tensor)) == len(own)]
+        request: InputRequest = {
+            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(_sizes(tensor), sizes, own))
+            for tensor in maps
+        }
+        try:
+            yield model.with_input(request).graph(explain_sizes=False)
+        except Error:
+            continue
+    yield report.graph
+
+
+def _compare(graph: Graph, tensor: network.Tensor, track: Track, positions: list[int]) -> Iterator[Mismatch]:
+    def span(position: int) -> int:
+        first, last = track.reach.at(position) or (0, 0)
+        return last - first
+
+    probe = GradientProbe(graph, [tensor])
+    for position in {min(positions, key=span), max(positions, key=span), *positions[:_MOST_PHASES]}:
+        analytic, real = track.reach.at(position), probe.interval(tensor, track, position)
+        if analytic != real:
+            pixels = ("pixels {} to {}".format(*interval) if interval else "none" for interval in (analytic, real))
+            yield Mismatch(f"{tensor.name}, axis {track.input_axis}, unit {position}", *pixels)

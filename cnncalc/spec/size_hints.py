@@ -1,0 +1,95 @@
+"""After a size clash: the nearest input sizes that work, and the stride that is to blame."""
+
+from collections.abc import Callable, Iterable
+
+from cnncalc.common.text import either
+from cnncalc.errors import Error
+from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.tensor import SPATIAL, Shape, format_sizes
+from cnncalc.spec.expand import Expansion
+from cnncalc.spec.inputs import Inputs
+
+_FARTHEST = 1024  # pixels
+_BUDGET = 100_000  # layers expanded in all, so that a hint never takes much over a second
+
+
+class _Search:
+    def __init__(self, inputs: Inputs, sizes: Shape, expand: Callable[[Expansion, Inputs], object]) -> None:
+        self.inputs = inputs
+        self.sizes = sizes
+        self.expand = expand
+        self.budget = _BUDGET
+
+    def works(self, sizes: Shape) -> bool:
+        if min(sizes) < 1 or self.budget <= 0:
+            return False
+        inputs = {
+            name: type.as_map(type.shape[1], sizes) if type.shape[2:] == self.sizes else type
+            for name, type in self.inputs.items()
+        }
+        expansion = Expansion("")
+        try:
+            self.expand(expansion, inputs)
+        except Error:
+            return False
+        finally:
+            self.budget -= expansion.steps + 1
+        return True
+
+    def first(self, candidates: Iterable[Shape]) -> Shape | None:
+        return next(filter(self.works, candidates), None)
+
+    def nearest(self) -> list[Shape]:
+        """The closest working sizes below and above. Axes rarely constrain each other, so each is searched alone."""
+        rank = len(self.sizes)
+        offsets = [sign * distance for distance in range(_FARTHEST) for sign in (1, -1)][1:]
+        shifted = [
+            (tuple(size + offset for size in self.sizes), (max(self.sizes) + offset,) * rank) for offset in offsets
+        ]
+        anchor = self.first(dict.fromkeys(sizes for pair in shifted for sizes in pair))
+        if anchor is None:
+            return []
+        found = []
+        for sign in -1, 1:
+            sizes = []
+            for axis, size in enumerate(self.sizes):
+                line = ((*anchor[:axis], size + sign * step, *anchor[axis + 1 :]) for step in range(_FARTHEST))
+                if hit := self.first(line):
+                    sizes.append(hit[axis])
+            if len(sizes) == rank:
+                found.append(tuple(sizes))
+        self.budget = _BUDGET
+        return list(filter(self.works, found)) or [anchor]
+
+
+def size_help(failed: Expansion, inputs: Inputs, expand: Callable[[Expansion, Inputs], object]) -> str | None:
+    maps = [type.shape[2:] for type in inputs.values() if SPATIAL in type.roles]
+    channel_counts = {tensor.type.channels for tensor in failed.last_inputs}
+    same_sizes = len({tensor.type.shape[2:] for tensor in failed.last_inputs}) == 1
+    if not maps or (same_sizes and len(channel_counts) > 1):
+        return None
+    working = _Search(inputs, maps[0], expand).nearest()
+    if not working:
+        return None
+    sizes, verb = either(map(format_sizes, working), "and"), "do" if len(working) > 1 else "does"
+    if len(failed.last_inputs) > 1 and (culprit := _lossy_stride(failed)):
+        return f"an input of {format_sizes(maps[0])} does not survive the {culprit}; {sizes} {verb}"
+    return f"an input of {format_sizes(maps[0])} does not fit this network; {sizes} {verb}"
+
+
+def _lossy_stride(failed: Expansion) -> str | None:
+    for node in failed.graph.upstream(failed.last_inputs):
+        if not isinstance(node.op, Sliding) or node.op.name == "conv_transpose":
+            continue
+        source = node.facts.inputs[0]
+        for window, size in zip(node.op.windows(source), source.shape[2:]):
+            if size % window.stride:
+                origin = failed.origins[node.output.producer or 0]
+                location = origin and origin.item.source.locate(origin.item.line)
+                place = (
+                    f"line {location.line}" if location and origin and not origin.item.source.is_builtin else node.name
+                )
+                if place != node.name and origin and not node.name.startswith(origin.name):  # a line of a block
+                    place += f" ({node.name})"
+                return f"{'halving' if window.stride == 2 else 'stride'} at {place}"
+    return None

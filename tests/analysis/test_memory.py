@@ -1,0 +1,172 @@
+"""The memory figures against hand calculations, and against what autograd really keeps."""
+
+import csv
+from itertools import product
+from statistics import median
+
+import pytest
+import torch
+
+import cnncalc
+from benchmarks.exactness.saved_tensors import saved_bytes
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.runtime.subject import Subject
+from tests.graph.test_ops import valid_reports
+from tests.support import ROOT
+
+
+def memory(layers, input="4x10x10", **options):
+    return cnncalc.analyze({"input": input, "layers": layers}, **options).to_dict()["totals"]["memory"]
+
+
+def conv(out, **more):
+    return {"conv": {"out": out, "kernel": 1, "bias": False} | more}
+
+
+def test_inference_frees_what_is_no_longer_needed():
+    found = memory([conv(8, act="relu"), conv(16), conv(2), "flatten"])
+    assert found["weights"] == 4 * (32 + 128 + 32)
+    assert found["inference_peak"] == found["weights"] + 400 * (4 + 8 + 16)  # the ReLU works in place
+
+
+def test_a_skip_keeps_its_tensor_alive():
+    found = memory([conv(8), {"residual": {"body": [conv(16), conv(8)]}}])
+    assert found["inference_peak"] == found["weights"] + 400 * (4 + 8 + 16 + 8)
+
+
+def test_a_dropout_mask_is_bytes_on_cuda_and_floats_on_a_cpu():
+    assert [memory([conv(8), "dropout"], device=device)["saved_for_backward"] for device in ("cuda", "cpu")] == [
+        1600 + 800,
+        1600 + 3200,
+    ]
+
+
+def test_nothing_is_saved_for_frozen_layers_in_front():
+    assert memory([conv(64, act="relu", frozen=True), conv(2, frozen=True), conv(8)])["saved_for_backward"] == 800
+
+
+def test_nothing_is_saved_for_a_backbone_that_runs_without_gradients():
+    class Probe(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.backbone, self.head = torch.nn.Conv2d(4, 8, 1), torch.nn.Conv2d(8, 2, 1)
+
+        def forward(self, x):
+            with torch.no_grad():
+                x = self.backbone(x).tanh().relu()
+            return self.head(x)
+
+    assert cnncalc.analyze(Probe(), input="4x10x10").memory.saved_for_backward == 4 * 800
+
+
+def test_autocast_saves_half_precision_copies():
+    assert memory([conv(8), conv(2)], precision="fp16")["saved_for_backward"] == 2 * (400 + 32 + 800 + 16)
+
+
+def test_a_wide_layer_trains_in_weights_gradients_and_optimiser_state():
+    for optimizer, copies in ("sgd", 3), ("adamw", 4):
+        found = memory([{"linear": 1000}], input="1000", optimizer=optimizer)
+        assert found["training_peak"] == pytest.approx(copies * found["weights"], rel=0.002)
+
+
+def assert_saved_matches(report, device, precision="fp32", tolerance=0.01):
+    subject = Subject(report.graph)
+    subject.module.to(device)
+    predicted = report.memory_under(Conditions(device, precision)).saved_for_backward
+    assert predicted == pytest.approx(saved_bytes(subject, subject.inputs(device), precision), rel=tolerance, abs=600)
+
+
+@pytest.mark.parametrize("name", SPEC_OPS)
+def test_what_each_op_saves(name):
+    for spec, report in valid_reports(name, wanted=6).items():
+        print(spec)
+        assert_saved_matches(report, "cpu", tolerance=0.05)
+
+
+@pytest.mark.parametrize("input", ["2x16x16", "2x16x16x16"])
+@pytest.mark.parametrize(
+    "layer", [{"max_pool": 2}, {"avg_pool": 2}, {"adaptive_max_pool": 4}, {"pad": {"padding": 1, "mode": "reflect"}}]
+)
+def test_what_a_cpu_saves_under_autocast(input, layer):
+    assert_saved_matches(cnncalc.analyze({"input": input, "layers": [conv(8), layer, conv(8)]}), "cpu", "bf16")
+
+
+MODELS = [
+    "resnet18",
+    "mobilenet_v3_small",
+    "shufflenet_v2_x1_0",
+    "googlenet(aux=true)",
+    "convnext_tiny",
+    "cbam_resnet50",
+]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_what_a_model_saves(model):
+    assert_saved_matches(cnncalc.analyze(model, input=64, batch=2), "cpu")
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("model", ["resnet18", "vit_b_16"])
+def test_what_a_model_saves_on_cuda(model, precision):
+    with torch.device("cuda"):
+        assert_saved_matches(cnncalc.analyze(model, input=64, batch=8), "cuda", precision)
+
+
+def test_commands(cli):
+    assert (
+        "97.7 MiB of weights; mixed bf16 on cpu"
+        in cli("shapes", "resnet50", "--precision", "bf16", "--device", "cpu").out
+    )
+    assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB").status == 1
+    assert cli("check", "resnet50", "--batch", "64", "--max-memory", "4GiB", "--precision", "fp16").status == 0
+
+
+def test_training_peaks_that_were_measured_on_an_h100():
+    """Over a whole SGD step with torch 2.11. `held_by_libraries` was allocated between steps, and not by the model."""
+    errors = []
+    with (ROOT / "tests/data/h100-training-peaks.csv").open() as file:
+        for row in csv.DictReader(file):
+            predicted = cnncalc.analyze(
+                row["model"], batch=row["batch"], precision=row["precision"]
+            ).memory.training_peak
+            errors.append(abs(predicted / (int(row["max_memory_allocated"]) - int(row["held_by_libraries"])) - 1))
+    assert len(errors) == 24
+    assert median(errors) < 0.015
+
+
+class Then(torch.nn.Conv2d):
+    def __init__(self, step):
+        super().__init__(4, 4, 1)
+        self.step = step
+
+    def forward(self, x):
+        return self.step(super().forward(x))
+
+
+def test_a_constant_that_autograd_keeps_is_counted():
+    memory = cnncalc.analyze(Then(lambda x: x * torch.ones(1, 4, 8, 8)), "4x8x8").memory
+    assert memory.saved_for_backward == 1024 + 1024  # the conv's input, and the other factor
+
+
+def test_what_a_checkpoint_saves_is_unknown():
+    module = Then(lambda x: torch.utils.checkpoint.checkpoint(torch.sigmoid, x, use_reentrant=False))
+    memory = cnncalc.analyze(module, "4x8x8").memory
+    assert (memory.saved_for_backward, memory.training_peak, memory.weights) == (None, None, 4 * 20)
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        *({"multiply": list(factors)} for factors in product(("input", "prev"), repeat=3) if "prev" in factors),
+        {"upsample": {"size": 7, "mode": "area"}},
+    ],
+    ids=str,
+)
+def test_what_is_saved_follows_which_operands_need_a_gradient(last):
+    spec = {"input": "4x10x10", "layers": ["instance_norm", "batch_norm", last]}
+    subject = Subject(cnncalc.analyze(spec, batch=2).graph)
+    expected = saved_bytes(subject, subject.inputs("cpu"))
+    assert cnncalc.analyze(spec, batch=2, device="cpu").memory.saved_for_backward == expected
