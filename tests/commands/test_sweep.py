@@ -232,7 +232,7 @@ def test_a_small_sweep_starts_no_workers(monkeypatch):
 def test_workers_give_the_same_rows_from_a_script_with_no_main_guard(process, folder):
     (folder / "script.py").write_text(
         "import cnncalc, os\n"
-        "from cnncalc.sweeping import workers\n"
+        "from cnncalc.commands.sweep import workers\n"
         "workers._TRIAL_SECONDS = workers._WORTH_A_POOL_SECONDS = -9\n"
         "alone, spread = (cnncalc.sweep('net.yaml', {'width': '0..500'}, jobs=jobs).rows for jobs in (1, 2))\n"
         "print(alone == spread, len(spread), os.name != 'posix' or os.times().children_user > 0)\n"
