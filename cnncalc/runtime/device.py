@@ -51,6 +51,9 @@ class Device:
         """None where an allocation that does not fit fails cleanly, so that there is no need to ask first."""
         return None
 
+    def require_precision(self, precision: str) -> None:
+        """Raises a RuntimeError that says why, if the device lacks that precision."""
+
     def synchronize(self) -> None: ...
 
     def release_memory(self) -> None: ...
@@ -157,6 +160,14 @@ class Cuda(Device):
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
+
+    def require_precision(self, precision: str) -> None:
+        """Before Ampere, PyTorch runs both in FP32 without saying so."""
+        card = self.properties
+        if precision in ("tf32", "bf16") and card.major < 8:
+            raise RuntimeError(
+                f"{precision} needs compute capability 8.0, and {card.name} has {card.major}.{card.minor}"
+            )
 
     def synchronize(self) -> None:
         torch.cuda.synchronize()
