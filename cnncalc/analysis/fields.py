@@ -26,7 +26,8 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
     picks = any(isinstance(node.op, Slice) or node.op.picks_channels(node.facts.inputs) for node in graph.nodes)
     channels = ChannelFields(fields) if picks else None
     for node in graph.nodes:
-        if type(node.op).field is Op.field and node.op.kind != "conv":
+        op_type = type(node.op)
+        if op_type.field is Op.field and op_type.samplings is Op.samplings and node.op.kind != "conv":
             field = fields[node.inputs[0]]
         else:
             field = _field(node.facts, *map(fields.get, node.inputs))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cnncalc.graph.reach import Reach, sample, unite
 from cnncalc.graph.tensor import SPATIAL, TOKEN, Shape, TensorType
-from cnncalc.graph.window import Sampling
+from cnncalc.graph.window import Sampling, Samplings
 
 
 class Packing(NamedTuple):
@@ -55,7 +55,7 @@ class Field(NamedTuple):
     def with_tracks(self, tracks: Iterable[Track]) -> "Field":
         return Field(tuple(tracks), self.is_global, self.known)
 
-    def slide(self, samplings: tuple[Sampling | None, ...], first_axis: int = 2) -> "Field":
+    def slide(self, samplings: Samplings, first_axis: int = 2) -> "Field":
         """After a window moves along each axis from `first_axis` on. None is a window too irregular to follow."""
         return _slide(self, samplings, first_axis)
 
@@ -118,7 +118,7 @@ UNKNOWN_FIELD = Field(known=False)
 
 
 @lru_cache(maxsize=4096)
-def _slide(field: Field, samplings: tuple[Sampling | None, ...], first_axis: int) -> Field:
+def _slide(field: Field, samplings: Samplings, first_axis: int) -> Field:
     tracks = []
     for track in field.tracks:
         if 0 <= track.axis - first_axis < len(samplings):

@@ -12,6 +12,7 @@ from cnncalc.errors import Error, LimitError
 from cnncalc.graph.field import Field
 from cnncalc.graph.saving import NOTHING, Autocast, Saved, Usage
 from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types, is_float
+from cnncalc.graph.window import Samplings
 
 # The types of an op's fields are its schema: `spec.values` reads each of them from YAML.
 Count = Annotated[int, "a whole number, 1 or more"]
@@ -154,8 +155,16 @@ class Op:
         """Whether the output is a tensor of its own that this op's backward pass does not need."""
         return False
 
+    def samplings(self, inputs: Types) -> Samplings:
+        """Which input units each output unit reads along each spatial axis. Empty unless the op slides or resizes."""
+        return ()
+
+    def border_mode(self) -> str:
+        """The padding mode that gives a value to the units that `samplings` reads beyond the edge of the map."""
+        return getattr(self, "padding_mode", "zeros")
+
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0]
+        return fields[0].slide(samplings) if (samplings := self.samplings(inputs)) else fields[0]
 
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
         """What each output channel reads, merged over the input channels, or None where that cannot be told.

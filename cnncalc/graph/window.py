@@ -23,6 +23,10 @@ class Sampling(NamedTuple):
         return Sampling(step, (range(offset, offset + 1),))
 
 
+# One for each spatial axis. None stands for a pattern that is too long to follow.
+Samplings = tuple[Sampling | None, ...]
+
+
 class Window(NamedTuple):
     kernel: int
     stride: int = 1

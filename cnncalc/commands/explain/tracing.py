@@ -11,9 +11,7 @@ from cnncalc.errors import LimitError
 from cnncalc.graph.field import Field, Track
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops.conv import ConvTranspose
 from cnncalc.graph.ops.resize import Pad
-from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.reach import Interval, Reach
 from cnncalc.graph.window import Sampling, padding_source
 
@@ -78,9 +76,8 @@ def _twin(field: Field, track: Track) -> Track | None:
 def _sampling(report: Report, node: Node, n: int, track: Track) -> Sampling | None:
     """Which units of input `n` each unit of the output reads, along a track of that input."""
     op, inputs, output = node.op, node.facts.inputs, node.output.type
-    if isinstance(op, Sliding) and track.axis >= 2:
-        window = op.windows(inputs[0])[track.axis - 2]
-        return window.transposed_sampling() if isinstance(op, ConvTranspose) else window.sampling()
+    if n == 0 and track.axis >= 2 and (samplings := op.samplings(inputs)):
+        return samplings[track.axis - 2]
     is_aligned = inputs[n].shape[2:] == output.shape[2:] and track.axis >= 2 and not track.packing
     if (n == 0 and type(op).field is Op.field) or (op.kind == "merge" and is_aligned):
         return Sampling.shift(0)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from math import prod
 
 from cnncalc.errors import Error, SizeError
-from cnncalc.graph.field import Field, merge
+from cnncalc.graph.field import merge
 from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape
 from cnncalc.graph.ops.resize import check_padding_fits
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import Saved, Usage
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
-from cnncalc.graph.window import Window, per_axis, windows
+from cnncalc.graph.window import Samplings, Window, per_axis, windows
 
 
 class Convolution(Sliding):
@@ -121,8 +121,8 @@ class ConvTranspose(Convolution, name="conv_transpose"):
     def output_is_disposable(self, inputs: Types) -> bool:
         return False  # uneven padding is trimmed off by a view
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0].slide(tuple(map(Window.transposed_sampling, self.windows(inputs[0]))))
+    def samplings(self, inputs: Types) -> Samplings:
+        return tuple(map(Window.transposed_sampling, self.windows(inputs[0])))
 
     def describe(self, inputs: Types) -> str:
         return super().describe(inputs).replace(" /", " *")

@@ -6,13 +6,14 @@ from math import floor
 from typing import Literal
 
 from cnncalc.errors import Error, SizeError
-from cnncalc.graph.field import UNKNOWN_FIELD, Field
+from cnncalc.graph.field import UNKNOWN_FIELD
 from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.graph.saving import INPUT, NOTHING, Saved, Usage
 from cnncalc.graph.tensor import TensorType, Types, format_sizes
 from cnncalc.graph.window import (
     Sampling,
+    Samplings,
     Window,
     adaptive_sampling,
     interpolation_sampling,
@@ -51,10 +52,13 @@ class Upsample(Channelwise, name="upsample"):
             raise SizeError(f"a scale of {format_setting(self.scale)} leaves nothing of {source}")
         return source.as_map(source.shape[1], scaled)
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        old, new = inputs[0].shape[2:], output.shape[2:]
+    def samplings(self, inputs: Types) -> Samplings:
+        old, new = inputs[0].shape[2:], self.infer(inputs).shape[2:]
         scales = per_axis(self.scale, len(old), "scale") if self.scale else map(Fraction, new, old)
-        return fields[0].slide(tuple(map(self._sampling, old, new, scales)))
+        return tuple(map(self._sampling, old, new, scales))
+
+    def border_mode(self) -> str:
+        return "replicate"
 
     def saves(self, usage: Usage) -> Saved:
         return INPUT if self.mode == "area" and max(usage.output.shape[2:]) > 1 else NOTHING
@@ -93,8 +97,8 @@ class Border(Channelwise):
             source.shape[1], (n + sum(pair) for pair, n in zip(self.margins(source), source.shape[2:]))
         )
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0].slide(tuple(Sampling.shift(-before) for before, _ in self.margins(inputs[0])))
+    def samplings(self, inputs: Types) -> Samplings:
+        return tuple(Sampling.shift(-before) for before, _ in self.margins(inputs[0]))
 
 
 class Pad(Border, name="pad"):
@@ -112,6 +116,9 @@ class Pad(Border, name="pad"):
         pairs = per_axis(self.padding, len(source.map_sizes(self.name)), "padding")
         check_padding_fits(source, pairs, self.mode)
         return pairs
+
+    def border_mode(self) -> str:
+        return self.mode
 
     def saves(self, usage: Usage) -> Saved:
         return INPUT if self.mode in ("reflect", "replicate") else NOTHING
@@ -149,8 +156,8 @@ class PixelShuffle(Op, name="pixel_shuffle"):
             raise Error(f"pixel_shuffle by {self.scale} needs a multiple of {cell} channels, but gets {source}")
         return source.as_map(source.shape[1] // cell, (size * self.scale for size in sizes))
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0].slide((Window(self.scale, self.scale).transposed_sampling(),) * (len(output.shape) - 2))
+    def samplings(self, inputs: Types) -> Samplings:
+        return (Window(self.scale, self.scale).transposed_sampling(),) * (len(inputs[0].shape) - 2)
 
     def picks_channels(self, inputs: Types) -> bool:
         return True
@@ -178,8 +185,8 @@ class PixelUnshuffle(Op, name="pixel_unshuffle"):
             raise SizeError(f"pixel_unshuffle by {self.scale} needs sizes that it divides, but gets {source}")
         return source.as_map(source.shape[1] * self.scale ** len(sizes), (size // self.scale for size in sizes))
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0].slide((Window(self.scale, self.scale).sampling(),) * (len(output.shape) - 2))
+    def samplings(self, inputs: Types) -> Samplings:
+        return (Window(self.scale, self.scale).sampling(),) * (len(inputs[0].shape) - 2)
 
     def describe(self, inputs: Types) -> str:
         return f"pixel_unshuffle /{self.scale}"

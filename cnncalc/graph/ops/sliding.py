@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 from cnncalc.errors import SizeError
-from cnncalc.graph.field import Field
 from cnncalc.graph.op import Op
 from cnncalc.graph.saving import INPUT, Saved, Usage
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
-from cnncalc.graph.window import Window
+from cnncalc.graph.window import Samplings, Window
 
 
 def format_setting(values: Sequence[object]) -> str:
@@ -34,15 +33,15 @@ class Sliding(Op):
         """The input, or its padded copy where PyTorch's own layer cannot do the padding."""
         source = usage.inputs[0]
         windows = self.windows(source)
-        mode = self.settings.get("padding_mode", "zeros")
+        mode = self.border_mode()
         if mode == "zeros" and all(window.before == window.after for window in windows):
             return INPUT
         padded = source.as_map(source.shape[1], (n + w.before + w.after for w, n in zip(windows, source.shape[2:])))
         keeps_both = mode in ("reflect", "replicate") and usage.needs_gradient[0]
         return Saved((0,) if keeps_both else (), extra_bytes=padded.elements * usage.width)
 
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0].slide(tuple(map(Window.sampling, self.windows(inputs[0]))))
+    def samplings(self, inputs: Types) -> Samplings:
+        return tuple(map(Window.sampling, self.windows(inputs[0])))
 
     def describe(self, inputs: Types) -> str:
         windows = self.windows(inputs[0])
