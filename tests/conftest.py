@@ -62,6 +62,14 @@ def process(folder):
 
 
 @pytest.fixture
+def save(folder):
+    """Writes an ONNX model into the working directory."""
+    from tests.support.onnx_models import save_model
+
+    return save_model
+
+
+@pytest.fixture
 def read(folder):
     def analyze(text, suffix="", **options):
         Path("net.yaml").write_bytes(text if isinstance(text, bytes) else dedent(text).lstrip("\n").encode())

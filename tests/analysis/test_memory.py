@@ -12,8 +12,8 @@ from benchmarks.exactness.saved_tensors import saved_bytes
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.runtime.subject import Subject
-from tests.graph.test_ops import valid_reports
 from tests.support import ROOT
+from tests.support.random_layers import valid_reports
 
 
 def memory(layers, input="4x10x10", **options):

@@ -25,8 +25,8 @@ from cnncalc.graph.ops import keras as keras_ops
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.tensor import TensorType
 from cnncalc.graph.window import windows
-from tests.graph.test_ops import valid_reports
 from tests.support import ROOT
+from tests.support.random_layers import valid_reports
 
 EXAMPLES = ROOT / "examples"
 STEM = "conv(out=64, kernel=7, stride=2, padding=3, input=3x224x224)"

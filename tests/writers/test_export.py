@@ -1,6 +1,5 @@
 """Exported source and specs compute what the model does, and read back to its figures."""
 
-import ast
 import inspect
 import subprocess
 import sys
@@ -15,22 +14,13 @@ from cnncalc.runtime.build import Network, construct
 from cnncalc.writers.modules import module_for
 from cnncalc.writers.python import write_python
 from cnncalc.writers.spec import write_spec
-from tests.graph.test_ops import valid_reports
-from tests.graph.test_random_graphs import random_report
 from tests.support import ROOT
+from tests.support.exports import Calling, class_name, instantiate
+from tests.support.random_graphs import random_report
+from tests.support.random_layers import valid_reports
 
 EXAMPLES = ROOT / "examples"
 FIGURES = ("params", "trainable_params", "buffers", "macs", "backward_macs", "activations", "receptive_field")
-
-
-def class_name(source):
-    return ast.parse(source).body[-1].name
-
-
-def instantiate(source):
-    namespace = {}
-    exec(source, namespace)
-    return namespace[class_name(source)]()
 
 
 def figures(model, input=None):
@@ -200,15 +190,6 @@ def test_imported_calls_become_spec_ops_that_work_at_any_size(folder):
     exported = instantiate(cnncalc.export(module, input="3x16x16", format="python").text)
     for copy in cnncalc.build("net.yaml", "3x21x13"), exported:
         assert_same_function(module, copy, [(1, 3, 21, 13)])
-
-
-class Calling(nn.Module):
-    def __init__(self, function, *shape):
-        super().__init__()
-        self.function, self.held = function, nn.Parameter(torch.randn(shape))
-
-    def forward(self, x):
-        return self.function(x, self.held)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import cnncalc
-from tests.readers.test_onnx_reader import node, ones, save  # noqa: F401 (a fixture)
-from tests.writers.test_export import Calling, instantiate
+from tests.support.exports import Calling, instantiate
+from tests.support.onnx_models import node, ones
 
 os.environ["KERAS_BACKEND"] = "torch"
 
@@ -111,7 +111,7 @@ STORED = {"two": np.float32(2), "pads": [0, 0, 1, 0, 0, 0, 2, 1], "scales": np.f
 STORED |= {"w": ones(6, 6), "b": ones(6), "map": ones(6, 6)}
 
 
-def onnx_model(save, *nodes, shape=(1, 8, 6, 6)):  # noqa: F811
+def onnx_model(save, *nodes, shape=(1, 8, 6, 6)):
     used = {name for found in nodes for name in found.input}
     return save(nodes, shape, 19, **{name: value for name, value in STORED.items() if name in used})
 
@@ -134,7 +134,7 @@ def onnx_model(save, *nodes, shape=(1, 8, 6, 6)):  # noqa: F811
     ],
     ids=lambda step: step.op_type,
 )
-def test_onnx_settings_that_are_kept(step, save):  # noqa: F811
+def test_onnx_settings_that_are_kept(step, save):
     path, x = onnx_model(save, step), torch.randn(1, 8, 6, 6)
     (expected,) = ReferenceEvaluator(path).run(None, {"x": x.numpy()})
     for copy in copies(path):
@@ -157,11 +157,11 @@ def test_onnx_settings_that_are_kept(step, save):  # noqa: F811
         ([node("Clip", "x two", "y")], "clip"),
     ],
 )
-def test_onnx_settings_that_are_refused(steps, setting, save):  # noqa: F811
+def test_onnx_settings_that_are_refused(steps, setting, save):
     assert_refused(onnx_model(save, *steps), setting)
 
 
-def test_a_reshape_that_hides_the_channels_does_not_hide_the_op_to_blame(save):  # noqa: F811
+def test_a_reshape_that_hides_the_channels_does_not_hide_the_op_to_blame(save):
     steps = [node("Reshape", "x to", "r"), node("MatMul", "r w", "m"), node("Erf", "m", "y")]
     with pytest.raises(cnncalc.Error, match="the spec language cannot express erf, at the layer"):
         cnncalc.export(save(steps, (1, 4, 2, 3), to=[1, 4, 6], w=ones(6, 6)), format="yaml")
