@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias, cast
 
+from cnncalc.common.files import note_inputs
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.ops import SPEC_OPS
@@ -57,6 +58,7 @@ def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: Args
     for index, (_, stated) in enumerate(opened):
         for name, value in stated.items():
             (resolved[index],) = set_argument([resolved[index]], name, value)
+    note_inputs(lambda: [file for typed, model in zip(models, resolved) for file in _files_of(typed, model)])
     return resolved
 
 
@@ -126,6 +128,7 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
         raise Error(f"cannot read a model from a {type(model).__name__}", help)
     text = os.fspath(model).strip()
     if text == "-":
+        note_inputs(lambda: ["/dev/stdin"])
         return _spec_model(load_source(Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))), None), {}
     word, positional, keywords = (text, None, {}) if _is_file(text) else parse_call(text)
     if file := _SPEC_FILE.fullmatch(word):
@@ -171,3 +174,13 @@ def _unknown_model(word: str) -> Error:
         if _is_file(word + suffix):
             return Error(f"unknown model '{shorten(word)}'", f"did you mean {word}{suffix}?")
     return unknown("model", word, [*builtin_names(), *SPEC_OPS], "give a spec file, or a name from cnncalc models")
+
+
+def _files_of(typed: ModelLike, model: Model) -> list[str]:
+    bare = str(typed).partition("(")[0].strip() if isinstance(typed, str | os.PathLike) else ""
+    files: list[object] = [bare, bare.rpartition(":")[0]]
+    if isinstance(model, SpecModel):
+        files += [block.spec.source.path for block in model.variant.model.spec.blocks.values()]
+    elif hasattr(model, "module"):
+        files += [vars(module).get("__file__") for module in list(sys.modules.values()) if module]
+    return [str(file) for file in files if file]

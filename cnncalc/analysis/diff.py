@@ -7,7 +7,6 @@ from cnncalc.analysis.lcs import common_positions
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Graph, Node
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.render.result import SCHEMA, Result
 
 
 class LayerSummary(NamedTuple):
@@ -27,7 +26,7 @@ class LayerSummary(NamedTuple):
         return self.op, *self.settings.items(), self.shape, self.params, self.macs
 
     def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"shape": list(self.shape)}
+        return self._asdict() | {"settings": dict(self.settings), "shape": list(self.shape)}
 
 
 def summarise(report: Report) -> list[LayerSummary]:
@@ -166,18 +165,6 @@ def _with_rewiring(pairs: list[Pair], old: Graph, new: Graph) -> Iterator[Pair]:
         yield Pair(*map(with_inputs, matched[place], nodes)) if is_rewired else pair
 
 
-class Diff(Result):
-    view = "diff"
-
-    def __init__(self, old: Report, new: Report) -> None:
-        self.old, self.new = old, new
-        pairs = _with_rewiring(align(summarise(old), summarise(new)), old.graph, new.graph)
-        self.changes = [pair for pair in pairs if pair.change != "same"]
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.old.warnings + self.new.warnings
-
-    def to_dict(self) -> dict[str, Any]:
-        models = [self.old.to_dict(), self.new.to_dict()]
-        return {"schema": SCHEMA, "models": models, "diff": [pair.to_dict() for pair in self.changes]}
+def changed_layers(old: Report, new: Report) -> list[Pair]:
+    pairs = _with_rewiring(align(summarise(old), summarise(new)), old.graph, new.graph)
+    return [pair for pair in pairs if pair.change != "same"]

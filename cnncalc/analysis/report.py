@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.fields import Extent, extent_of, last_with_field, trace_fields
@@ -11,7 +11,6 @@ from cnncalc.analysis.input_sizes import SizeRule, size_rules
 from cnncalc.analysis.memory import Memory, measure_memory
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.render.result import SCHEMA, Result
 
 if TYPE_CHECKING:
     from cnncalc.readers.model import Model
@@ -28,9 +27,7 @@ class LayerFigures(NamedTuple):
     is_global: bool
 
 
-class Report(Result):
-    view = "shapes"
-
+class Report:
     def __init__(self, graph: Graph, conditions: Conditions = _DEFAULT, model: "Model | None" = None) -> None:
         """`model` is what the graph was read from, for the figures that need it read again."""
         self.graph = graph
@@ -40,9 +37,9 @@ class Report(Result):
         self.params, self.backward_macs, self.totals = count(graph)  # the first two run beside the nodes
         self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
 
-    @staticmethod
-    def of(model: "Model", batch: int, conditions: Conditions) -> "Report":
-        return Report(model.graph(batch), conditions, model)
+    @classmethod
+    def of(cls, model: "Model", batch: int, conditions: Conditions) -> Self:
+        return cls(model.graph(batch), conditions, model)
 
     @cached_property
     def fields(self) -> dict[Tensor, Field]:
@@ -117,7 +114,6 @@ class Report(Result):
     def to_dict(self) -> dict[str, Any]:
         extent, rules = self.extent, self.size_rules
         return {
-            "schema": SCHEMA,
             "model": self.name,
             "complete": self.complete,
             "uncounted": [{"name": node.name, "op": node.describe()} for node in self.uncounted],

@@ -1,4 +1,4 @@
-"""The command line: one module per command, each a thin wrapper over the Python API."""
+"""The command line: a command is built from its Python function, and its help is its package's docstring."""
 
 import errno
 import io
@@ -11,7 +11,8 @@ from typing import Annotated
 import typer
 
 from cnncalc import __version__
-from cnncalc.cli.output import reporting_errors, say
+from cnncalc.cli.commands import command_named
+from cnncalc.cli.output import say
 from cnncalc.errors import MachineError
 
 COMMANDS = (
@@ -45,7 +46,7 @@ def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         rich_markup_mode="markdown",
     )
     for name in commands:
-        app.command(name)(reporting_errors(getattr(import_module(f"cnncalc.commands.{name}.cli"), name)))
+        app.command(name, help=import_module(f"cnncalc.commands.{name}").__doc__)(command_named(name))
     return app
 
 

@@ -3,18 +3,16 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 
-from cnncalc.common.files import check_writable, write_file
+from cnncalc.common.files import note_output, write_file
 from cnncalc.common.text import either, printable
 from cnncalc.errors import Error, MachineError, require, unknown
-from cnncalc.render import FORMATS, document_of
-from cnncalc.render.result import INTERRUPTED, Result
+from cnncalc.render.result import FORMATS, INTERRUPTED, Result
 from cnncalc.render.terminal import to_lines, to_text
 
 _EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
@@ -30,38 +28,19 @@ def say(label: str, message: str, colour: str) -> None:
     )
 
 
-def reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
-    @wraps(command)
-    def run(**options: Any) -> None:
-        try:
-            command(**options)
-        except Error as error:
-            say("error", str(error), "red")
-            raise typer.Exit(error.exit_status) from None
-        except MemoryError as error:
-            error.__traceback__ = None  # its frames hold the memory
-            say("error", "out of memory", "red")
-            raise typer.Exit(MachineError.exit_status) from None
-
-    return run
-
-
 class Destination:
     """Checked when it is made, so that a long run never ends on a path that cannot be written."""
 
-    def __init__(
-        self, format: str | None, path: Path | None, models: Iterable[str] = (), plot: Path | None = None
-    ) -> None:
+    def __init__(self, format: str | None, path: Path | None, plot: Path | None = None) -> None:
         self.path = path
         self.plot = plot
         self.format = _choose_format(format, path)
-        models = list(models)
         if path:
-            check_writable(path, models)
+            note_output(path)
         if self.format == "html":
             require("jinja2", "matplotlib")
         if plot:
-            _check_plot(plot, path, models)
+            _check_plot(plot, path)
 
     @property
     def draws(self) -> bool:
@@ -107,11 +86,11 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return _EXTENSIONS.get(path.suffix.lower(), "table") if path else "table"
 
 
-def _check_plot(plot: Path, output: Path | None, models: Iterable[str]) -> None:
+def _check_plot(plot: Path, output: Path | None) -> None:
     from cnncalc.render.plots import plot_format
 
     plot_format(plot)
-    check_writable(plot, models, "--plot")
+    note_output(plot, "--plot")
     if output and os.path.realpath(output) == os.path.realpath(plot):
         raise Error(f"-o and --plot both name {plot}", "choose another name for one of them")
 
@@ -131,9 +110,21 @@ def write_stdout(text: str | Iterable[str]) -> bool:
     return True
 
 
+def stdout_is_unicode() -> bool:
+    return (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+
+
+def write_text(text: str, path: Path | None) -> None:
+    if path:
+        note_output(path)
+        write_file(path, text)
+    else:
+        write_stdout(text)
+
+
 def show_table(result: Result, **options: Any) -> None:
-    document, width = document_of(result, **options), shutil.get_terminal_size().columns
-    ascii_only = not (sys.stdout.encoding or "utf-8").lower().startswith("utf")
+    document, width = result.document(**options), shutil.get_terminal_size().columns
+    ascii_only = not stdout_is_unicode()
     if not sys.stdout.isatty():
         write_stdout(to_text(document, width, ascii_only))
         return

@@ -5,6 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from cnncalc.common.files import note_inputs
 from cnncalc.errors import Error, unknown
 
 KEYS = (
@@ -26,6 +27,7 @@ def load_config() -> dict[str, Any]:
     path = next((found for folder in (here, *here.parents) if (found := folder / "pyproject.toml").is_file()), None)
     if path is None:
         return {}
+    note_inputs(lambda: [path])
     shown = os.path.relpath(path)
     try:
         tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})

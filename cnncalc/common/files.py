@@ -3,33 +3,71 @@
 import errno
 import os
 import shutil
-import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from cnncalc.errors import Error, MachineError
 
+File = str | os.PathLike[str]
 
-def check_writable(path: Path, models: Iterable[object] = (), option: str = "-o") -> None:
-    """`models` are as the user named them, or the paths of files that they were read from."""
+
+class Guard:
+    """The files that one command reads, and those that it is going to write. No file may be among both."""
+
+    def __init__(self) -> None:
+        self.listers: list[Callable[[], Iterable[File]]] = []
+        self.outputs: dict[Path, str] = {}  # with the option that names each
+
+    def checked_inputs(self) -> frozenset[str]:
+        files = frozenset(os.path.abspath(file) for list_files in self.listers for file in list_files())
+        for path, option in self.outputs.items():
+            check_not_input(path, files, option)
+        return files
+
+
+_guard: ContextVar[Guard | None] = ContextVar("guard", default=None)
+
+
+@contextmanager
+def guarding() -> Iterator[Guard]:
+    """A command that another calls shares its caller's guard."""
+    token = _guard.set(guard := _guard.get() or Guard())
+    try:
+        yield guard
+    finally:
+        _guard.reset(token)
+
+
+def note_inputs(list_files: Callable[[], Iterable[File]]) -> None:
+    """Fails at once if the running command is going to overwrite one of these files.
+
+    They are listed again when the command ends, since a model's code may import more as it runs.
+    """
+    if guard := _guard.get():
+        guard.listers.append(list_files)
+        for path, option in guard.outputs.items():
+            check_not_input(path, list_files(), option)
+
+
+def note_output(path: Path, option: str = "-o") -> None:
+    """Fails now, rather than after a long run, if `path` cannot be written or is an input of the running command."""
     if os.path.isdir(path) or not os.path.isdir(path.parent):
         reason = "it is a folder" if os.path.isdir(path) else "its folder does not exist"
         raise Error(f"cannot write {path}: {reason}")
     is_replaced = os.path.isfile(path) or not os.path.exists(path)
     if is_replaced and not os.access(os.path.dirname(os.path.realpath(path)), os.W_OK):
         raise Error(f"cannot write {path}: its folder is not writable")
-    if os.path.isfile(path) and any(_is_read_from(model, path) for model in models):
-        raise Error(f"{option} would overwrite {path}, which the model is read from", "choose another name")
+    if guard := _guard.get():
+        guard.outputs[path] = option
+        guard.checked_inputs()
 
 
-def _is_read_from(model: object, path: Path) -> bool:
-    if model == "-":
-        return sys.stdin is sys.__stdin__ and os.path.samestat(os.fstat(0), path.stat())
-    if not isinstance(model, str | os.PathLike):
-        return False
-    bare = os.fspath(model).partition("(")[0].strip()
-    files = model, bare, bare.rpartition(":")[0]
-    return any(os.path.isfile(file) and os.path.samefile(file, path) for file in files)
+def check_not_input(path: Path, inputs: Iterable[File], option: str) -> None:
+    """Files are compared by inode, which sees through symbolic and hard links."""
+    if os.path.isfile(path) and any(os.path.exists(file) and os.path.samefile(file, path) for file in inputs):
+        raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
 
 
 def write_file(path: Path, content: str | bytes | Iterable[str]) -> None:

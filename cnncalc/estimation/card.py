@@ -7,17 +7,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, get_args
 
 from cnncalc.analysis.footprint import DeviceKind, Precision
+from cnncalc.common.files import note_inputs
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error
 from cnncalc.estimation.terms import TERMS, Layout
 
-if TYPE_CHECKING:
-    from cnncalc.commands.calibrate.result import Calibration
 
-CardLike: TypeAlias = "str | os.PathLike[str] | Card | Calibration"
+class HasCard(Protocol):
+    """The result of `calibrate`."""
+
+    card: "Card"
+
+
+CardLike: TypeAlias = "str | os.PathLike[str] | Card | HasCard"
 
 FORMAT, VERSION = "cnncalc-card", 1
 FOLDER = Path(__file__).with_name("cards")
@@ -114,6 +119,7 @@ def _shipped(name: str) -> Card:
 
 
 def read_json(path: str) -> Any:
+    note_inputs(lambda: [path])
     try:
         with open(path, "rb") as file:
             return json.loads(file.read(_MAX_FILE_BYTES))

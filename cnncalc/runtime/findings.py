@@ -1,11 +1,9 @@
 """The outcome of holding analytic figures against a real run."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from types import MappingProxyType
 from typing import Any, NamedTuple
-
-from cnncalc.analysis.report import Report
-from cnncalc.render.result import SCHEMA, Result
 
 
 class Mismatch(NamedTuple):
@@ -27,7 +25,7 @@ class Finding(NamedTuple):
 
     def to_dict(self) -> dict[str, Any]:
         mismatches = [mismatch._asdict() for mismatch in self.mismatches]
-        return {"passed": self.passed, "detail": self.detail, "mismatches": mismatches, **self.figures}
+        return {"passed": self.passed, "detail": self.detail, "mismatches": mismatches, **deepcopy(dict(self.figures))}
 
 
 def all_passed(findings: Sequence[Finding]) -> bool:
@@ -36,24 +34,3 @@ def all_passed(findings: Sequence[Finding]) -> bool:
 
 def findings_dict(findings: Sequence[Finding]) -> dict[str, Any]:
     return {"passed": all_passed(findings), **{finding.check: finding.to_dict() for finding in findings}}
-
-
-class Verification(Result):
-    view = "verify"
-
-    def __init__(self, report: Report, findings: list[Finding]) -> None:
-        self.report = report
-        self.findings = findings
-        self.passed = all_passed(findings)
-
-    @property
-    def exit_status(self) -> int:
-        return 0 if self.passed else 1
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.report.warnings
-
-    def to_dict(self) -> dict[str, Any]:
-        checks = findings_dict(self.findings)
-        return {"schema": SCHEMA, "model": self.report.name, "passed": self.passed, "checks": checks}

@@ -10,7 +10,7 @@ import pytest
 from rich.cells import cell_len
 
 import cnncalc
-from cnncalc.commands.models import Catalog
+from cnncalc.commands.models.result import Catalog
 
 HOSTILE = "[red]\x1b[2J=1+1|<b>_x_&{%}"
 

@@ -17,7 +17,7 @@ from torch import nn
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
-from cnncalc.commands.explain import Explanation
+from cnncalc.commands.explain.result import Explanation
 from cnncalc.commands.explain.symbolic import named
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS, foreign, products

@@ -8,8 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 import cnncalc
+from cnncalc.commands.measuring import affordable_batch
 from cnncalc.commands.probe.diagnosis import judge_losses
-from cnncalc.commands.probe.settings import affordable_batch, read_probe_settings
+from cnncalc.commands.probe.settings import read_probe_settings
 
 CONV = {"out": 16, "kernel": 3, "padding": 1}
 

@@ -8,6 +8,7 @@ from textwrap import dedent
 import pytest
 
 import cnncalc
+from cnncalc.commands.shapes.result import Shapes
 from tests.support import ROOT
 
 
@@ -194,7 +195,7 @@ def test_mangled_specs_and_names_raise_only_our_error(folder):
         except cnncalc.Error as error:
             assert str(error)
         else:
-            assert str(cnncalc.analysis.report.Report(graph))
+            assert str(Shapes(graph))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
     """A trainable, He-initialised module with submodules named as the layers are. A PyTorch model gives its own."""
     resolved = resolve(model, input, args)

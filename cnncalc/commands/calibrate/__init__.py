@@ -1,26 +1,34 @@
-"""`cnncalc.calibrate`."""
+"""Fit the estimator to this machine's GPU or CPU, and save a file for `estimate --gpu FILE`."""
 
 import os
-from collections.abc import Callable
+from typing import Annotated
 
 from cnncalc.analysis.options import read_device
 from cnncalc.commands.calibrate.result import Calibration, read_run
+from cnncalc.commands.measuring import Progress, RunDevice
+from cnncalc.commands.options import Flag, Layout
 from cnncalc.common.units import Quantity, parse_seconds
 from cnncalc.errors import Error, require_torch
 from cnncalc.estimation.card import read_json
 from cnncalc.estimation.latency import read_setting
+from cnncalc.render.result import protects_inputs
 
 DEFAULT_SECONDS = 100
 
 
+@protects_inputs
 def calibrate(
-    device: str | None = None,
+    device: RunDevice = None,
     *,
-    max_time: Quantity = None,
-    precision: str | None = None,
-    layout: str | None = None,
-    refit: str | os.PathLike[str] | None = None,
-    progress: Callable[[str, int, int], None] | None = None,
+    max_time: Annotated[Quantity, Flag("TIME", f"How long to time networks for. Default: {DEFAULT_SECONDS}s.")] = None,
+    precision: Annotated[
+        str | None, Flag("NAME", "fp32, tf32, fp16 or bf16. Default: fp16 on CUDA, fp32 on a CPU.")
+    ] = None,
+    layout: Layout = None,
+    refit: Annotated[
+        str | os.PathLike[str] | None, Flag("FILE", "Fit the timings of an earlier calibration again, and run nothing.")
+    ] = None,
+    progress: Progress | None = None,
 ) -> Calibration:
     """Times small networks on this machine and fits the estimator to them. Give the result to `estimate` as `gpu`.
 

@@ -65,8 +65,6 @@ def read_run(data: Any, where: str) -> Run:
 class Calibration(Result):
     """Its JSON is the file that `--gpu` reads."""
 
-    view = "calibrate"
-
     def __init__(self, run: Run) -> None:
         self.run = run
         self.card = _fit_card(run)

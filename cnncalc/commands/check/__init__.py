@@ -1,6 +1,10 @@
-"""`cnncalc.check`."""
+"""Hold models to budgets and point out likely design mistakes, without running them.
+
+Exits 1 past a budget. Models, budgets and settings that are left out come from `[tool.cnncalc]` in pyproject.toml.
+"""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 from cnncalc.analysis.advice import RULES, read_rules
 from cnncalc.analysis.options import read_batch, read_conditions
@@ -8,26 +12,43 @@ from cnncalc.analysis.report import Report
 from cnncalc.commands.budgets import read_limits
 from cnncalc.commands.check.result import Check
 from cnncalc.commands.config import load_config
-from cnncalc.common.units import Quantity
+from cnncalc.commands.options import (
+    Args,
+    Batch,
+    Flag,
+    Input,
+    MaxMacs,
+    MaxMemory,
+    MaxParams,
+    MemoryDevice,
+    MemoryOptimizer,
+    MemoryPrecision,
+    MinField,
+    Models,
+)
 from cnncalc.errors import Error
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import resolve_all, several
+
+_IGNORE_HELP = f"Turn off advice: {', '.join(RULES)}, or all."
 
 
+@protects_inputs
 def check(
-    models: "ModelLike | Sequence[ModelLike] | None" = None,
-    input: InputLike = None,
-    batch: int = 1,
-    args: ArgsLike = None,
-    device: str = "cuda",
-    precision: str = "fp32",
-    optimizer: str = "sgd",
+    models: Models = None,
+    input: Input = None,
+    batch: Batch = 1,
+    args: Args = None,
+    device: MemoryDevice = "cuda",
+    precision: MemoryPrecision = "fp32",
+    optimizer: MemoryOptimizer = "sgd",
     *,
-    max_params: Quantity = None,
-    max_macs: Quantity = None,
-    max_memory: Quantity = None,
-    min_receptive_field: Quantity = None,
-    ignore: str | Sequence[str] = (),
-    strict: bool | None = None,
+    max_params: MaxParams = None,
+    max_macs: MaxMacs = None,
+    max_memory: MaxMemory = None,
+    min_receptive_field: MinField = None,
+    ignore: Annotated[str | Sequence[str], Flag("RULE", _IGNORE_HELP, repeats=True)] = (),
+    strict: Annotated[bool | None, Flag(None, "Exit 1 on any advice.", names=("--strict/--no-strict",))] = None,
 ) -> Check:
     """Holds models to budgets, and gives advice by every rule but those in `ignore`. With `strict`, advice fails.
 

@@ -16,8 +16,6 @@ class CheckedModel(NamedTuple):
 
 
 class Check(Result):
-    view = "check"
-
     def __init__(self, reports: list[Report], limits: Limits, rules: list[str], strict: bool) -> None:
         self.rules = rules
         self.strict = strict

@@ -1,26 +1,29 @@
-"""`cnncalc.compare`."""
+"""Set two or more models side by side, and show where the cost of each sits."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.options import read_batch, read_conditions
 from cnncalc.analysis.report import Report
+from cnncalc.commands.options import Args, Batch, Input, MemoryDevice, MemoryOptimizer, MemoryPrecision, Models
+from cnncalc.commands.shapes.result import Shapes
 from cnncalc.errors import Error
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import ArgsLike, InputLike, resolve_all, several
 
 if TYPE_CHECKING:
     from cnncalc.commands.compare.result import Comparison
 
 
+@protects_inputs
 def compare(
-    models: Sequence[ModelLike],
-    input: InputLike = None,
-    batch: int = 1,
-    args: ArgsLike = None,
-    device: str = "cuda",
-    precision: str = "fp32",
-    optimizer: str = "sgd",
+    models: Models,
+    input: Input = None,
+    batch: Batch = 1,
+    args: Args = None,
+    device: MemoryDevice = "cuda",
+    precision: MemoryPrecision = "fp32",
+    optimizer: MemoryOptimizer = "sgd",
 ) -> "Comparison":
     """Several models side by side."""
     from cnncalc.commands.compare.result import Comparison
@@ -32,7 +35,5 @@ def compare(
     return Comparison(read_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
 
 
-def read_reports(
-    models: Sequence[ModelLike], input: InputLike, batch: int, args: ArgsLike, conditions: Conditions
-) -> list[Report]:
-    return [Report.of(model, read_batch(batch), conditions) for model in resolve_all(models, input, args)]
+def read_reports(models: Models, input: InputLike, batch: int, args: ArgsLike, conditions: Conditions) -> list[Report]:
+    return [Shapes.of(model, read_batch(batch), conditions) for model in resolve_all(several(models), input, args)]

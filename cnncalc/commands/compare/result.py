@@ -40,8 +40,6 @@ def _shares(report: Report, key: Callable[[LayerFigures], str]) -> dict[str, Sha
 
 
 class Comparison(Result):
-    view = "compare"
-
     def __init__(self, reports: list[Report]) -> None:
         self.reports = reports
         self.by_kind = [_shares(report, kind_of) for report in reports]

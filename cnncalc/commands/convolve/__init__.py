@@ -1,144 +1,47 @@
-"""One convolution worked by hand, in exact arithmetic."""
+"""Work one convolution by hand: the padded patch, each channel's products and sum, and the feature map."""
 
 import os
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
-from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Annotated
 
 from cnncalc.analysis.options import read_option
-from cnncalc.commands.convolve import grids, passes
-from cnncalc.commands.convolve.arrays import Array
-from cnncalc.commands.convolve.grids import Position
-from cnncalc.commands.convolve.problem import Problem, read_problem
-from cnncalc.common.text import either, shorten
-from cnncalc.errors import Error, LimitError
+from cnncalc.commands.options import Flag
+from cnncalc.errors import Error
 from cnncalc.graph.op import Indices
-from cnncalc.graph.tensor import format_sizes
-from cnncalc.render.result import SCHEMA, Result
-
-MAX_WORKED_PRODUCTS = 5_000
+from cnncalc.render.result import protects_inputs
 
 Setting = int | str | Sequence[int] | Sequence[Sequence[int]] | None
 
 
-class WorkedConvolution(Result):
-    view = "convolve"
+if TYPE_CHECKING:
+    from cnncalc.commands.convolve.result import WorkedConvolution
 
-    def __init__(self, problem: Problem, at: tuple[int, ...] | None = None, every_position: bool = False) -> None:
-        self.problem = problem
-        self.forward = forward = passes.forward(problem)
-        # With no kernel, the positions to be worked are those of the pooling.
-        worked = (forward.output if problem.kernel else forward.pooled or forward.output)[0]
-        self.positions = [place for place, _ in grids.cells(worked)] if every_position else [_position(at, worked)]
-        pooled = len(problem.image) * prod(w.kernel for w in problem.pooling.windows) if problem.pooling else 1
-        products = len(self.positions) * (prod(problem.kernel_shape) if problem.kernel else pooled)
-        if products > MAX_WORKED_PRODUCTS:
-            raise LimitError(
-                f"the working would have {products:,} terms, and {MAX_WORKED_PRODUCTS:,} is the limit",
-                "pick one position with --at ROW,COL" if every_position else "use a smaller kernel, or fewer filters",
-            )
-        self.worked = [
-            passes.work(
-                forward.padded, kernels, problem.windows, index, place, problem.bias[index] if problem.bias else None
-            )
-            for index, kernels in enumerate(problem.kernel)
-            for place in self.positions
-        ]
-        self.backward = passes.backward(problem, forward, problem.gradient) if problem.gradient else None
-
-    @property
-    def warnings(self) -> list[str]:
-        ignored = [f"'{shorten(key)}'" for key in self.problem.ignored]
-        return [f"{self.problem.name}: ignored {either(ignored, 'and')}"] if ignored else []
-
-    def to_dict(self) -> dict[str, Any]:
-        problem, forward, backward = self.problem, self.forward, self.backward
-        windows, pooling = problem.windows[-len(problem.image_shape) :], problem.pooling
-        data = {
-            "schema": SCHEMA,
-            "file": problem.name,
-            "stride": [window.stride for window in windows],
-            "dilation": [window.dilation for window in windows],
-            "padding": [[window.before, window.after] for window in windows],
-            "padding_mode": problem.padding_mode,
-            "padded": self._like_image(forward.padded),
-            "positions": [worked._asdict() for worked in self.worked],
-            "output": self._like_output(forward.output) if problem.kernel else None,
-            "pool": pooling and pooling.kind,
-            "pooled": forward.pooled and self._like_output(forward.pooled),
-            "backward": backward
-            and {
-                "gradient": self._like_output(problem.gradient or []),
-                "output_gradient": self._like_output(backward.output),
-                "flipped_kernel": self._like_kernel(backward.flipped),
-                "input_gradient": self._like_image(backward.input),
-                "kernel_gradient": self._like_kernel(backward.kernel),
-                "bias_gradient": backward.bias if problem.kernel else None,
-            },
-        }
-        return {key: plain(value) for key, value in data.items()}
-
-    # Each result has the axes that the file gave to what it belongs to.
-    def _like_image(self, channels: list[Any]) -> Any:
-        return self._without_row(channels if len(self.problem.image_shape) == 3 else channels[0])
-
-    def _like_output(self, maps: list[Any]) -> Any:
-        problem = self.problem
-        if not problem.kernel:
-            return self._like_image(maps)
-        if len(problem.kernel_shape) > len(problem.image_shape):
-            return list(map(self._without_row, maps))
-        return self._without_row(maps[0])
-
-    def _like_kernel(self, filters: list[Any]) -> Any:
-        values = [value for own in filters for grid in own for _, value in grids.cells(grid)]
-        return Array(values, self.problem.kernel_shape).nested(self.problem.kernel_shape) if filters else None
-
-    def _without_row(self, grid: Any) -> Any:
-        return grid[0] if len(self.problem.image_shape) == 1 else grid
+_FILE_HELP = "YAML or JSON with an `image` and a `kernel`, channels first; - reads stdin. Options override its keys."
+_PADDING_HELP = "zero (the default) or reflect, to keep the size at stride 1; valid for none; or a number."
 
 
-def plain(value: Any) -> Any:
-    """For JSON. The float nearest to a short decimal prints as that decimal."""
-    if isinstance(value, Fraction):
-        return value.numerator if value.denominator == 1 else float(value)
-    if isinstance(value, dict):
-        return {key: plain(part) for key, part in value.items()}
-    return list(map(plain, value)) if isinstance(value, list | tuple) else value
-
-
-def _position(at: tuple[int, ...] | None, grid: grids.Grid) -> Position:
-    height, width = grids.sizes(grid)
-    if at is None:
-        return 0, 0
-    place = (0, *at) if len(at) == 1 and height == 1 else at
-    if len(place) != 2 or not (0 <= place[0] < height and 0 <= place[1] < width):
-        raise Error(
-            f"the result is {format_sizes((height, width))}, and has no position {','.join(map(str, at))}",
-            f"give ROW,COL, from 0,0 to {height - 1},{width - 1}",
-        )
-    return place[0], place[1]
-
-
+@protects_inputs
 def convolve(
-    numbers: "str | os.PathLike[str] | Mapping[str, object]",
+    numbers: Annotated["str | os.PathLike[str] | Mapping[str, object]", Flag("FILE", _FILE_HELP, is_argument=True)],
     *,
-    stride: Setting = None,
-    dilation: Setting = None,
-    padding: Setting = None,
-    padding_mode: str | None = None,
-    pool: str | None = None,
-    pool_size: Setting = None,
-    pool_stride: Setting = None,
-    backward: bool | None = None,
-    at: str | int | Sequence[int] | None = None,
-    every_position: bool = False,
-) -> WorkedConvolution:
+    stride: Annotated[Setting, Flag("N", "One number, or ROWSxCOLS.")] = None,
+    dilation: Annotated[Setting, Flag("N", "One number, or ROWSxCOLS.")] = None,
+    padding: Annotated[Setting, Flag("KIND", _PADDING_HELP)] = None,
+    padding_mode: Annotated[str | None, Flag("NAME", "zeros, reflect, replicate or circular.")] = None,
+    pool: Annotated[str | None, Flag("KIND", "Pool the result: max or avg.")] = None,
+    pool_size: Annotated[Setting, Flag("N", "Its window; 2 by default.")] = None,
+    pool_stride: Annotated[Setting, Flag("N", "The window by default.")] = None,
+    backward: Annotated[bool | None, Flag(None, "Work the backward pass too.")] = None,
+    at: Annotated[str | int | Sequence[int] | None, Flag("ROW,COL", "The position to work; 0,0 by default.")] = None,
+    every_position: Annotated[bool, Flag(None, "Work every position.", names=("--all",))] = False,
+) -> "WorkedConvolution":
     """Works the convolution of an `image` with a `kernel`, from a YAML or JSON file or from a dict.
 
     An option left as None comes from the file. The products are written out for the position `at`, or for all.
     """
+    from cnncalc.commands.convolve.problem import read_problem
+    from cnncalc.commands.convolve.result import WorkedConvolution
+
     sliding = {"stride": stride, "dilation": dilation, "padding": padding, "padding_mode": padding_mode}
     options = {**sliding, "pool": pool, "pool_size": pool_size, "pool_stride": pool_stride, "backward": backward}
     if every_position and at is not None:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from cnncalc.commands.convolve.arrays import MAX_VALUES, Array, as_lists, read_array, too_large
 from cnncalc.commands.convolve.grids import Grid, Number, Windows
+from cnncalc.common.files import note_inputs
 from cnncalc.errors import Error, LimitError, suggest, unknown
 from cnncalc.graph.op import Padding, PaddingMode, Sizes, apply
 from cnncalc.graph.ops.conv import Conv
@@ -158,6 +159,7 @@ def _open(given: object) -> Item:
         return from_python({key: as_lists(value, str(key)) for key, value in given.items()}, Source("<dict>"))
     if not isinstance(given, str | os.PathLike):
         raise Error(f"cannot read numbers from a {type(given).__name__}", "give a path, or a dict")
+    note_inputs(lambda: ["/dev/stdin" if given == "-" else given])
     source = Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1)) if given == "-" else read_source(Path(given))
     if len(source.data) > MAX_FILE_BYTES:
         raise LimitError(f"{source.name} is larger than 500 kB, which is the limit for convolve", "use fewer numbers")

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cnncalc.commands.convolve import WorkedConvolution, grids, plain
+from cnncalc.commands.convolve import grids
 from cnncalc.commands.convolve.grids import Grid, Number, Position
 from cnncalc.commands.convolve.matrices import format_number, product_table, side_by_side
 from cnncalc.commands.convolve.passes import Backward, Worked
 from cnncalc.commands.convolve.problem import Pooling, Problem
+from cnncalc.commands.convolve.result import WorkedConvolution, plain
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.render.document import Document, Text, heading

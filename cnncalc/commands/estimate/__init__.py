@@ -1,108 +1,22 @@
-"""Time and memory of models on cards, without running anything."""
+"""Predict inference and training time, memory and the largest batch on a GPU, without running anything."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
-from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.options import read_batch
-from cnncalc.analysis.report import Report
-from cnncalc.common.units import format_bytes
+from cnncalc.commands.estimate.result import Estimates, Prediction
+from cnncalc.commands.options import Args, Flag, Input, Layout, Models
 from cnncalc.errors import Error
-from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
-from cnncalc.estimation.card import TASKS, Card, CardLike, Task, load_card
+from cnncalc.estimation.card import Card, CardLike, card_names, load_card
 from cnncalc.estimation.kernels import Setting
-from cnncalc.estimation.latency import predict, setting_on
-from cnncalc.graph.network import Graph
+from cnncalc.estimation.latency import setting_on
 from cnncalc.readers.model import Model
-from cnncalc.render.result import SCHEMA, Result
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import resolve_all, several
 
 DEFAULT_GPU = "rtx4090"
+_GPU_HELP = f"{', '.join(card_names())}, or a file from `calibrate`. Repeat it for several. Default: {DEFAULT_GPU}."
 _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
-
-
-def _why_no_training(graph: Graph) -> str | None:
-    if not graph.gradients.reached:
-        return "no output depends on a trainable weight"
-    if values_per_channel(graph) == 1:
-        return NEEDS_LARGER_BATCH
-    return None
-
-
-class Prediction:
-    """One model on one card."""
-
-    def __init__(self, model: Model, card: Card, batch: int, setting: Setting) -> None:
-        self.card, self.conditions, self.layout = card, setting.conditions, setting.layout
-        self.report = report = Report.of(model, batch, setting.conditions)
-        self.batch = batch = report.graph.batch  # a file may fix its own
-        self.warnings = report.warnings
-        self._graphs = {"inference": report.graph, "training": report.training_graph}
-        self.why_no_training = _why_no_training(report.training_graph)
-        tasks = TASKS[:1] if self.why_no_training else TASKS
-        self.times = {task: predict(self._graphs[task], card, task, setting, by_layer=True) for task in tasks}
-        self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}
-        self.reserve = self.room = None
-        self.largest = LargestBatches()
-        if card.memory_bytes:
-            self.reserve = reserve_bytes(card.memory_bytes)
-            self.room = max(card.memory_bytes - self.reserve, 0)
-            self.largest = largest_batches(model, report, self.room)
-            if self.largest.training == 1 and values_per_channel(report.training_graph) == batch:
-                self.largest = self.largest._replace(training=0)  # one sample would fit, but cannot train
-
-    def fits(self, task: Task) -> bool | None:
-        peak = self.peaks[task]
-        return None if peak is None or self.room is None else peak <= self.room
-
-    def images_per_s(self, task: Task) -> float | None:
-        return 1e3 * self.batch / ms if (ms := self.times[task].ms) else None
-
-    @cached_property
-    def layers_ms(self) -> dict[Task, list[float | None]]:
-        """Beside the nodes of the inference graph. None for a layer of unknown cost, or one that training lacks."""
-        found = {}
-        for task, time in self.times.items():
-            nodes = self._graphs[task].nodes
-            by_name = {node.name: ms for node, ms in zip(nodes, time.layers_ms, strict=True) if node.op.is_counted}
-            found[task] = [by_name.get(node.name) for node in self.report.graph.nodes]
-        return found
-
-    def summary(self) -> dict[str, Any]:
-        summary = {
-            "model": self.report.name,
-            "gpu": self.card.name,
-            "batch": self.batch,
-            "mode": "eager",
-            "precision": self.conditions.precision,
-            "layout": self.layout,
-            "optimizer": self.conditions.optimizer,
-            "complete": self.report.complete,
-        }
-        for task in TASKS:
-            time = self.times.get(task)
-            figures = {
-                "ms": time and time.ms,
-                "basis": time and time.basis,
-                "band_ms": time and time.band_ms and list(time.band_ms),
-                "notes": list(time.reasons) if time else [self.why_no_training],
-                "launch_bound": time and time.launch_bound,
-                "images_per_s": time and self.images_per_s(task),
-                "peak_bytes": time and self.peaks[task],
-                "fits": time and self.fits(task),
-                "largest_batch": time and getattr(self.largest, task),
-            }
-            summary |= {f"{task}_{name}": value for name, value in figures.items()}
-        return summary | {"gpu_memory_bytes": self.card.memory_bytes, "reserve_bytes": self.reserve}
-
-    def to_dict(self) -> dict[str, Any]:
-        layers = [
-            {"name": node.name, "op": node.op.name}
-            | {f"{task}_ms": self.layers_ms[task][index] if task in self.times else None for task in TASKS}
-            for index, node in enumerate(self.report.graph.nodes)
-        ]
-        return self.summary() | {"memory": self.report.memory._asdict(), "layers": layers}
 
 
 def _at_default_batch(model: Model, card: Card, setting: Setting) -> Prediction:
@@ -117,38 +31,19 @@ def _at_default_batch(model: Model, card: Card, setting: Setting) -> Prediction:
     return row
 
 
-class Estimates(Result):
-    view = "estimate"
-
-    def __init__(self, rows: list[Prediction]) -> None:
-        self.rows = rows
-
-    @property
-    def warnings(self) -> list[str]:
-        found = [warning for row in self.rows for warning in row.warnings]
-        for row in self.rows:
-            found += [
-                f"{row.report.name}: {task} at batch {row.batch:,} needs {format_bytes(row.peaks[task] or 0)}, "
-                f"and {row.card.name} has room for {format_bytes(row.room or 0)}"
-                for task in row.times
-                if row.fits(task) is False
-            ]
-        return list(dict.fromkeys(found))
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, "results": [row.to_dict() for row in self.rows]}
-
-
+@protects_inputs
 def estimate(
-    model: "ModelLike | Sequence[ModelLike]",
-    gpu: "CardLike | Sequence[CardLike] | None" = None,
-    batch: int | None = None,
+    model: Models,
+    gpu: Annotated["CardLike | Sequence[CardLike] | None", Flag("NAME", _GPU_HELP, repeats=True)] = None,
+    batch: Annotated[int | None, Flag("N", "Batch size. Default: 256 on a GPU, 1 on a CPU.")] = None,
     *,
-    input: InputLike = None,
-    args: ArgsLike = None,
-    precision: str | None = None,
-    layout: str | None = None,
-    optimizer: str = "sgd",
+    input: Input = None,
+    args: Args = None,
+    precision: Annotated[
+        str | None, Flag("NAME", "fp32, tf32, or mixed fp16 or bf16. Default: fp16 on a GPU, fp32 on a CPU.")
+    ] = None,
+    layout: Layout = None,
+    optimizer: Annotated[str, Flag("NAME", "Train with sgd (with momentum) or adamw.")] = "sgd",
 ) -> Estimates:
     """Predicts the time and memory of one model or several, in eager mode, on one card or several.
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cnncalc.analysis.rows import fold_layers
-from cnncalc.commands.estimate import Estimates, Prediction
+from cnncalc.commands.estimate.result import Estimates, Prediction
 from cnncalc.commands.figures import bytes_cell
 from cnncalc.common.units import format_bytes, significant
 from cnncalc.estimation.card import Task

@@ -1,87 +1,39 @@
-"""Where a figure comes from: its formula, with the layer's numbers in it."""
+"""Show where each figure comes from: its formula, with the layer's numbers in it."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated
 
 from cnncalc.analysis.options import read_option
-from cnncalc.analysis.report import Report
-from cnncalc.commands.explain.steps import MOST_PARTS, Section
-from cnncalc.commands.explain.totals import group_section, model_section
+from cnncalc.commands.options import Args, Batch, Flag, Input, MemoryDevice, MemoryOptimizer, MemoryPrecision, OneModel
 from cnncalc.commands.shapes import analyze
-from cnncalc.errors import unknown
-from cnncalc.graph.network import Graph
 from cnncalc.graph.op import Indices
-from cnncalc.render.result import SCHEMA, Result
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike
+from cnncalc.render.result import protects_inputs
 
 if TYPE_CHECKING:
-    from cnncalc.commands.explain.pixels import Sight
+    from cnncalc.commands.explain.result import Explanation
+
+_LAYER_HELP = "A layer or a group, as `cnncalc shapes` names it. Without one, the totals are explained."
+_AT_HELP = "Also give the input pixels that this unit of the layer sees, counting from 0."
 
 
-class Explanation(Result):
-    view = "explain"
-
-    def __init__(self, report: Report, layer: str | None = None, at: tuple[int, ...] | None = None) -> None:
-        self.report = report
-        self.layer = layer
-        nodes = report.graph.nodes
-        indices = list(range(len(nodes))) if layer is None else _find(report.graph, layer)
-        self.sections: list[Section] = []
-        if len(indices) <= MOST_PARTS:
-            from cnncalc.commands.explain.layers import LayerWorkings
-
-            self.sections += map(LayerWorkings(report, indices).section, indices)
-        if len(indices) > 1:
-            self.sections.append(model_section(report) if layer is None else group_section(report, layer, indices))
-        self.sight: Sight | None = None
-        if at is not None:
-            from cnncalc.commands.explain.pixels import sight_of
-
-            tensor = (report.field_tensor if layer is None else None) or nodes[indices[-1]].output
-            self.sight = sight_of(report, tensor, at)
-            self.sections.append(self.sight.section)
-
-    @property
-    def warnings(self) -> list[str]:
-        return self.report.warnings
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "schema": SCHEMA,
-            "model": self.report.name,
-            "layer": self.layer,
-            "complete": self.report.complete,
-            "conditions": self.report.conditions._asdict(),
-            "sections": [section.to_dict() for section in self.sections],
-            "at": self.sight and self.sight.to_dict(),
-        }
-
-
+@protects_inputs
 def explain(
-    model: ModelLike,
-    layer: str | None = None,
-    input: InputLike = None,
-    batch: int = 1,
-    args: ArgsLike = None,
-    device: str = "cuda",
-    precision: str = "fp32",
-    optimizer: str = "sgd",
-    at: str | int | Sequence[int] | None = None,
-) -> Explanation:
+    model: OneModel,
+    layer: Annotated[str | None, Flag("[LAYER]", _LAYER_HELP, is_argument=True)] = None,
+    input: Input = None,
+    batch: Batch = 1,
+    args: Args = None,
+    device: MemoryDevice = "cuda",
+    precision: MemoryPrecision = "fp32",
+    optimizer: MemoryOptimizer = "sgd",
+    at: Annotated[str | int | Sequence[int] | None, Flag("ROW,COL", _AT_HELP)] = None,
+) -> "Explanation":
     """The working of one layer or group, or with no `layer`, of the model's totals.
 
     `at` is a unit of that layer, such as (0, 3), whose input pixels are then given too.
     """
+    from cnncalc.commands.explain.result import Explanation
+
     unit = None if at is None else read_option(Indices, "at", at)
     report = analyze(model, input, batch, args, device, precision, optimizer)
     return Explanation(report, None if layer is None else str(layer), unit)
-
-
-def _find(graph: Graph, name: str) -> list[int]:
-    """The layer of that name, or the layers of that group."""
-    inside = name + "."
-    if found := [index for index, node in enumerate(graph.nodes) if (node.name + ".").startswith(inside)]:
-        return found
-    paths = [node.name.split(".") for node in graph.nodes]
-    known = dict.fromkeys(".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1))
-    raise unknown("layer", name, known, None if len(known) <= 16 else "cnncalc shapes MODEL --all lists the layers")

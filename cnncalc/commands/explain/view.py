@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cnncalc.commands.explain import Explanation
 from cnncalc.commands.explain.notation import ASCII, LATEX, UNICODE, Notation
+from cnncalc.commands.explain.result import Explanation
 from cnncalc.commands.explain.steps import Part, Step, legend
 from cnncalc.commands.figures import conditions_text, inputs_text
 from cnncalc.common.units import format_bytes

@@ -1,20 +1,19 @@
-"""A model as PyTorch source, a YAML spec or a diagram."""
+"""Write a model as standalone PyTorch source, a YAML spec, or a Mermaid or Graphviz diagram."""
 
 import os
 import re
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.report import Report
-from cnncalc.common.files import check_writable, write_file
+from cnncalc.commands.options import Args, Flag, Input, OneModel
+from cnncalc.common.files import guarding, note_output, write_file
 from cnncalc.common.text import either
 from cnncalc.errors import Error, LimitError, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.readers.model import Model
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
+from cnncalc.resolve import resolve
 from cnncalc.spec.loading import load_source
 from cnncalc.spec.model import SpecModel
 from cnncalc.spec.yaml_tree import Source
@@ -33,11 +32,14 @@ class Export(NamedTuple):
 
 
 def export(
-    model: ModelLike,
-    path: str | os.PathLike[str] | None = None,
-    input: InputLike = None,
-    args: ArgsLike = None,
-    format: str | None = None,
+    model: OneModel,
+    path: Annotated[
+        str | os.PathLike[str] | None,
+        Flag("FILE", "The file to write: .py, .yaml, .mmd or .dot.", names=("--output", "-o")),
+    ] = None,
+    input: Input = None,
+    args: Args = None,
+    format: Annotated[str | None, Flag("NAME", "python, yaml, mermaid or dot. Without -o, to stdout.")] = None,
     depth: int | None = None,
 ) -> Export:
     """The model as python, yaml, mermaid or dot. It is written to `path`, whose extension may give the format.
@@ -52,21 +54,15 @@ def export(
         raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
     if depth is not None and (type(depth) is not int or depth < 1):
         raise Error(f"depth must be a whole number, 1 or more, not {depth!r}")
-    resolved = resolve(model, input, args)
-    graph = resolved.graph()
+    with guarding():
+        resolved = resolve(model, input, args)
+        graph = resolved.graph()
+        if path is not None:
+            note_output(Path(path))
     result = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
     if path is not None:
-        check_writable(Path(path), [model, *_files_behind(resolved)])
         write_file(Path(path), result.text)
     return result
-
-
-def _files_behind(model: Model) -> Iterator[object]:
-    """Those that its name does not show: what a spec includes, or the Python that building a module imported."""
-    if isinstance(model, SpecModel):
-        yield from (block.spec.source.path for block in model.variant.model.spec.blocks.values())
-    elif hasattr(model, "module"):
-        yield from (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
 
 
 def _choose_format(format: str | None, path: Path | None) -> str:

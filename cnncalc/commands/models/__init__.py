@@ -1,55 +1,15 @@
-"""What is built in: the zoo's models and blocks, and the layers."""
+"""List the built-in models, blocks and layers, or print the YAML of one."""
 
-from dataclasses import MISSING
-from typing import Any, NamedTuple
-
+from cnncalc.commands.models.result import layer_entry
 from cnncalc.errors import unknown
 from cnncalc.graph.ops import SPEC_OPS
-from cnncalc.render.result import SCHEMA, Result
 from cnncalc.spec.definitions import Block
-from cnncalc.spec.loading import builtin_blocks, builtin_names, find_builtin, find_zoo_model, zoo_models
-from cnncalc.spec.primitives import Primitive, find_primitive, primitive
-from cnncalc.spec.values import describe_type, show
+from cnncalc.spec.loading import builtin_names, find_builtin, find_zoo_model
+from cnncalc.spec.primitives import Primitive, find_primitive
+from cnncalc.spec.values import describe_type
 from cnncalc.spec.yaml_tree import Item, flow_text
 
 _EXTRA_ARGUMENTS = {"like": "the name of a layer above", "norm": "a layer to append", "act": "a layer to append"}
-
-
-class Entry(NamedTuple):
-    name: str
-    description: str
-    args: dict[str, str]  # with their defaults, as they would be typed
-    paper: str | None = None
-    year: int | None = None
-
-
-def _block_entry(block: Block) -> Entry:
-    about, args = block.about, {name: flow_text(item) for name, item in block.default_items.items()}
-    return Entry(block.name, about["description"], args, about.get("paper"), int(about.get("year", 0)) or None)
-
-
-def _layer_entry(layer: Primitive) -> Entry:
-    args = {}
-    for name in layer.parameters:
-        default = layer.fields[name].default if name in layer.fields else None
-        args[name] = "required" if default is MISSING else show(default[0] if isinstance(default, tuple) else default)
-    return Entry(layer.name, layer.description, args)
-
-
-class Catalog(Result):
-    view = "models"
-
-    def __init__(self) -> None:
-        self.sections = {
-            "models": [_block_entry(variant.model) for variant in zoo_models().values()],
-            "blocks": list(map(_block_entry, builtin_blocks())),
-            "layers": [_layer_entry(primitive(name)) for name in SPEC_OPS],
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA} | {
-            name: [entry._asdict() for entry in found] for name, found in self.sections.items()
-        }
 
 
 def starter_yaml(name: str) -> str:
@@ -96,7 +56,7 @@ def _quoted(text: str) -> str:
 
 
 def _layer_yaml(layer: Primitive) -> str:
-    entry = _layer_entry(layer)
+    entry = layer_entry(layer)
     settings = {name: f"    {name}: {default}" for name, default in entry.args.items()}
     width = max(map(len, settings.values()), default=0)
     lines = [f"# {entry.description}", f"- {layer.name}{':' if settings else ''}"]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnncalc.commands.models import Catalog
+from cnncalc.commands.models.result import Catalog
 from cnncalc.render.document import Column, Document, Table, Text, heading, words
 
 

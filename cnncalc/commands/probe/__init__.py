@@ -1,32 +1,41 @@
-"""`cnncalc.probe`: will this architecture train?"""
+"""Tell whether a model will train: its signals by depth at initialisation, and its loss on one batch."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
-from cnncalc.commands.probe.result import Probe
-from cnncalc.commands.profile.settings import Progress
+from cnncalc.commands.measuring import STEP, ClipNorm, ClipValue, Progress, RunDevice, StepOptimizer, WeightDecay
+from cnncalc.commands.options import Args, Flag, Input, Models
 from cnncalc.errors import Error, require_torch
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve_all, several
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import resolve_all, several
+
+if TYPE_CHECKING:
+    from cnncalc.commands.probe.result import Probe
 
 
+@protects_inputs
 def probe(
-    model: "ModelLike | Sequence[ModelLike]",
-    input: InputLike = None,
-    batch: int | None = None,
-    args: ArgsLike = None,
+    model: Models,
+    input: Input = None,
+    batch: Annotated[int | None, Flag("N", "Default: 16, or fewer for a large model.")] = None,
+    args: Args = None,
     *,
-    device: str | None = None,
-    init: str | None = None,
-    seed: int = 0,
-    steps: int = 0,
-    learning_rate: float | None = None,
-    schedule: str | None = None,
-    precision: str | None = None,
-    optimizer: str | None = None,
-    weight_decay: float | None = None,
-    clip_norm: float | None = None,
-    clip_value: float | None = None,
+    device: RunDevice = None,
+    init: Annotated[str | None, Flag("NAME", "he or glorot. Default: he, or a module's own.")] = None,
+    seed: Annotated[int, Flag("N", "Of the weights, inputs and targets. Default: 0.")] = 0,
+    steps: Annotated[int, Flag("N", "Take this many steps on one batch, and show the loss.", STEP)] = 0,
+    learning_rate: Annotated[
+        float | None, Flag("X", "Default: 0.01 for sgd, 0.001 for adamw.", STEP, ("--learning-rate", "--lr"))
+    ] = None,
+    schedule: Annotated[
+        str | None, Flag("NAME", "constant (default), step, exponential, cosine or plateau.", STEP)
+    ] = None,
+    precision: Annotated[str | None, Flag("NAME", "fp32 (the default), tf32, fp16 or bf16.", STEP)] = None,
+    optimizer: StepOptimizer = None,
+    weight_decay: WeightDecay = None,
+    clip_norm: ClipNorm = None,
+    clip_value: ClipValue = None,
     progress: Progress | None = None,
-) -> Probe:
+) -> "Probe":
     """Activation variance and gradient norm by depth at initialisation, and with `steps` the loss on one fixed batch.
 
     A live module is copied first. PyTorch's flags and random state are left as they were.

@@ -95,8 +95,6 @@ def _finite(value: float | None) -> float | None:
 
 @dataclass(repr=False)
 class Probe(Result):
-    view = "probe"
-
     settings: ProbeSettings
     environment: dict[str, Any]
     trials: list[Trial] = field(default_factory=list)

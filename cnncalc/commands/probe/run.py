@@ -8,12 +8,12 @@ from torch.backends import cudnn
 
 from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
+from cnncalc.commands.measuring import LARGEST_BATCH, Progress, affordable_batch
 from cnncalc.commands.probe.diagnosis import dead_relus, diagnose, judge_losses
 from cnncalc.commands.probe.result import Probe, Trial
 from cnncalc.commands.probe.run_signals import survey
 from cnncalc.commands.probe.run_steps import Lesson, fit
-from cnncalc.commands.probe.settings import LARGEST_BATCH, Init, affordable_batch, read_probe_settings
-from cnncalc.commands.profile.settings import Progress
+from cnncalc.commands.probe.settings import Init, read_probe_settings
 from cnncalc.errors import Error
 from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded

@@ -1,11 +1,10 @@
-"""How a probe is taken: its options, read and checked, and the batch that suits a model."""
+"""How a probe is taken: its options, read and checked."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from cnncalc.analysis.footprint import Precision
 from cnncalc.analysis.options import read_batch, read_option
-from cnncalc.analysis.report import Report
 from cnncalc.commands.profile.settings import STEP_OPTIONS, Settings, read_options
 from cnncalc.errors import Error
 
@@ -16,10 +15,6 @@ _LEARNING_RATES = {"sgd": 0.01, "adamw": 0.001}
 _INIT_SYNONYMS = {"kaiming": "he", "xavier": "glorot"}
 _FOR_STEPS = (*STEP_OPTIONS, "precision", "learning_rate", "schedule")
 _MOST_STEPS = 1_000_000
-
-LARGEST_BATCH = 16
-_BUDGET = 60e9  # MACs in a forward pass of the whole batch
-_MACS_PER_VALUE = 100  # about what a CPU could multiply while it writes and surveys one value
 
 
 class ProbeSettings(NamedTuple):
@@ -68,12 +63,3 @@ def _whole(name: str, given: Mapping[str, object], most: int) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
         raise Error(f"{name} must be a whole number from 0 to {most:,}, not {text}")
     return int(text)
-
-
-def affordable_batch(report: Report) -> int:
-    """The largest power of two within the budget, given the model's figures at a batch of 1."""
-    values = sum(node.output.type.elements for node in report.graph.nodes)
-    cost, batch = report.totals.macs + _MACS_PER_VALUE * values, LARGEST_BATCH
-    while batch > 1 and batch * cost > _BUDGET:
-        batch //= 2
-    return batch

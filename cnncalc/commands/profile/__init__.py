@@ -1,40 +1,60 @@
-"""`cnncalc.profile`."""
+"""Time real inference, forward and backward passes, and cross-check the calculator.
+
+With no MODEL it takes `models` from `[tool.cnncalc]` in pyproject.toml, or else vgg16 and resnet50.
+"""
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
+from cnncalc.commands.measuring import STEP, ClipNorm, ClipValue, Progress, RunDevice, StepOptimizer, WeightDecay
+from cnncalc.commands.options import Args, Flag, Input, Models
 from cnncalc.common.units import Quantity
 from cnncalc.errors import require_torch
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, several
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import several
 
 if TYPE_CHECKING:
     from cnncalc.commands.profile.result import Profile
-    from cnncalc.commands.profile.settings import Progress
+
+_MEASURING, _GATING = "Measuring", "Gating"
 
 
+@protects_inputs
 def profile(
-    model: "ModelLike | Sequence[ModelLike] | None" = None,
-    device: str | None = None,
+    model: Models = None,
+    device: RunDevice = None,
     *,
-    input: InputLike = None,
-    args: ArgsLike = None,
-    precision: str | Sequence[str] | None = None,
-    batch: int | str | Sequence[int] | None = None,
-    mode: str | None = None,
-    layout: str | None = None,
-    max_time: Quantity = None,
-    layers: bool | None = None,
-    train_step: bool | None = None,
-    optimizer: str | None = None,
-    weight_decay: float | None = None,
-    clip_norm: float | None = None,
-    clip_value: float | None = None,
-    max_latency: Quantity = None,
-    max_memory: Quantity = None,
-    baseline: str | os.PathLike[str] | None = None,
-    max_slowdown: str | None = None,
-    progress: "Progress | None" = None,
+    input: Input = None,
+    args: Args = None,
+    precision: Annotated[
+        str | Sequence[str] | None, Flag("LIST", "Of fp32, tf32, fp16, bf16. Default: fp32,fp16.", _MEASURING)
+    ] = None,
+    batch: Annotated[
+        int | str | Sequence[int] | None, Flag("LIST", "Such as 1,32,256. Default: 64 on CUDA, 1 on a CPU.", _MEASURING)
+    ] = None,
+    mode: Annotated[
+        str | None, Flag("NAME", "eager (the default), graph (CUDA graphs) or compile.", _MEASURING)
+    ] = None,
+    layout: Annotated[
+        str | None, Flag("NAME", "contiguous, channels_last, or auto: channels last except in fp32.", _MEASURING)
+    ] = None,
+    max_time: Annotated[Quantity, Flag("TIME", "Longest sampling of each pass. Default: 3s.", _MEASURING)] = None,
+    layers: Annotated[
+        bool | None, Flag(None, "Time each layer too, as a plot or page does.", _MEASURING, needed_to_draw=True)
+    ] = None,
+    train_step: Annotated[bool | None, Flag(None, "Time a whole training step too.", STEP)] = None,
+    optimizer: StepOptimizer = None,
+    weight_decay: WeightDecay = None,
+    clip_norm: ClipNorm = None,
+    clip_value: ClipValue = None,
+    max_latency: Annotated[Quantity, Flag("TIME", "Longest median inference time, such as 5ms.", _GATING)] = None,
+    max_memory: Annotated[Quantity, Flag("BYTES", "Highest training peak, such as 8GiB.", _GATING)] = None,
+    baseline: Annotated[
+        str | os.PathLike[str] | None, Flag("FILE", "Compare with the JSON of an earlier run.", _GATING)
+    ] = None,
+    max_slowdown: Annotated[str | None, Flag("PERCENT", "Smallest slowdown that fails. Default: 5%.", _GATING)] = None,
+    progress: Progress | None = None,
 ) -> "Profile":
     """Times real passes of one model or several.
 

@@ -9,6 +9,7 @@ from cnncalc.analysis.diff import LayerSummary, Pair, align, summarise
 from cnncalc.commands.profile.result import PASSES, Row
 from cnncalc.commands.profile.settings import STEP_OPTIONS, read_options
 from cnncalc.commands.profile.verdicts import Culprit, Judgement, compare_timings
+from cnncalc.common.files import note_inputs
 from cnncalc.common.text import either
 from cnncalc.errors import Error
 from cnncalc.graph.tensor import format_sizes
@@ -51,6 +52,7 @@ def _stored_row(data: dict[str, Any]) -> StoredRow:
 class Baseline:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = str(path)
+        note_inputs(lambda: [path])
         try:
             self._read(json.loads(Path(self.path).read_bytes(), parse_constant=int))  # which refuses NaN and Infinity
         except OSError as problem:

@@ -1,5 +1,6 @@
 """The results of `cnncalc profile`: a row for each model, precision and batch."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -185,8 +186,6 @@ def bound_of(works: list[Work], ceilings: Ceilings) -> str | None:
 
 @dataclass
 class Profile(Result):
-    view = "profile"
-
     settings: Settings
     request: dict[str, Any]  # the models, input and args, where they were given as text
     environment: dict[str, Any]
@@ -236,8 +235,8 @@ class Profile(Result):
             "schema": SCHEMA,
             "passed": self.passed,
             "interrupted": self.interrupted,
-            "environment": self.environment,
-            "settings": self.request | settings | {"max_slowdown": self.max_slowdown},
+            "environment": deepcopy(self.environment),
+            "settings": deepcopy(self.request) | settings | {"max_slowdown": self.max_slowdown},
             "results": list(map(self._row_dict, self.rows)),
         }
 
@@ -264,9 +263,9 @@ class Profile(Result):
             "error": row.error,
             "loss_scale": row.loss_scale,
             "peak_memory": {name: row.peak_memory.get(name) for name in ("inference", "training", "train_step")},
-            "predicted_memory": row.predicted_memory,
+            "predicted_memory": dict(row.predicted_memory),
             "ceilings": row.ceilings and row.ceilings._asdict(),
-            "notes": row.notes,
+            "notes": list(row.notes),
             "budgets": [verdict.to_dict() for verdict in row.budgets],
             "baseline": row.judgement and row.judgement.to_dict(),
             "unattributed_ms": {name: times.unattributed_ms for name, times in row.layer_times.items()} or None,

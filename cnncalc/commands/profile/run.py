@@ -4,10 +4,11 @@ from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings
 from cnncalc.commands.budgets import BUDGETS
+from cnncalc.commands.measuring import Progress
 from cnncalc.commands.profile.plan import Plan
 from cnncalc.commands.profile.result import Profile, Row
 from cnncalc.commands.profile.run_row import Bench
-from cnncalc.commands.profile.settings import Progress, Settings
+from cnncalc.commands.profile.settings import Settings
 from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import fp32_precision
 from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s

@@ -12,7 +12,7 @@ from torch.backends import cudnn
 from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings
-from cnncalc.commands.probe.settings import affordable_batch
+from cnncalc.commands.measuring import affordable_batch
 from cnncalc.commands.profile.result import LayerTimes, Row, Stop
 from cnncalc.commands.profile.settings import Settings
 from cnncalc.errors import Error

@@ -13,7 +13,6 @@ from cnncalc.runtime.step import Optimizer, StepOptions
 
 Mode = Literal["eager", "graph", "compile"]
 Layout = Literal["auto", "contiguous", "channels_last"]
-Progress = Callable[[str, int, int], None]  # told what is being done, how much is finished, and how much there is
 
 DEFAULT_MODELS = ("vgg16", "resnet50")
 STEP_OPTIONS = StepOptions._fields

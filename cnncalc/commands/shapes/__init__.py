@@ -1,21 +1,24 @@
-"""`cnncalc.analyze`."""
+"""Show each layer's output size, receptive field, parameters and MACs, then the totals and memory."""
 
 from cnncalc.analysis.options import read_batch, read_conditions
-from cnncalc.analysis.report import Report
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
+from cnncalc.commands.options import Args, Batch, Input, MemoryDevice, MemoryOptimizer, MemoryPrecision, OneModel
+from cnncalc.commands.shapes.result import Shapes
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import resolve
 
 
+@protects_inputs
 def analyze(
-    model: ModelLike,
-    input: InputLike = None,
-    batch: int = 1,
-    args: ArgsLike = None,
-    device: str = "cuda",
-    precision: str = "fp32",
-    optimizer: str = "sgd",
-) -> Report:
+    model: OneModel,
+    input: Input = None,
+    batch: Batch = 1,
+    args: Args = None,
+    device: MemoryDevice = "cuda",
+    precision: MemoryPrecision = "fp32",
+    optimizer: MemoryOptimizer = "sgd",
+) -> Shapes:
     """Shapes, receptive fields, parameters, MACs and memory of one model, without running it.
 
     `device`, `precision` and `optimizer` matter only to the memory figures.
     """
-    return Report.of(resolve(model, input, args), read_batch(batch), read_conditions(device, precision, optimizer))
+    return Shapes.of(resolve(model, input, args), read_batch(batch), read_conditions(device, precision, optimizer))

@@ -1,12 +1,28 @@
-"""`cnncalc.sweep`: many designs of one model, under budgets."""
+"""Evaluate a grid of designs under budgets, mark the Pareto front, and name the largest that fits.
+
+For example: `cnncalc sweep net.yaml --vary width=32..128:16 --vary input=160,224 --max-macs 1G`
+"""
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cnncalc.analysis.options import read_batch, read_conditions, read_option
 from cnncalc.commands.budgets import read_limits
 from cnncalc.commands.config import load_config
+from cnncalc.commands.options import (
+    Args,
+    Batch,
+    Flag,
+    Input,
+    MaxMacs,
+    MaxMemory,
+    MaxParams,
+    MemoryDevice,
+    MemoryOptimizer,
+    MinField,
+    OneModel,
+)
 from cnncalc.commands.sweep.columns import BUDGETED, FIGURES, SYNONYMS, Setting, column_of
 from cnncalc.commands.sweep.grid import Grid, read_varied
 from cnncalc.commands.sweep.job import Evaluator, Job
@@ -17,7 +33,8 @@ from cnncalc.common.text import shorten
 from cnncalc.common.units import Quantity
 from cnncalc.errors import Error, unknown
 from cnncalc.graph.op import Count
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import ArgsLike, ModelLike
 from cnncalc.spec.aliases import fold
 
 if TYPE_CHECKING:
@@ -26,6 +43,23 @@ if TYPE_CHECKING:
 Names = str | Sequence[str] | None
 
 
+def _read_vary(pairs: list[str]) -> dict[str, str]:
+    vary: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, values = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise Error(f"cannot read --vary {shorten(pair)}", "write KEY=VALUES, such as --vary width=32..128:16")
+        if key in vary:
+            raise Error(f"{shorten(key)} is varied twice", "join the values with commas, such as 8,16,32..128:32")
+        vary[key] = values
+    return vary
+
+
+_VARY_HELP = "An argument, input or batch, with FIRST..LAST:STEP or A,B,C."
+Vary = Annotated[Mapping[str, object], Flag("KEY=VALUES", _VARY_HELP, repeats=True, parse=_read_vary)]
+
+
+@protects_inputs
 def sweep(model: ModelLike, vary: Mapping[str, object], *, progress: Progress | None = None, **options: Any) -> Sweep:
     """Evaluates every combination of the values in `vary`, such as {"width": "32..128:16", "input": [160, 224]}.
 
@@ -34,31 +68,38 @@ def sweep(model: ModelLike, vary: Mapping[str, object], *, progress: Progress | 
     return prepare(model, vary, **options).run(progress=progress)
 
 
+@protects_inputs
 def prepare(
-    model: ModelLike,
-    vary: Mapping[str, object],
+    model: OneModel,
+    vary: Vary,
     *,
-    input: InputLike = None,
-    batch: int = 1,
-    args: ArgsLike = None,
-    device: str = "cuda",
-    precision: str | None = None,
-    optimizer: str = "sgd",
-    gpu: "CardLike | None" = None,
-    max_params: Quantity = None,
-    max_macs: Quantity = None,
-    max_memory: Quantity = None,
-    min_receptive_field: Quantity = None,
-    max_latency: Quantity = None,
-    sample: int | None = None,
-    seed: int = 0,
-    columns: Names = None,
-    sort: Names = None,
-    pareto: Names = None,
-    largest: str = "params",
-    front: bool = False,
-    top: int | None = None,
-    jobs: int | None = None,
+    input: Input = None,
+    batch: Batch = 1,
+    args: Args = None,
+    device: MemoryDevice = "cuda",
+    precision: Annotated[
+        str | None, Flag("NAME", "fp32, fp16 or bf16. By default, memory is in fp32, latency in fp16.", rank=4)
+    ] = None,
+    optimizer: MemoryOptimizer = "sgd",
+    sample: Annotated[int | None, Flag("N", "Evaluate N designs, drawn from the grid.")] = None,
+    seed: Annotated[int, Flag("N", "Chooses the sample.")] = 0,
+    max_params: MaxParams = None,
+    max_macs: MaxMacs = None,
+    max_memory: MaxMemory = None,
+    min_receptive_field: MinField = None,
+    max_latency: Annotated[Quantity, Flag("TIME", "Longest estimated inference time, such as 5ms.")] = None,
+    gpu: Annotated["CardLike | None", Flag("CARD", "Estimate latency on a card, or from a calibration.")] = None,
+    columns: Annotated[
+        Names, Flag("NAMES", "More figures, such as receptive_field,training_peak.", repeats=True)
+    ] = None,
+    sort: Annotated[Names, Flag("COLUMN", "Sort by it; COLUMN:desc reverses.", repeats=True)] = None,
+    pareto: Annotated[
+        Names, Flag("AIMS", "The front's columns. By default, macs:min (or latency), params:max.", repeats=True)
+    ] = None,
+    largest: Annotated[str, Flag("COLUMN", "What the largest design has the most of.")] = "params",
+    front: Annotated[bool, Flag(None, "Give only the rows on the Pareto front.")] = False,
+    top: Annotated[int | None, Flag("N", "Give only the first N rows.")] = None,
+    jobs: Annotated[int | None, Flag("N", "Most processes. By default, one for each core.", rank=7)] = None,
 ) -> Sweep:
     """A sweep whose options have been checked, and that starts when it is `run`."""
     grid = Grid(

@@ -26,8 +26,6 @@ class Ranking(NamedTuple):
 class Sweep(Result):
     """Rows are plain dicts by column. They stay on disk until `rows` or `front` lists them."""
 
-    view = "sweep"
-
     def __init__(self, name: str, job: Job, ranking: Ranking, outcomes: Generator[Outcome, None, None]) -> None:
         self.name = name
         self.job = job

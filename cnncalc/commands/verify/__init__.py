@@ -1,17 +1,20 @@
-"""`cnncalc.verify`."""
+"""Run a model in PyTorch and check the calculator's figures against it. A disagreement exits 1."""
 
 from typing import TYPE_CHECKING
 
 from cnncalc.analysis.options import read_batch
 from cnncalc.analysis.report import Report
+from cnncalc.commands.options import Args, Batch, Input, OneModel
 from cnncalc.errors import require_torch
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
+from cnncalc.render.result import protects_inputs
+from cnncalc.resolve import resolve
 
 if TYPE_CHECKING:
-    from cnncalc.runtime.findings import Verification
+    from cnncalc.commands.verify.result import Verification
 
 
-def verify(model: ModelLike, input: InputLike = None, batch: int = 1, args: ArgsLike = None) -> "Verification":
+@protects_inputs
+def verify(model: OneModel, input: Input = None, batch: Batch = 1, args: Args = None) -> "Verification":
     """Runs the model in PyTorch, and checks every analytic figure against what really happens."""
     resolved = resolve(model, input, args)
     report = Report(resolved.graph(read_batch(batch)))

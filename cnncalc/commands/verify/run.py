@@ -2,12 +2,12 @@
 
 from cnncalc.analysis.footprint import FULL
 from cnncalc.analysis.report import Report
+from cnncalc.commands.verify.result import Verification
 from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import seeded
 from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
 from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
 from cnncalc.runtime.field_check import check_receptive_field
-from cnncalc.runtime.findings import Verification
 from cnncalc.runtime.subject import subject_of
 
 

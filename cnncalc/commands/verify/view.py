@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cnncalc.commands.figures import inputs_text
+from cnncalc.commands.verify.result import Verification
 from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, verdict_cell, words
-from cnncalc.runtime.findings import Finding, Verification
+from cnncalc.runtime.findings import Finding
 
 _MOST_MISMATCHES = 20
 

@@ -2,33 +2,29 @@
 
 import re
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cnncalc.common.text import printable
 from cnncalc.errors import require
-from cnncalc.render import document_of
-from cnncalc.render.document import Table, as_cell
-from cnncalc.render.page.contents import contents_of
-from cnncalc.render.plots import has_plot, plot_of
-from cnncalc.render.result import Result
+from cnncalc.render.document import Document, Table, as_cell
+from cnncalc.render.page.parts import Page
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+    from cnncalc.render.plots.canvas import Plot
 
 _CHART_WIDTH = 4.2  # inches: its labels can still be read once a phone has shrunk it
 _CHART_HEIGHT = 2.5  # of a panel taken out of a stack, which needs its own labels
 
 
-def to_page(result: Result, **options: Any) -> str:
-    templates = _templates()
-    contents = contents_of(result, **options)
-    return templates.get_template("page.html").render(
-        contents._asdict(), warnings=result.warnings, charts=_charts(result) if has_plot(result) else []
-    )
+def to_page(page: Page, warnings: list[str], plot: "Plot | None") -> str:
+    template = _templates().get_template("page.html")
+    return template.render(page._asdict(), warnings=warnings, charts=_charts(plot) if plot else [])
 
 
-def to_fragment(result: Result) -> str:
-    return _templates().get_template("fragment.html").render(document=document_of(result))
+def to_fragment(document: Document) -> str:
+    return _templates().get_template("fragment.html").render(document=document)
 
 
 @cache
@@ -49,9 +45,8 @@ def _templates() -> "Environment":
     return environment
 
 
-def _charts(result: Result) -> list[str]:
+def _charts(plot: "Plot") -> list[str]:
     """Each panel by itself, so that they can flow to fit the window."""
-    plot = plot_of(result)
     from cnncalc.render.plots import canvas
 
     charts = []

@@ -1,0 +1,150 @@
+"""The command line of each command: its function's options, and the output options that its result supports."""
+
+from collections.abc import Callable
+from inspect import signature
+from pathlib import Path
+from typing import Any
+
+import cnncalc
+from cnncalc.analysis.rows import ALL
+from cnncalc.cli.output import Destination, say, stdout_is_unicode, write_stdout, write_text
+from cnncalc.cli.signatures import Option, options_of, typer_command
+from cnncalc.commands.options import Flag
+from cnncalc.common.files import note_output, write_file
+from cnncalc.errors import Error
+from cnncalc.render.result import FORMATS, has_module, view_options
+
+Command = Callable[..., None]
+
+_FORMAT_HELP = "table (the default), json, csv, markdown, latex or html."
+_OUTPUT_HELP = "Write to a file, whose extension gives the format."
+_FORMAT = Option("format", Flag("NAME", _FORMAT_HELP, complete=lambda incomplete: FORMATS))
+_OUTPUT = Option("output", Flag("FILE", _OUTPUT_HELP, names=("--output", "-o"), parse=Path))
+_PLOT = Option("plot", Flag("FILE", "Draw a picture too, as .png, .svg or .pdf.", parse=Path))
+_FOLDING = [
+    Option("depth", Flag("N", "Fold layers to N parts of their names."), int),
+    Option("all", Flag(None, "Show every layer."), bool),
+]
+
+
+def command_named(name: str) -> Command:
+    if name in _PARTICULAR:
+        return _PARTICULAR[name]()
+    function = getattr(cnncalc, "analyze" if name == "shapes" else name)
+    return _ordinary(name, function, options_of(function))
+
+
+def _ordinary(name: str, function: Callable[..., Any], options: list[Option]) -> Command:
+    """A command that calls `function` and writes its result."""
+    package = f"cnncalc.commands.{name}"
+    supported = view_options(package)
+
+    def run(format: str | None, output: Path | None, plot: Path | None = None, **given: Any) -> None:
+        destination = Destination(format, output, plot)
+        shown: dict[str, Any] = {"depth": _read_depth(given)} if "depth" in supported else {}
+        if "ascii_only" in supported:
+            shown["ascii_only"] = not (output or stdout_is_unicode())
+        if destination.draws:
+            given |= {option.name: True for option in options if option.flag.needed_to_draw}
+        destination.finish(_with_progress(function, given), **shown)
+
+    outputs = [*_FOLDING * ("depth" in supported), _FORMAT, _OUTPUT, *[_PLOT] * has_module(package, "plot")]
+    return typer_command(run, [*options, *outputs])
+
+
+def _with_progress(function: Callable[..., Any], given: dict[str, Any]) -> Any:
+    if "progress" not in signature(function).parameters:
+        return function(**given)
+    from cnncalc.cli.progress import progress_bar  # rich is slow to import
+
+    with progress_bar() as progress:
+        return function(**given, progress=progress)
+
+
+def _read_depth(given: dict[str, Any]) -> int | None:
+    """Takes --depth and --all out of `given`."""
+    depth: int | None = given.pop("depth")
+    unfold = given.pop("all")
+    if depth is not None and depth < 1:
+        raise Error(f"--depth must be 1 or more, not {depth}")
+    if depth and unfold:
+        raise Error("--depth and --all contradict each other", "give one of them")
+    return ALL if unfold else depth
+
+
+def _compare() -> Command:
+    def compare(diff: bool, **given: Any) -> Any:
+        return (cnncalc.diff if diff else cnncalc.compare)(**given)
+
+    diff = Option("diff", Flag(None, "List the layers added, removed and changed in the second."), bool)
+    return _ordinary("compare", compare, [diff, *options_of(cnncalc.compare)])
+
+
+def _sweep() -> Command:
+    from cnncalc.cli import sweep
+    from cnncalc.commands.sweep import prepare
+
+    def run(format: str | None, output: Path | None, plot: Path | None, **given: Any) -> None:
+        sweep.run(given, Destination(format, output, plot))
+
+    return typer_command(run, [*options_of(prepare), _FORMAT, _OUTPUT, _PLOT])
+
+
+def _calibrate() -> Command:
+    def run(format: str | None, output: Path, **given: Any) -> None:
+        destination = Destination(format, None)
+        note_output(output)
+        result = _with_progress(cnncalc.calibrate, given)
+        write_file(output, result.render("json"))
+        destination.finish(result, saved_as=output)
+
+    output = Option("output", _OUTPUT.flag._replace(help="Where to save it, as JSON."), default="calibration.json")
+    return typer_command(run, [*options_of(cnncalc.calibrate), _FORMAT, output])
+
+
+def _export() -> Command:
+    def run(**given: Any) -> None:
+        depth = _read_depth(given)
+        result = cnncalc.export(**given, depth=depth)
+        if given["path"] is None:
+            write_stdout(result.text)
+        for warning in result.warnings:
+            say("warning", warning, "yellow")
+
+    return typer_command(run, [*options_of(cnncalc.export), *_FOLDING])
+
+
+def _models() -> Command:
+    def run(name: str | None, format: str | None, output: Path | None) -> None:
+        from cnncalc.commands.models import starter_yaml
+        from cnncalc.commands.models.result import Catalog
+
+        if name is None:
+            Destination(format, output).finish(Catalog())
+        if format not in (None, "yaml"):
+            raise Error("models NAME always prints YAML", "leave out --format")
+        write_text(starter_yaml(name), output)
+
+    name = Option("name", Flag("[NAME]", "A model, block or layer.", is_argument=True))
+    return typer_command(run, [name, _FORMAT, _OUTPUT])
+
+
+def _schema() -> Command:
+    def run(output: Path | None) -> None:
+        import json
+
+        from cnncalc.spec.schema import spec_schema
+
+        write_text(json.dumps(spec_schema()) + "\n", output)
+
+    return typer_command(run, [_OUTPUT])
+
+
+_PARTICULAR = {
+    "compare": _compare,
+    "sweep": _sweep,
+    "calibrate": _calibrate,
+    "export": _export,
+    "models": _models,
+    "schema": _schema,
+}

@@ -1,0 +1,29 @@
+"""What the commands that run a model share: their options, progress reports, and a batch size for a quick run."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from cnncalc.analysis.report import Report
+from cnncalc.commands.options import Flag
+
+Progress = Callable[[str, int, int], None]  # called with the current activity, the steps finished, and the total
+
+STEP = "Training step"
+RunDevice = Annotated[str | None, Flag("NAME", "cuda, cuda:N or cpu. Default: CUDA if there is one.")]
+StepOptimizer = Annotated[str | None, Flag("NAME", "sgd (the default, with momentum) or adamw.", STEP)]
+WeightDecay = Annotated[float | None, Flag("X", "Default: 1e-4.", STEP)]
+ClipNorm = Annotated[float | None, Flag("X", "Clip gradients to this global norm.", STEP)]
+ClipValue = Annotated[float | None, Flag("X", "Clip each gradient value to this size.", STEP)]
+
+LARGEST_BATCH = 16
+_BUDGET = 60e9  # MACs in a forward pass of the whole batch
+_MACS_PER_VALUE = 100  # about what a CPU could multiply while it writes and surveys one value
+
+
+def affordable_batch(report: Report) -> int:
+    """The largest power of two within the budget, given the model's figures at a batch of 1."""
+    values = sum(node.output.type.elements for node in report.graph.nodes)
+    cost, batch = report.totals.macs + _MACS_PER_VALUE * values, LARGEST_BATCH
+    while batch > 1 and batch * cost > _BUDGET:
+        batch //= 2
+    return batch
