@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cnncalc.analysis.channel_fields import ChannelFields
-from cnncalc.graph.field import Field, merge
+from cnncalc.graph.field import Field, Track, merge
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import Facts, Op
 from cnncalc.graph.ops.layout import Reshaping, Slice
@@ -62,6 +62,10 @@ def _is_spread_out(field: Field, output: TensorType) -> bool:
         and output.roles[track.axis] in (CHANNEL, UNKNOWN)
         for track in field.tracks
     )
+
+
+def units_along(tensor: Tensor, track: Track) -> int:
+    return track.packing.size if track.packing else tensor.type.shape[track.axis]
 
 
 def extent_of(tensor: Tensor, field: Field) -> Extent | None:

@@ -79,11 +79,10 @@ def size_help(failed: Expansion, inputs: Inputs, expand: Callable[[Expansion, In
 
 def _lossy_stride(failed: Expansion) -> str | None:
     for node in failed.graph.upstream(failed.last_inputs):
-        if not isinstance(node.op, Sliding) or node.op.name == "conv_transpose":
+        if not isinstance(node.op, Sliding):
             continue
-        source = node.facts.inputs[0]
-        for window, size in zip(node.op.windows(source), source.shape[2:]):
-            if size % window.stride:
+        for sampling, size in zip(node.op.samplings(node.facts.inputs), node.inputs[0].type.shape[2:]):
+            if sampling and size % sampling.step:
                 origin = failed.origins[node.output.producer or 0]
                 location = origin and origin.item.source.locate(origin.item.line)
                 place = (
@@ -91,5 +90,5 @@ def _lossy_stride(failed: Expansion) -> str | None:
                 )
                 if place != node.name and origin and not node.name.startswith(origin.name):  # a line of a block
                     place += f" ({node.name})"
-                return f"{'halving' if window.stride == 2 else 'stride'} at {place}"
+                return f"{'halving' if sampling.step == 2 else 'stride'} at {place}"
     return None

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cnncalc
-from cnncalc.analysis.advice.coverage import everything, trace_back
+from cnncalc.analysis.advice.coverage import coverage
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -208,8 +208,11 @@ def test_random_networks_read_the_pixels_that_have_a_gradient():
             continue
         (image,), (output,) = graph.inputs, graph.outputs.values()
         size = image.type.shape[2]
-        mask = trace_back(graph.nodes, {output: {2: 1 << output.type.shape[2] // 2}})[image].get(2, everything(size))
-        assert [{unit for unit in range(size) if mask >> unit & 1}] == pixels_read(model, centre_only=True), model
+        centre = output.type.shape[2] // 2
+        runs = coverage(graph.nodes, {output: {2: [(centre, centre)]}})[image].get(2, [(0, size - 1)])
+        assert [{unit for first, last in runs for unit in range(first, last + 1)}] == pixels_read(
+            model, centre_only=True
+        ), model
         compared += 1
 
 

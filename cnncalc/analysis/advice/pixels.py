@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from cnncalc.analysis.advice.coverage import MAX_UNITS, Coverage, everything, read_by, trace_back
+from cnncalc.analysis.advice.coverage import coverage, read_by
 from cnncalc.analysis.advice.wiring import Finding, Wiring
 from cnncalc.analysis.fields import extent_of
+from cnncalc.analysis.tracing import Box, Runs, count_units, joined
 from cnncalc.common.text import either
 from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.ops.activation import Activation, Dropout, Identity, Scale
-from cnncalc.graph.ops.conv import Conv, ConvTranspose
+from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.foreign import Copy, PadAxes
 from cnncalc.graph.ops.layout import Transposing
 from cnncalc.graph.ops.norm import BatchNorm
@@ -17,7 +18,7 @@ from cnncalc.graph.ops.sliding import Sliding, format_setting
 from cnncalc.graph.tensor import SPATIAL, TensorType
 from cnncalc.graph.window import Window
 
-# These hand each pixel on by itself, so a pixel that is skipped after them may still be read before them.
+# These ops mix no pixels, so a skipped pixel is traced back through them: another path may read it before them.
 _RELAYS = (Activation, BatchNorm, Copy, Dropout, Identity, Pad, PadAxes, Scale, Transposing)
 _MOST_SUSPECTS = 16
 
@@ -33,23 +34,21 @@ def _lines(tensor: TensorType, axis: int) -> str:
 
 
 def skipped_pixels(wiring: Wiring) -> Iterator[Finding]:
-    needed = trace_back(wiring.nodes, {tensor: {} for tensor in wiring.outputs})
+    needed = coverage(wiring.nodes, {tensor: {} for tensor in wiring.outputs})
     is_image_read = not any(needed.get(tensor) for tensor in wiring.graph.inputs)
     reported = set()
     for node in wiring.nodes:
-        if isinstance(node.op, ConvTranspose) or not any(window.stride > 1 for window in _windows(node)):
+        samplings = node.op.samplings(node.facts.inputs) if isinstance(node.op, Sliding) else ()
+        if not any(sampling and sampling.step > 1 for sampling in samplings):
             continue
         tensor, read = node.inputs[0], read_by(node, {})
         while read and (relay := wiring.producer(tensor)) and isinstance(relay.op, _RELAYS):
             tensor, read = relay.inputs[0], read_by(relay, read)
-        skipped = {
-            axis: lost
-            for axis, mask in sorted(read.items())
-            if axis in needed[tensor] and (lost := everything(tensor.type.shape[axis]) & ~mask & ~needed[tensor][axis])
-        }
-        if skipped and tensor not in reported and not (is_image_read and _opens_resnet_block(wiring, node)):
+        read = {axis: joined(read[axis] + runs) for axis, runs in sorted(needed[tensor].items()) if axis in read}
+        read = {axis: runs for axis, runs in read.items() if count_units(runs) < tensor.type.shape[axis]}
+        if read and tensor not in reported and not (is_image_read and _opens_resnet_block(wiring, node)):
             reported.add(tensor)
-            yield _skipping(node, tensor, skipped)
+            yield _skipping(node, tensor, read)
 
 
 def _opens_resnet_block(wiring: Wiring, node: Node) -> bool:
@@ -58,12 +57,13 @@ def _opens_resnet_block(wiring: Wiring, node: Node) -> bool:
     return len(readers) > 1 and all(isinstance(other.op, Conv) and max(other.op.kernel) == 1 for other in readers)
 
 
-def _skipping(node: Node, tensor: Tensor, skipped: Coverage) -> Finding:
+def _skipping(node: Node, tensor: Tensor, read: Box) -> Finding:
+    """`read` has only the axes along which some units are never read."""
     shape, windows = tensor.type.shape, _windows(node)
-    at_end = all((mask + (mask & -mask)) == 1 << shape[axis] for axis, mask in skipped.items())
+    at_end = all(last + 1 == count_units(runs) for runs in read.values() for _, last in runs[-1:])
     counts = []
-    for axis, mask in skipped.items():
-        count, lines = mask.bit_count(), _lines(tensor.type, axis)
+    for axis, runs in read.items():
+        count, lines = shape[axis] - count_units(runs), _lines(tensor.type, axis)
         last = f"the last {count} {lines}" if count > 1 else f"the last {lines[:-1]}"
         counts.append(last if at_end else f"{count} of the {shape[axis]} {lines}")
     source = "network's input" if tensor.producer is None else f"output of {tensor.name}"
@@ -88,14 +88,14 @@ def field_holes(wiring: Wiring) -> Iterator[Finding]:
     dilated = [node for node in wiring.nodes if any(w.dilation > 1 and w.kernel > 1 for w in _windows(node))]
     reported = set()
     for end in _last_maps(wiring) if dilated else ():
-        centre = {end: {axis: 1 << end.type.shape[axis] // 2 for axis in end.type.axes(SPATIAL)}}
-        seen = trace_back(wiring.nodes, centre)
+        centre = {end: {axis: [(end.type.shape[axis] // 2,) * 2] for axis in end.type.axes(SPATIAL)}}
+        seen = coverage(wiring.nodes, centre)
         for image in wiring.graph.inputs:
             holes = _holes(seen.get(image, {}))
-            if not holes or _holes(trace_back(wiring.nodes, centre, set(dilated))[image]) >= holes:
+            if not holes or _holes(coverage(wiring.nodes, centre, set(dilated))[image]) >= holes:
                 continue  # none, or a stride's doing
             suspects = [node for node in dilated if node.output in seen][:_MOST_SUSPECTS]
-            guilty = (node for node in suspects if _holes(trace_back(wiring.nodes, centre, {node})[image]) < holes)
+            guilty = (node for node in suspects if _holes(coverage(wiring.nodes, centre, {node})[image]) < holes)
             if (node := next(guilty, suspects[0])) not in reported:
                 reported.add(node)
                 yield _gridding(node, end, image, seen[image])
@@ -103,29 +103,29 @@ def field_holes(wiring: Wiring) -> Iterator[Finding]:
 
 def _last_maps(wiring: Wiring) -> list[Tensor]:
     """The tensors nearest the outputs whose units have a field."""
-    wanted, found = set(wiring.outputs), []
+    wanted, maps = set(wiring.outputs), []
     for node in reversed(wiring.nodes):
         for tensor in wanted.intersection(node.outputs):
             if extent_of(tensor, wiring.report.fields[tensor]) and tensor.type.axes(SPATIAL):
-                found.append(tensor)
+                maps.append(tensor)
             else:
                 wanted.update(node.inputs)
-    return [tensor for tensor in reversed(found) if max(tensor.type.shape[1:]) <= MAX_UNITS]
+    return maps[::-1]
 
 
-def _span(mask: int) -> int:
-    return mask and mask.bit_length() - (mask & -mask).bit_length() + 1
+def _span(runs: Runs) -> int:
+    return runs[-1][1] - runs[0][0] + 1 if runs else 0
 
 
-def _holes(read: Coverage) -> int:
-    return sum(_span(mask) - mask.bit_count() for mask in read.values())
+def _holes(read: Box) -> int:
+    return sum(_span(runs) - count_units(runs) for runs in read.values())
 
 
-def _gridding(node: Node, end: Tensor, image: Tensor, read: Coverage) -> Finding:
+def _gridding(node: Node, end: Tensor, image: Tensor, read: Box) -> Finding:
     counts = [
-        f"{_span(mask) - mask.bit_count()} of the {_span(mask)} {_lines(image.type, axis)}"
-        for axis, mask in sorted(read.items())
-        if _span(mask) > mask.bit_count()
+        f"{_span(runs) - count_units(runs)} of the {_span(runs)} {_lines(image.type, axis)}"
+        for axis, runs in sorted(read.items())
+        if len(runs) > 1
     ]
     return Finding(
         node.name,

@@ -13,7 +13,6 @@ from cnncalc.commands.explain.symbolic import Term, largest, named
 from cnncalc.commands.explain.symbols import lettered_window
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops.conv import ConvTranspose
 from cnncalc.graph.ops.sliding import Sliding
 
 GLOBAL_NOTE = "another path mixes the whole image"
@@ -70,7 +69,8 @@ def _span(node: Node, before: list[Along], after: Along) -> tuple[Term, str]:
     if not before:
         return Term(after.span), ""
     op, (span, stride, axis) = node.op, before[0]
-    if isinstance(op, Sliding) and not isinstance(op, ConvTranspose) and axis >= 2:
+    sampling = op.samplings(node.facts.inputs)[axis - 2] if isinstance(op, Sliding) and axis >= 2 else None
+    if isinstance(op, Sliding) and sampling and len(sampling.taps) == 1:  # every unit reads the same window
         window = lettered_window(op.windows(node.inputs[0].type)[axis - 2])
         grown = named(span, "R", "field so far") + (window.span - 1) * named(stride, "J", "output stride so far")
         if grown == after.span:

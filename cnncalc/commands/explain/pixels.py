@@ -2,12 +2,13 @@
 
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.fields import extent_of
+from cnncalc.analysis.fields import extent_of, units_along
 from cnncalc.analysis.report import Report
+from cnncalc.analysis.tracing import count_units
 from cnncalc.commands.explain.fields import GLOBAL_NOTE, why_no_field
 from cnncalc.commands.explain.steps import Section, Step
 from cnncalc.commands.explain.symbolic import Term, named
-from cnncalc.commands.explain.tracing import trace_back, units_along
+from cnncalc.commands.explain.tracing import pixels_seen
 from cnncalc.errors import Error
 from cnncalc.graph.field import Track
 from cnncalc.graph.network import Tensor
@@ -59,13 +60,13 @@ def sight_of(report: Report, tensor: Tensor, unit: tuple[int, ...]) -> Sight:
             f"to {','.join(str(size - 1) for size in grid.values())}",
         )
     indices = dict(zip(grid, unit))
-    found = trace_back(report, tensor, {track: indices[_place(track)] for track in field.tracks})
+    pixels = pixels_seen(report, tensor, {track: indices[_place(track)] for track in field.tracks})
     axes, steps = [], []
     for track in field.tracks:
         source, index = report.graph.inputs[track.input], indices[_place(track)]
-        runs = found[track]
-        ends, count = (runs[0][0], runs[-1][1]) if runs else None, sum(last - first + 1 for first, last in runs)
-        axes.append(Seen(source.name, track.input_axis, track.reach.at(index), ends, count))
+        runs = pixels[track]
+        ends = (runs[0][0], runs[-1][1]) if runs else None
+        axes.append(Seen(source.name, track.input_axis, track.reach.at(index), ends, count_units(runs)))
         steps += _steps(axes[-1], source, track.reach, index, len(report.graph.inputs) > 1)
     if field.is_global:
         steps.append(Step("global", "Besides these", None, GLOBAL_NOTE))

@@ -57,9 +57,6 @@ class Upsample(Channelwise, name="upsample"):
         scales = per_axis(self.scale, len(old), "scale") if self.scale else map(Fraction, new, old)
         return tuple(map(self._sampling, old, new, scales))
 
-    def border_mode(self) -> str:
-        return "replicate"
-
     def saves(self, usage: Usage) -> Saved:
         return INPUT if self.mode == "area" and max(usage.output.shape[2:]) > 1 else NOTHING
 
