@@ -25,7 +25,7 @@ from cnncalc.analysis.cost import count
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.estimation.card import FOLDER, load_card
 from cnncalc.estimation.fitting import Observation, accuracy_of, fit_rates
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import TERMS
 from cnncalc.estimation.work import has_attention, total, work_of
 from cnncalc.graph.network import Graph
@@ -48,7 +48,7 @@ class Table(NamedTuple):
     @property
     def setting(self):
         layout = "channels_last" if "nhwc" in self.name else "contiguous"
-        return Setting(Conditions("cuda", "fp16"), layout, load_card(self.card).cache_bytes)
+        return KernelContext(Conditions("cuda", "fp16"), layout, load_card(self.card).cache_bytes)
 
 
 TABLES = (

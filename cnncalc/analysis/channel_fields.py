@@ -9,7 +9,7 @@ from math import prod
 
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.op import Channelwise, Facts, Op
+from cnncalc.graph.op import BoundOp, Channelwise, Op
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.layout import Reshaping, Slice, Transposing
@@ -81,7 +81,7 @@ class ChannelFields:
 
 
 @lru_cache(maxsize=1024)
-def _route(facts: Facts, *spreads: _Spread | None) -> _Spread | None:
+def _route(facts: BoundOp, *spreads: _Spread | None) -> _Spread | None:
     """The lanes of a node's output, from those of its inputs."""
     op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     known = [spread for spread in spreads if spread]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cnncalc.analysis.channel_fields import ChannelFields
 from cnncalc.graph.field import Field, Track, merge
 from cnncalc.graph.network import Graph, Tensor
-from cnncalc.graph.op import Facts, Op
+from cnncalc.graph.op import BoundOp, Op
 from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.ops.resize import PixelShuffle, PixelUnshuffle
 from cnncalc.graph.reach import Reach
@@ -42,7 +42,7 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
 
 
 @lru_cache(maxsize=4096)
-def _field(facts: Facts, *fields: Field) -> Field:
+def _field(facts: BoundOp, *fields: Field) -> Field:
     op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     if (op.kind == "conv" or isinstance(op, PixelShuffle | PixelUnshuffle)) and any(
         track.axis == 1 for track in fields[0].tracks

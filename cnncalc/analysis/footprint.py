@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from cnncalc.graph.gradients import Operands, needs_of
 from cnncalc.graph.network import Graph
-from cnncalc.graph.op import Facts
-from cnncalc.graph.saving import NOTHING, Usage
+from cnncalc.graph.op import BoundOp
+from cnncalc.graph.saving import NOTHING, TrainingContext
 from cnncalc.graph.storage import in_place_nodes
 from cnncalc.graph.tensor import is_float
 
@@ -70,7 +70,7 @@ def footprints(graph: Graph, conditions: Conditions) -> list[Footprint]:
 
 @lru_cache(maxsize=4096)
 def _footprint(
-    facts: Facts, needing: Operands | None, in_place: bool, mixed: bool, on_cuda: bool, *widths: int
+    facts: BoundOp, needing: Operands | None, in_place: bool, mixed: bool, on_cuda: bool, *widths: int
 ) -> Footprint:
     op, inputs, outputs = facts.op, facts.inputs, facts.outputs
     width, copies, weight_copy = _output_width(facts, widths), {}, 0
@@ -88,7 +88,7 @@ def _footprint(
 
     saved = NOTHING
     if needing:
-        saved = op.saves(Usage(inputs, outputs[0], width, *needs_of(needing, len(inputs)), in_place, on_cuda))
+        saved = op.saves(TrainingContext(inputs, outputs[0], width, *needs_of(needing, len(inputs)), in_place, on_cuda))
     saved_inputs, own_bytes = saved.inputs, saved.extra_bytes + weight_copy * saved.weights
     if copies:  # the op sees, and so saves, the copy
         own_bytes += sum(copies.get(n, 0) for n in saved_inputs)
@@ -109,7 +109,7 @@ def _footprint(
     )
 
 
-def _cast_width(facts: Facts, on_cuda: bool) -> int | None:
+def _cast_width(facts: BoundOp, on_cuda: bool) -> int | None:
     """What autocast casts the op's operands to, if it does."""
     if facts.op.autocast == "half":
         return HALF
@@ -117,7 +117,7 @@ def _cast_width(facts: Facts, on_cuda: bool) -> int | None:
     return FULL if widens else None
 
 
-def _output_width(facts: Facts, widths: tuple[int, ...]) -> int:
+def _output_width(facts: BoundOp, widths: tuple[int, ...]) -> int:
     """Where nothing is cast, the widest operand's. A tensor without axes does not widen one that has some."""
     dtype = facts.outputs[0].dtype
     if HALF not in widths or not is_float(dtype) or (facts.op.autocast == "weights" and facts.weights):

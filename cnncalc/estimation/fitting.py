@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cnncalc.analysis.footprint import DeviceKind
 from cnncalc.estimation.card import Accuracy, Fit, Task
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import OVERLAP, STREAMING, TERMS, Unit
 from cnncalc.estimation.work import has_attention
 
@@ -79,7 +79,7 @@ class _Problem:
         return log_rates
 
 
-def fit_rates(observations: Sequence[Observation], task: Task, setting: Setting) -> Fit:
+def fit_rates(observations: Sequence[Observation], task: Task, setting: KernelContext) -> Fit:
     conditions = setting.conditions
     problem = _Problem(observations, conditions.device)
     families = np.array([seen.family for seen in observations])

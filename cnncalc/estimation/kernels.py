@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cnncalc.analysis.footprint import FULL, HALF, Conditions, Footprint
 from cnncalc.estimation.terms import Layout
-from cnncalc.graph.op import Facts
+from cnncalc.graph.op import BoundOp
 from cnncalc.graph.ops.conv import Convolution, ConvTranspose
 from cnncalc.graph.ops.layout import Transposing
 from cnncalc.graph.ops.pool import WindowPool
@@ -27,7 +27,7 @@ _SHORTEST_ROW = 16  # a shorter reduction is done by each thread alone
 _MAPPED_BYTES = 32 * 2**20  # from this size on, malloc asks the system for new pages each time
 
 
-class Setting(NamedTuple):
+class KernelContext(NamedTuple):
     conditions: Conditions
     layout: Layout
     cache_bytes: int
@@ -42,15 +42,15 @@ class Form(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def node_work(facts: Facts, own: Footprint, setting: Setting, *forms: Form) -> tuple[Amounts, Form]:
+def node_work(facts: BoundOp, own: Footprint, context: KernelContext, *forms: Form) -> tuple[Amounts, Form]:
     if facts.op.kind == "view":
         return {"view_calls": 1} if forms else {}, _viewed(facts, forms)
-    tally = _Tally(facts, own, setting, forms)
+    tally = _Tally(facts, own, context, forms)
     amounts = {name: amount for name, amount in tally.amounts.items() if amount}
     return amounts, Form(tally.inner, is_widened=tally.is_widened)
 
 
-def _viewed(facts: Facts, forms: tuple[Form, ...]) -> Form:
+def _viewed(facts: BoundOp, forms: tuple[Form, ...]) -> Form:
     op, shape = facts.op, facts.outputs[0].shape
     last = len(shape) - 1
     if not forms:
@@ -81,10 +81,10 @@ def _round_up(count: int, step: int) -> int:
 class _Tally:
     """Each kind of op has a method of its name, which adds the kernels of that kind."""
 
-    def __init__(self, facts: Facts, own: Footprint, setting: Setting, forms: tuple[Form, ...]) -> None:
-        self.facts, self.own, self.setting, self.forms = facts, own, setting, forms
+    def __init__(self, facts: BoundOp, own: Footprint, context: KernelContext, forms: tuple[Form, ...]) -> None:
+        self.facts, self.own, self.context, self.forms = facts, own, context, forms
         self.amounts: Amounts = defaultdict(float)
-        self.on_gpu = setting.conditions.device == "cuda"
+        self.on_gpu = context.conditions.device == "cuda"
         self.last = len(facts.outputs[0].shape) - 1
         self.inner = self._leading_inner()  # of the output
         self._operands()
@@ -124,7 +124,7 @@ class _Tally:
     def move(self, term: str, size: float, kernels: int = 1, touched: float | None = None) -> None:
         """The more of what a kernel touches fits in the cache, the less its bytes cost."""
         touched = size if touched is None else touched
-        missed = 1 / (1 + (self.setting.cache_bytes / 2 / max(touched, 1)) ** 2)
+        missed = 1 / (1 + (self.context.cache_bytes / 2 / max(touched, 1)) ** 2)
         self.amounts[term] += size * (_CACHED_COST + (1 - _CACHED_COST) * missed)
         self.amounts["kernels"] += kernels
 
@@ -148,7 +148,7 @@ class _Tally:
             self.amounts["conv_macs"] += self.facts.macs
             self.move("strided_bytes", 2 * self.read[0] * prod(self.facts.weights[0].shape[2:]))
             return
-        is_last = self.last > 2 and (self.inner == 1 or self.setting.layout == "channels_last")
+        is_last = self.last > 2 and (self.inner == 1 or self.context.layout == "channels_last")
         self.inner = 1 if is_last else self.last
         self._gather(self.inner)
         windows = op.windows(source)
@@ -185,7 +185,7 @@ class _Tally:
         self.amounts[f"{term}_macs"] += self.facts.macs * (padded if self.on_gpu else padded**0.5)
         self.move(f"{term}_bytes" if term in ("pointwise", "grouped") else "conv_bytes", self.moved)
         is_gemm = taps == 1 and stride == 1 and op.groups == 1
-        if not is_last and not is_gemm and (not self.on_gpu or self.setting.conditions.precision != "fp32"):
+        if not is_last and not is_gemm and (not self.on_gpu or self.context.conditions.precision != "fp32"):
             self.move("transform_bytes", 2 * self.read[0])
             self.move("transform_bytes", 2 * self.written)
         if self.on_gpu and is_last and term != "stem" and (channels % 8 or op.out % 8):
@@ -201,7 +201,7 @@ class _Tally:
             return True
         if not self.on_gpu:
             return False
-        if self.setting.conditions.precision != "fp16" or kernel not in (1, 3, 5) or channels < 32 or width < 7:
+        if self.context.conditions.precision != "fp16" or kernel not in (1, 3, 5) or channels < 32 or width < 7:
             return True
         return not (stride == 1 or (stride == 2 and (channels >= 512 or (channels >= 256 and width >= 28))))
 

@@ -11,7 +11,7 @@ from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
 from cnncalc.common.text import either
 from cnncalc.errors import Error
 from cnncalc.estimation.card import Card, Fit, Task
-from cnncalc.estimation.kernels import Amounts, Setting
+from cnncalc.estimation.kernels import Amounts, KernelContext
 from cnncalc.estimation.terms import OVERLAP, TERMS, Layout
 from cnncalc.estimation.work import has_attention, total, untimed_name, work_of
 from cnncalc.graph.network import Graph
@@ -49,15 +49,17 @@ def read_setting(
     return conditions, read_option(Layout, "layout", layout or "contiguous")
 
 
-def setting_on(card: Card, precision: str | None = None, layout: str | None = None, optimizer: str = "sgd") -> Setting:
+def setting_on(
+    card: Card, precision: str | None = None, layout: str | None = None, optimizer: str = "sgd"
+) -> KernelContext:
     conditions, chosen = read_setting(card.kind, precision, layout, optimizer)
     offered = [*card.flops_per_s, *(fit.precision for fit in card.fits)]
     if card.flops_per_s and conditions.precision not in offered:
         raise Error(f"{card.name} has no {conditions.precision}", f"use {either(dict.fromkeys(offered))}")
-    return Setting(conditions, chosen, card.cache_bytes)
+    return KernelContext(conditions, chosen, card.cache_bytes)
 
 
-def predict(graph: Graph, card: Card, task: Task, setting: Setting, by_layer: bool = False) -> Estimate:
+def predict(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool = False) -> Estimate:
     """`graph` is that of the task's own pass."""
     if card.fits:
         estimate = _with_tf32_no_slower(graph, card, task, setting, by_layer)
@@ -80,7 +82,7 @@ def _roofline(graph: Graph, card: Card, task: Task, conditions: Conditions) -> E
     return Estimate(sum(layers), "bound", (f"{card.name} is known only by its peak rates",), layers_ms=tuple(layers))
 
 
-def _with_tf32_no_slower(graph: Graph, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
+def _with_tf32_no_slower(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool) -> Estimate:
     """TF32 only allows more kernels than FP32 has, so it is never slower. If only TF32 was timed, FP32 gives way."""
     own = _fitted(graph, card, task, setting, by_layer)
     timed = {fit.precision for fit in card.fits}
@@ -93,7 +95,7 @@ def _with_tf32_no_slower(graph: Graph, card: Card, task: Task, setting: Setting,
     return chosen._replace(basis=own.basis, reasons=own.reasons)
 
 
-def _fitted(graph: Graph, card: Card, task: Task, setting: Setting, by_layer: bool) -> Estimate:
+def _fitted(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool) -> Estimate:
     precision = setting.conditions.precision
     fit = max(card.fits, key=lambda fit: (fit.task == task, fit.precision == precision, fit.layout == setting.layout))
     rates = _rates(card, fit, task, precision)
@@ -178,7 +180,7 @@ def _rates(card: Card, fit: Fit, task: Task, precision: Precision) -> dict[str, 
     return {name: rate * factors.get(TERMS[name].unit, 1.0) for name, rate in fit.rates.items()}
 
 
-def _departures(fit: Fit, task: Task, setting: Setting, batch: int) -> list[str]:
+def _departures(fit: Fit, task: Task, setting: KernelContext, batch: int) -> list[str]:
     reasons = []
     if fit.task != task:
         reasons.append(f"only {fit.task} was timed on this device")

@@ -7,22 +7,22 @@ from functools import lru_cache
 from cnncalc.analysis.cost import backward_macs
 from cnncalc.analysis.footprint import FULL, Footprint, footprints
 from cnncalc.estimation.card import Task
-from cnncalc.estimation.kernels import Amounts, Form, Setting, node_work
+from cnncalc.estimation.kernels import Amounts, Form, KernelContext, node_work
 from cnncalc.estimation.terms import TERMS
 from cnncalc.graph.network import Graph, Tensor, Weight
-from cnncalc.graph.op import SPEC_OPS, Facts
+from cnncalc.graph.op import SPEC_OPS, BoundOp
 from cnncalc.graph.ops.sliding import Sliding
 
 _OPTIMIZER_PASSES = {"sgd": 7, "adamw": 9, "none": 0}  # over the weights, with unscaling the gradients
 
 
-def work_of(graph: Graph, task: Task, setting: Setting) -> list[Amounts]:
+def work_of(graph: Graph, task: Task, setting: KernelContext) -> list[Amounts]:
     """Beside `graph.nodes`. The list and its dicts are shared, and must not be changed."""
     return _forward(graph, setting)[1] if task == "inference" else _training_step(graph, setting)
 
 
 @lru_cache(maxsize=1)  # inference and training mostly share their graph, and are asked for in turn
-def _forward(graph: Graph, setting: Setting) -> tuple[list[Footprint], list[Amounts]]:
+def _forward(graph: Graph, setting: KernelContext) -> tuple[list[Footprint], list[Amounts]]:
     forms: dict[Tensor, Form] = {}
     for tensor in graph.inputs:
         rank = len(tensor.type.shape)
@@ -37,7 +37,7 @@ def _forward(graph: Graph, setting: Setting) -> tuple[list[Footprint], list[Amou
     return prints, works
 
 
-def _training_step(graph: Graph, setting: Setting) -> list[Amounts]:
+def _training_step(graph: Graph, setting: KernelContext) -> list[Amounts]:
     """The forward pass, the backward pass and the optimiser's step."""
     passes = _OPTIMIZER_PASSES[setting.conditions.optimizer]
     seen: set[Weight] = set()
@@ -70,7 +70,7 @@ def has_attention(amounts: Mapping[str, float]) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def untimed_name(facts: Facts) -> str | None:
+def untimed_name(facts: BoundOp) -> str | None:
     """For an op that neither timm's models nor the calibration's have. It is costed as the nearest one is."""
     op = facts.op
     if isinstance(op, Sliding):

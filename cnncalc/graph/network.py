@@ -6,7 +6,7 @@ from math import prod
 
 from cnncalc.errors import LimitError
 from cnncalc.graph.gradients import GradientFlow, trace_gradients
-from cnncalc.graph.op import Facts, Op, apply
+from cnncalc.graph.op import BoundOp, Op, apply
 from cnncalc.graph.tensor import Shape, TensorType
 
 MAX_LAYERS = 100_000
@@ -55,7 +55,7 @@ class Node:
     def __init__(
         self,
         name: str,
-        facts: Facts,
+        facts: BoundOp,
         inputs: Sequence[Tensor],
         outputs: Sequence[Tensor],
         weights: Sequence[Weight],
@@ -81,7 +81,7 @@ class Node:
 
 
 @lru_cache(maxsize=4096)
-def _describe(facts: Facts) -> str:
+def _describe(facts: BoundOp) -> str:
     return facts.op.describe(facts.inputs)
 
 

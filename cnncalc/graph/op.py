@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, datac
 
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.field import Field
-from cnncalc.graph.saving import NOTHING, Autocast, Saved, Usage
+from cnncalc.graph.saving import NOTHING, Autocast, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types, is_float
 from cnncalc.graph.window import Samplings
 
@@ -139,9 +139,11 @@ class Op:
         """Elements produced by work that is not MACs."""
         return {self.name: output.elements} if self.kind in ("norm", "activation", "pool", "merge") else {}
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         """What autograd keeps for the backward pass. An op that only moves values needs nothing."""
-        return NOTHING if self.kind in ("view", "copy") else Saved(tuple(range(len(usage.inputs))), weights=True)
+        return (
+            NOTHING if self.kind in ("view", "copy") else SavedTensors(tuple(range(len(context.inputs))), weights=True)
+        )
 
     def needs_fp32_on_cpu(self, inputs: Types) -> bool:
         """Whether the CPU's autocast widens its inputs, for want of a half-precision kernel."""
@@ -190,7 +192,7 @@ class Channelwise(Op):
 
 
 @dataclass(slots=True, eq=False, repr=False, match_args=False)
-class Facts:
+class BoundOp:
     """All that follows from an op and the types of its inputs. `apply` keeps them, so they are keys by identity."""
 
     op: Op
@@ -204,7 +206,7 @@ class Facts:
 
 
 @lru_cache(maxsize=4096)
-def apply(op: Op, inputs: Types) -> Facts:
+def apply(op: Op, inputs: Types) -> BoundOp:
     fewest, most = op.arity
     if len(inputs) < fewest or (most is not None and len(inputs) > most):
         wanted = f"{fewest} or more" if most is None else str(fewest) if fewest == most else f"{fewest} to {most}"
@@ -219,4 +221,4 @@ def apply(op: Op, inputs: Types) -> Facts:
     products = op.products(inputs, outputs[0])
     macs = sum([product.macs for product in products]) if products else 0
     others, is_differentiable = op.other_ops(inputs, outputs[0]), is_float(outputs[0].dtype) and not op.stops_gradient
-    return Facts(op, inputs, outputs, op.weights(inputs), products, macs, others, is_differentiable)
+    return BoundOp(op, inputs, outputs, op.weights(inputs), products, macs, others, is_differentiable)

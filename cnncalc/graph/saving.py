@@ -12,7 +12,7 @@ INDEX_BYTES = 8
 STATISTIC_BYTES = 4
 
 
-class Usage(NamedTuple):
+class TrainingContext(NamedTuple):
     """One op as it runs in training."""
 
     inputs: Types
@@ -24,20 +24,20 @@ class Usage(NamedTuple):
     on_cuda: bool
 
 
-class Saved(NamedTuple):
+class SavedTensors(NamedTuple):
     inputs: tuple[int, ...] = ()
     output: bool = False
     weights: bool = False  # this costs memory only where autocast made a copy of them
     extra_bytes: int = 0  # masks, indices, statistics and intermediate results
 
 
-NOTHING = Saved()
-INPUT = Saved((0,))
-OUTPUT = Saved(output=True)
+NOTHING = SavedTensors()
+INPUT = SavedTensors((0,))
+OUTPUT = SavedTensors(output=True)
 
 
-def other_factors(usage: Usage) -> Saved:
+def other_factors(context: TrainingContext) -> SavedTensors:
     """The gradient of each factor of a product is made from the others."""
-    needs = usage.needs_gradient
+    needs = context.needs_gradient
     needing = sum(needs)
-    return Saved(tuple(index for index, own in enumerate(needs) if needing > own))
+    return SavedTensors(tuple(index for index, own in enumerate(needs) if needing > own))

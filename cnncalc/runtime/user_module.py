@@ -19,7 +19,7 @@ from cnncalc.readers.pytorch.inputs import make_input, named_outputs, signature_
 from cnncalc.readers.pytorch.instances import aside, private_copy
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.model import TorchModel
-from cnncalc.readers.pytorch.tape import Call, RecordedGraph
+from cnncalc.readers.pytorch.tape import RecordedCall, RecordedGraph
 from cnncalc.runtime.device import is_out_of_memory
 from cnncalc.runtime.subject import Enter, Leave, Subject
 
@@ -49,7 +49,7 @@ class _Watcher(Follower):
                 return handling.body(*args, **(kwargs or {}))
         return self._run(handling and self.calls.get(self.key(handling.name)), func, args, kwargs or {})
 
-    def _run(self, call: Call | None, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def _run(self, call: RecordedCall | None, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if not (call and call.nodes):
             return func(*args, **kwargs)
         main = max(reversed(call.nodes), key=lambda node: (node.facts.macs, node.op.kind != "view"))

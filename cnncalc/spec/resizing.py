@@ -2,7 +2,7 @@
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph
-from cnncalc.graph.op import Facts
+from cnncalc.graph.op import BoundOp
 from cnncalc.spec.inputs import Inputs
 
 
@@ -17,7 +17,7 @@ def resized(earlier: Graph, inputs: Inputs) -> Graph | None:
         return None
     graph = Graph(earlier.name, next(iter(inputs.values())).shape[0])
     twins = {tensor: graph.add_input(tensor.name, inputs[tensor.name]) for tensor in earlier.inputs}
-    alike: dict[Facts, Facts] = {}
+    alike: dict[BoundOp, BoundOp] = {}
     for node in earlier.nodes:
         try:
             twin = graph.add(node.name, node.op, [*map(twins.__getitem__, node.inputs)], node.weights)
@@ -33,7 +33,7 @@ def resized(earlier: Graph, inputs: Inputs) -> Graph | None:
     return graph
 
 
-def _look_alike(new: Facts, old: Facts) -> bool:
+def _look_alike(new: BoundOp, old: BoundOp) -> bool:
     """To the lines of a spec that come after."""
     a, b = new.outputs[0], old.outputs[0]
     return a.roles == b.roles and a.channels == b.channels and new.weights == old.weights

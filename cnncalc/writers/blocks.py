@@ -8,7 +8,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from cnncalc.graph.ops.merge import Elementwise
-from cnncalc.writers.outline import Names, Step, is_chain, is_numbered, is_stage, wiring
+from cnncalc.writers.outline import Names, OutlineStep, is_chain, is_numbered, is_stage, wiring
 
 _MOST_OPTIONAL = 4  # a block that lacks more of another's steps is clearer by itself
 _MOST_COMPARED = 50  # earlier blocks or arguments that a new one is tried against, so that the work stays linear
@@ -18,7 +18,7 @@ Column = list[str | None]  # a value for each use of a block; None where the ste
 
 
 class Dialect(NamedTuple):
-    name_block: Callable[[Step], str]
+    name_block: Callable[[OutlineStep], str]
     mark: str  # what stands before the name of an argument
     flags: tuple[str, str]  # false and true
     reserved: tuple[str, ...]  # cannot be an argument's name
@@ -29,7 +29,7 @@ class Dialect(NamedTuple):
 
 class Block(NamedTuple):
     name: str
-    model: Step  # one of its uses, whose body now refers to the parameters
+    model: OutlineStep  # one of its uses, whose body now refers to the parameters
     parameters: dict[str, str | None]  # with their defaults
 
 
@@ -38,11 +38,11 @@ class _Parameter:
     key: str
     column: Column
     default: str | None
-    places: list[tuple[Step, str]]
+    places: list[tuple[OutlineStep, str]]
     owner: str  # the name of the first step that takes it
 
 
-def define_blocks(body: list[Step], dialect: Dialect) -> list[Block]:
+def define_blocks(body: list[OutlineStep], dialect: Dialect) -> list[Block]:
     """Inner blocks come first. Each group is left as a call of its block."""
     waiting = list(_groups(body))
     blocks: list[Block] = []
@@ -56,32 +56,32 @@ def define_blocks(body: list[Step], dialect: Dialect) -> list[Block]:
     return blocks
 
 
-def _calls(body: list[Step]) -> Iterator[Step]:
+def _calls(body: list[OutlineStep]) -> Iterator[OutlineStep]:
     for step in body:
         if not step.is_twin:
             yield from _calls(step.body) if step.is_list else [step]
 
 
-def _groups(body: list[Step]) -> Iterator[Step]:
+def _groups(body: list[OutlineStep]) -> Iterator[OutlineStep]:
     for step in _calls(body):
         if step.body:
             yield from _groups(step.body)
             yield step
 
 
-def _form(step: Step) -> Hashable:
+def _form(step: OutlineStep) -> Hashable:
     if step.is_list:
         return tuple(map(_form, step.body))
     return step.share and step.share.name, step.is_twin or (step.kind, *step.args)
 
 
-def _families(groups: list[Step]) -> list[list[Step]]:
+def _families(groups: list[OutlineStep]) -> list[list[OutlineStep]]:
     """The first of each family has every step that the others have."""
-    exact: dict[Hashable, list[Step]] = {}
+    exact: dict[Hashable, list[OutlineStep]] = {}
     for step in groups:
         key = step.label, wiring(step.body), *((part.name, _form(part)) for part in step.body)
         exact.setdefault(step if is_stage(step) else key, []).append(step)
-    by_label: dict[str, list[list[Step]]] = {}
+    by_label: dict[str, list[list[OutlineStep]]] = {}
     for uses in sorted(exact.values(), key=lambda uses: -len(uses[0].body)):
         families = by_label.setdefault(uses[0].label, [])
         if family := next((found for found in families[:_MOST_COMPARED] if _covers(found[0], uses[0])), None):
@@ -92,7 +92,7 @@ def _families(groups: list[Step]) -> list[list[Step]]:
     return sorted(chain(*by_label.values()), key=lambda uses: min(map(order.__getitem__, uses)))
 
 
-def _covers(whole: Step, part: Step) -> bool:
+def _covers(whole: OutlineStep, part: OutlineStep) -> bool:
     """Whether `part` is `whole` with a few steps passing their first input through."""
     own = {step.name: step for step in part.body}
     lacking = len(whole.body) - len(own)
@@ -115,7 +115,7 @@ def _covers(whole: Step, part: Step) -> bool:
     return same[whole.output] is part.output
 
 
-def _define(uses: list[Step], dialect: Dialect) -> Block:
+def _define(uses: list[OutlineStep], dialect: Dialect) -> Block:
     model = uses[0]
     parameters, flags, halves = _differences(uses, dialect)
     names = Names(dialect.reserved)
@@ -149,12 +149,12 @@ def _define(uses: list[Step], dialect: Dialect) -> Block:
 
 
 def _differences(
-    uses: list[Step], dialect: Dialect
-) -> tuple[list[_Parameter], dict[tuple[bool, ...], list[Step]], list[tuple[Step, str]]]:
+    uses: list[OutlineStep], dialect: Dialect
+) -> tuple[list[_Parameter], dict[tuple[bool, ...], list[OutlineStep]], list[tuple[OutlineStep, str]]]:
     """The arguments that vary, the steps that only some uses have, and the calls that pad by half their kernel."""
     bodies = [{step.name: step for step in use.body} for use in uses]
     parameters: list[_Parameter] = []
-    flags: dict[tuple[bool, ...], list[Step]] = {}
+    flags: dict[tuple[bool, ...], list[OutlineStep]] = {}
     halves = []
     merged_widths = [str(use.inputs[0].type.channels) if _merges_its_input(use) else "" for use in uses]
     for step in uses[0].body:
@@ -180,7 +180,7 @@ def _differences(
     return parameters, flags, halves
 
 
-def _merges_its_input(use: Step) -> bool:
+def _merges_its_input(use: OutlineStep) -> bool:
     layers = (step for step in use.body if step.nodes and not step.body)
     return any(isinstance(step.nodes[0].op, Elementwise) and use.inputs[0] in step.inputs for step in layers)
 
@@ -205,7 +205,7 @@ def _join(parameters: list[_Parameter], new: _Parameter) -> bool:
     return False
 
 
-def _wanted_names(parameters: list[_Parameter], uses: list[Step]) -> list[str]:
+def _wanted_names(parameters: list[_Parameter], uses: list[OutlineStep]) -> list[str]:
     """`out` is kept for the block's own output. Of several with another key, the first has the plain name."""
     widths = [str(use.output.type.channels) for use in uses]
     inner = {found for found in parameters if found.key.startswith("out") and found.column != widths}

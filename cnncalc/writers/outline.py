@@ -10,7 +10,7 @@ from cnncalc.graph.network import Graph, Node, Tensor, Weight
 
 
 @dataclass(eq=False)
-class Step:
+class OutlineStep:
     """One layer, or with a `body` a group of them. Arguments are text in the language that is being written."""
 
     name: str
@@ -20,10 +20,10 @@ class Step:
     nodes: list[Node]
     args: dict[str, str] = field(default_factory=dict)
     defaults: dict[str, str] = field(default_factory=dict)
-    body: "list[Step]" = field(default_factory=list)
+    body: "list[OutlineStep]" = field(default_factory=list)
     label: str = ""  # what the model calls a group's kind
     is_list: bool = False  # a group that is written out where it is used
-    share: "Step | None" = None  # the earlier step beside it whose weights it has
+    share: "OutlineStep | None" = None  # the earlier step beside it whose weights it has
     is_twin: bool = False  # it is that step in all but its inputs
     condition: str | None = None  # where this is false, its first input passes through
     series: str = ""  # the list that it was an item of
@@ -33,37 +33,39 @@ class Step:
         return [weight for node in self.nodes for weight in node.weights]
 
 
-def group(name: str, body: list[Step], label: str = "") -> Step:
+def group(name: str, body: list[OutlineStep], label: str = "") -> OutlineStep:
     made = {step.output for step in body}
     inputs = list(dict.fromkeys(tensor for step in body for tensor in step.inputs if tensor not in made))
-    return Step(name, "", inputs, body[-1].output, [n for step in body for n in step.nodes], body=body, label=label)
+    return OutlineStep(
+        name, "", inputs, body[-1].output, [n for step in body for n in step.nodes], body=body, label=label
+    )
 
 
-def is_chain(body: Sequence[Step]) -> bool:
+def is_chain(body: Sequence[OutlineStep]) -> bool:
     return len(body[0].inputs) == 1 and all(step.inputs == [above.output] for above, step in pairwise(body))
 
 
-def is_numbered(body: Sequence[Step]) -> bool:
+def is_numbered(body: Sequence[OutlineStep]) -> bool:
     return all(step.name.partition("_")[0].isdecimal() for step in body)
 
 
-def is_series(body: Sequence[Step]) -> bool:
+def is_series(body: Sequence[OutlineStep]) -> bool:
     """Whether it is a plain list of layers, with no meaning of its own."""
     are_alike = len(body) > 1 and all(step.body and step.label == body[0].label for step in body)
     are_counted = are_alike and len({step.name.rstrip("0123456789") for step in body}) == 1
     return is_chain(body) and (is_numbered(body) or are_counted) and not any(step.share for step in body)
 
 
-def is_stage(step: Step) -> bool:
+def is_stage(step: OutlineStep) -> bool:
     """Whether it strings several blocks together, and so says most with their own arguments in plain sight."""
 
-    def blocks(part: Step) -> int:
+    def blocks(part: OutlineStep) -> int:
         return 0 if not part.body else sum(map(blocks, part.body)) if is_chain(part.body) else 1
 
     return bool(step.body) and is_chain(step.body) and blocks(step) > 1
 
 
-def unwrap(body: list[Step]) -> None:
+def unwrap(body: list[OutlineStep]) -> None:
     """A group that holds nothing but a list becomes that list."""
     for step in body:
         unwrap(step.body)
@@ -76,29 +78,29 @@ def common_start(names: Sequence[str]) -> str:
     return first[: next((index for index, (a, b) in enumerate(zip(first, last)) if a != b), len(first))]
 
 
-def wiring(body: Sequence[Step]) -> tuple[tuple[int, ...], ...]:
+def wiring(body: Sequence[OutlineStep]) -> tuple[tuple[int, ...], ...]:
     """What each step reads: the index of a step, or below zero an input."""
     places = {step.output: index for index, step in enumerate(body)}
     return tuple(tuple(places.setdefault(t, len(body) - len(places) - 1) for t in step.inputs) for step in body)
 
 
-def last_readers(body: Sequence[Step], outputs: Iterable[Tensor]) -> dict[Tensor, int]:
+def last_readers(body: Sequence[OutlineStep], outputs: Iterable[Tensor]) -> dict[Tensor, int]:
     found = {tensor: index for index, step in enumerate(body) for tensor in step.inputs}
     return found | dict.fromkeys(outputs, len(body))
 
 
-def reader_counts(body: Sequence[Step], outputs: Iterable[Tensor]) -> Counter[Tensor]:
+def reader_counts(body: Sequence[OutlineStep], outputs: Iterable[Tensor]) -> Counter[Tensor]:
     return Counter([*(tensor for step in body for tensor in step.inputs), *outputs])
 
 
-def nest(layers: list[Step], graph: Graph) -> list[Step]:
+def nest(layers: list[OutlineStep], graph: Graph) -> list[OutlineStep]:
     """Groups layers by their dotted names. A group that cannot be called like a layer is opened up."""
     paths = {layer: layer.name.split(".") for layer in layers}
     places = {layer: index for index, layer in enumerate(layers)}
     last = last_readers(layers, graph.outputs.values())
-    levels: dict[Step, int] = {}
+    levels: dict[OutlineStep, int] = {}
 
-    def split(members: list[Step], level: int, stem: str) -> Iterator[Step]:
+    def split(members: list[OutlineStep], level: int, stem: str) -> Iterator[OutlineStep]:
         for (part, is_group), found in groupby(
             members, lambda step: (paths[step][level], paths[step][level + 1 :] > [])
         ):
@@ -115,10 +117,10 @@ def nest(layers: list[Step], graph: Graph) -> list[Step]:
             else:
                 yield from opened(step)
 
-    def opened(step: Step) -> Iterator[Step]:
+    def opened(step: OutlineStep) -> Iterator[OutlineStep]:
         return split(step.body, levels[step], step.name + "_")
 
-    def scope(members: list[Step], level: int) -> list[Step]:
+    def scope(members: list[OutlineStep], level: int) -> list[OutlineStep]:
         body = list(split(members, level, ""))
         while tangled := _link_shared(body):
             body = [part for step in body for part in (opened(step) if step in tangled else [step])]
@@ -130,14 +132,14 @@ def nest(layers: list[Step], graph: Graph) -> list[Step]:
     return scope(layers, 0)
 
 
-def _link_shared(body: list[Step]) -> set[Step]:
+def _link_shared(body: list[OutlineStep]) -> set[OutlineStep]:
     """Sets `share`, and gives the groups that share only some of their weights with a neighbour."""
 
-    def contents(step: Step) -> Hashable:
+    def contents(step: OutlineStep) -> Hashable:
         layers = step.body or [step]
         return wiring(layers), *((layer.kind, *layer.args.items(), *layer.weights) for layer in layers)
 
-    owners: dict[Weight, Step] = {}
+    owners: dict[Weight, OutlineStep] = {}
     tangled = set()
     for step in body:
         others = [owner for weight in step.weights if (owner := owners.setdefault(weight, step)) is not step]
@@ -148,13 +150,13 @@ def _link_shared(body: list[Step]) -> set[Step]:
     return tangled
 
 
-def find_units(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
+def find_units(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[OutlineStep]:
     """Makes a group of each conv with its norm and any activation, for models whose names are flat."""
     if any(step.share for step in body):
         return body
     readers, found, start = reader_counts(body, outputs), [], 0
     while start < len(body):
-        unit: list[Step] = []
+        unit: list[OutlineStep] = []
         for step, kind in zip(body[start : start + 3], ("conv", "norm", "activation")):
             follows = not unit or (step.inputs == [unit[-1].output] and readers[unit[-1].output] == 1)
             if step.body or not follows or [node.op.kind for node in step.nodes] != [kind]:
@@ -167,12 +169,12 @@ def find_units(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
     return found
 
 
-def find_blocks(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
+def find_blocks(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[OutlineStep]:
     """Makes a group of each branching stretch that occurs more than once, for models whose names are flat."""
     if any(step.share for step in body):
         return body
     stretches = list(_stretches(body, outputs))
-    by_form: dict[Hashable, list[list[Step]]] = {}
+    by_form: dict[Hashable, list[list[OutlineStep]]] = {}
     for stretch in stretches:
         if len(stretch) > 2:
             by_form.setdefault((wiring(stretch), *(step.kind or step.label for step in stretch)), []).append(stretch)
@@ -195,7 +197,7 @@ def find_blocks(body: list[Step], outputs: Iterable[Tensor]) -> list[Step]:
     return found
 
 
-def _stretches(body: list[Step], outputs: Iterable[Tensor]) -> Iterator[list[Step]]:
+def _stretches(body: list[OutlineStep], outputs: Iterable[Tensor]) -> Iterator[list[OutlineStep]]:
     """Cuts wherever one tensor carries everything on. A merge keeps the activation after it."""
     last = last_readers(body, outputs)
     reach = max((last[tensor] for tensor in group("", body).inputs), default=0)

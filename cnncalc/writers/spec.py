@@ -24,7 +24,7 @@ from cnncalc.spec.values import required_type
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
-from cnncalc.writers.outline import Names, Step, identifier
+from cnncalc.writers.outline import Names, OutlineStep, identifier
 from cnncalc.writers.sizing import Sizing
 
 _WIDTH = 120
@@ -124,7 +124,7 @@ def _text(value: Any, is_list: bool = False) -> str:
     return "0" if value == "valid" else re.sub(r"[^\w-]", "_", str(value).lower())
 
 
-def _layer(node: Node, sizing: Sizing) -> Step:
+def _layer(node: Node, sizing: Sizing) -> OutlineStep:
     op, inputs = node.op, list(node.inputs)
     if isinstance(op, Conv) and op.groups == inputs[0].type.shape[1] > 1:
         kept = {name: value for name, value in op.settings.items() if name not in ("out", "groups")}
@@ -132,7 +132,7 @@ def _layer(node: Node, sizing: Sizing) -> Step:
     like = sizing.like(node)
     if not like and (scale := sizing.scale(node)):
         op = replace(op, scale=scale, size=None)
-    step = Step(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
+    step = OutlineStep(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
     for found in op.spec_fields():
         is_list = required_type(found.type) is Indices
         step.args[found.name] = _text(getattr(op, found.name), is_list)
@@ -154,7 +154,7 @@ def _layer(node: Node, sizing: Sizing) -> Step:
     return step
 
 
-def _simplify(body: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
+def _simplify(body: list[OutlineStep], outputs: Sequence[Tensor]) -> list[OutlineStep]:
     """Opens up the groups that are plain lists, and puts a conv's norm and activation on its line."""
     tied = {found for step in body if step.share for found in (step, step.share)}
     flat = []
@@ -175,7 +175,7 @@ def _simplify(body: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
         flat += parts
     tied = {found for step in flat if step.share for found in (step, step.share)}
     readers = outline.reader_counts(flat, outputs)
-    fused: list[Step] = []
+    fused: list[OutlineStep] = []
     for step in flat:
         above = fused[-1] if fused else None
         is_next = above and step.inputs == [above.output] and readers[above.output] == 1 and step not in tied
@@ -184,11 +184,11 @@ def _simplify(body: list[Step], outputs: Sequence[Tensor]) -> list[Step]:
     return fused
 
 
-def _are_copies(step: Step) -> bool:
+def _are_copies(step: OutlineStep) -> bool:
     return bool(re.search(r" x\d+$", step.label)) and outline.is_chain(step.body)
 
 
-def _append(host: Step, step: Step, is_tied: bool) -> bool:
+def _append(host: OutlineStep, step: OutlineStep, is_tied: bool) -> bool:
     if host.body or step.body or host.args.get("act") != "none" or is_tied:
         return False
     op = step.nodes[0].op
@@ -207,10 +207,10 @@ def _append(host: Step, step: Step, is_tied: bool) -> bool:
     return True
 
 
-def _hoist_norms(body: list[Step]) -> dict[str, str]:
+def _hoist_norms(body: list[OutlineStep]) -> dict[str, str]:
     """A norm with settings of its own that many layers have becomes an argument of the model."""
 
-    def layers(steps: list[Step]) -> Iterator[Step]:
+    def layers(steps: list[OutlineStep]) -> Iterator[OutlineStep]:
         for step in steps:
             yield from layers(step.body) if step.body else [step]
 
@@ -223,7 +223,7 @@ def _hoist_norms(body: list[Step]) -> dict[str, str]:
     return {name: text for text, name in common.items()}
 
 
-def _name_steps(body: list[Step], inputs: Sequence[str]) -> None:
+def _name_steps(body: list[OutlineStep], inputs: Sequence[str]) -> None:
     names = Names(["prev", "input", *inputs])
     for step in body:
         step.name = names.claim(identifier(step.name))
@@ -231,22 +231,22 @@ def _name_steps(body: list[Step], inputs: Sequence[str]) -> None:
             _name_steps(step.body, _input_names(step))
 
 
-def _input_names(step: Step) -> list[str]:
+def _input_names(step: OutlineStep) -> list[str]:
     count = len(step.inputs)
     return ["input"] if count == 1 else list(_INPUT_NAMES) if count == 2 else [f"x{n + 1}" for n in range(count)]
 
 
-def _block_name(step: Step) -> str:
+def _block_name(step: OutlineStep) -> str:
     words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r" x\d+$", "", step.label))
     name = re.sub(r"(?<=\d)_d(?![a-z])", "d", identifier(words or "block", "block").lower())  # Conv2D is conv2d
     return f"{name}_block" if find_primitive(name) or fold(name) in _NOT_BLOCK_NAMES else name
 
 
-def _stated(step: Step) -> dict[str, str]:
+def _stated(step: OutlineStep) -> dict[str, str]:
     return {key: value for key, value in step.args.items() if value != step.defaults.get(key)}
 
 
-def _line(word: str, entries: dict[str, str], step: Step) -> str:
+def _line(word: str, entries: dict[str, str], step: OutlineStep) -> str:
     if not entries:
         return word
     if list(entries) == list(step.args)[:1] and not step.body and not entries.keys() & {"frozen", "like"}:
@@ -281,7 +281,7 @@ def _block_lines(block: Block) -> list[str]:
 class _Scope:
     """The lines of one `layers` list."""
 
-    def __init__(self, body: list[Step], inputs: dict[Tensor, str], outputs: Sequence[Tensor]) -> None:
+    def __init__(self, body: list[OutlineStep], inputs: dict[Tensor, str], outputs: Sequence[Tensor]) -> None:
         self.first = next(iter(inputs))
         self.readers = outline.reader_counts(body, outputs)
         self.shared = {step.share for step in body if step.share}
@@ -295,7 +295,7 @@ class _Scope:
         self.named = {t for run, prev in zip(self.runs, above) for t in run[0].inputs if t is not prev}
         self.named |= {step.output for step in self.shared} | set(outputs if list(outputs) != above[-1:] else ())
 
-    def _runs(self, body: list[Step]) -> Iterator[list[Step]]:
+    def _runs(self, body: list[OutlineStep]) -> Iterator[list[OutlineStep]]:
         start = 0
         while start < len(body):
             first, stop = body[start], start + 1
@@ -310,7 +310,7 @@ class _Scope:
             yield body[start:stop]
             start = stop
 
-    def _follows(self, above: Step, step: Step) -> bool:
+    def _follows(self, above: OutlineStep, step: OutlineStep) -> bool:
         if any(found.share or found in self.shared or len(found.inputs) != 1 for found in (above, step)):
             return False
         is_alike = (above.kind, above.condition, above.series) == (step.kind, step.condition, step.series)
@@ -332,7 +332,7 @@ class _Scope:
             yield from [line] if len(line) <= _WIDTH or not entries else _mapping(f"{indent}- {word}: ", entries)
             prev = step.output
 
-    def _entries(self, run: list[Step], prev: Tensor) -> dict[str, str]:
+    def _entries(self, run: list[OutlineStep], prev: Tensor) -> dict[str, str]:
         first, step = run[0], run[-1]
         entries = _stated(step)
         if step.share:
@@ -354,7 +354,7 @@ class _Scope:
         return entries
 
 
-def _run_name(run: list[Step], lengths: Counter[str]) -> str:
+def _run_name(run: list[OutlineStep], lengths: Counter[str]) -> str:
     series = run[0].series
     if series and lengths[series] == len(run):
         return identifier(series)

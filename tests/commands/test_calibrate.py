@@ -8,7 +8,7 @@ import cnncalc
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.commands.calibrate.networks import probes
 from cnncalc.commands.calibrate.result import Calibration, Measurement, Run
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import TERMS
 from cnncalc.estimation.work import total, work_of
 
@@ -41,7 +41,7 @@ def test_a_fit_recovers_a_known_device_despite_an_outlier(calibration, model, ba
 
 @pytest.mark.parametrize("kind", ["cuda", "cpu"])
 def test_the_probes_cover_every_term_of_an_nchw_network(kind):
-    setting = Setting(Conditions(kind, "fp16" if kind == "cuda" else "fp32"), "contiguous", 2**20)
+    setting = KernelContext(Conditions(kind, "fp16" if kind == "cuda" else "fp32"), "contiguous", 2**20)
     seen = set()
     for probe in islice(probes(kind), 90):
         graph = cnncalc.analyze(probe.network, batch=probe.batch).graph

@@ -8,7 +8,7 @@ import pytest
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.estimation.card import Accuracy, card_names, load_card
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import TERMS
 from cnncalc.estimation.work import total, work_of
 
@@ -22,7 +22,7 @@ def first(*arguments, **options):
 def amounts(layers, input="64x56x56", task="inference", layout="contiguous", precision="fp16"):
     """At batch 2, on a GPU with no cache to speak of."""
     graph = cnncalc.analyze({"input": input, "layers": layers}, batch=2).graph
-    return total(work_of(graph, task, Setting(Conditions("cuda", precision), layout, 1)))
+    return total(work_of(graph, task, KernelContext(Conditions("cuda", precision), layout, 1)))
 
 
 def test_amounts_of_a_conv_block():

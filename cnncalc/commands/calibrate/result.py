@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from cnncalc.analysis.footprint import Conditions, DeviceKind, Precision
 from cnncalc.errors import Error, MachineError
 from cnncalc.estimation.card import TASKS, Card, Task, find_card, one_of, positive, reading_card
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import Layout
 from cnncalc.estimation.work import total, work_of
 from cnncalc.render.result import SCHEMA, Result
@@ -83,7 +83,7 @@ class Calibration(Result):
 def _fit_card(run: Run) -> Card:
     from cnncalc.estimation.fitting import Observation, fit_rates  # NumPy is slow to import
 
-    setting = Setting(Conditions(run.kind, run.precision), run.layout, run.cache_bytes)
+    setting = KernelContext(Conditions(run.kind, run.precision), run.layout, run.cache_bytes)
     fits = []
     for task in TASKS:
         own = [row for row in run.measurements if row.task == task]

@@ -8,7 +8,7 @@ from cnncalc.commands.estimate.result import Estimates, Prediction
 from cnncalc.commands.options import Args, Flag, Input, Layout, Models
 from cnncalc.errors import Error
 from cnncalc.estimation.card import Card, CardLike, card_names, load_card
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.latency import setting_on
 from cnncalc.readers.model import Model
 from cnncalc.render.result import protects_inputs
@@ -19,7 +19,7 @@ _GPU_HELP = f"{', '.join(card_names())}, or a file from `calibrate`. Repeat it f
 _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
-def _at_default_batch(model: Model, card: Card, setting: Setting) -> Prediction:
+def _at_default_batch(model: Model, card: Card, setting: KernelContext) -> Prediction:
     usual = _DEFAULT_BATCH[card.kind]
     try:
         return Prediction(model, card, usual, setting)

@@ -19,7 +19,7 @@ from cnncalc.graph.network import Node, Tensor, Weight
 from cnncalc.graph.op import Product
 from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.graph.saving import Usage
+from cnncalc.graph.saving import TrainingContext
 from cnncalc.graph.tensor import UNKNOWN
 
 _UNCOUNTED = "unknown: this op cannot be counted"
@@ -154,7 +154,9 @@ class LayerWorkings:
         width: Any = _bytes_each(footprint.width)
         needs, trains = needs_of(self.needing[node.output.producer], len(inputs))
         on_cuda = self.report.conditions.device == "cuda"
-        return op.saves(Usage(inputs, lettered.output, width, needs, trains, footprint.in_place, on_cuda)).extra_bytes
+        return op.saves(
+            TrainingContext(inputs, lettered.output, width, needs, trains, footprint.in_place, on_cuda)
+        ).extra_bytes
 
     def _width(self, tensor: Tensor) -> int:
         return width_of(tensor.type.dtype) if tensor.producer is None else self.footprints[tensor.producer].width

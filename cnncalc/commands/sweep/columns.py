@@ -23,7 +23,7 @@ class Setting(NamedTuple):
 
     conditions: Conditions
     card: "Card | None" = None
-    on_card: "kernels.Setting | None" = None  # its default precision differs
+    on_card: "kernels.KernelContext | None" = None  # its default precision differs
 
 
 class Design:

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Channelwise, Count, Lanes, Op, Probability, WeightShape
-from cnncalc.graph.saving import INPUT, NOTHING, OUTPUT, Saved, Usage
+from cnncalc.graph.saving import INPUT, NOTHING, OUTPUT, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TensorType, Types
 
 
@@ -14,11 +14,11 @@ class Activation(Channelwise):
     kind = "activation"
     backward_reads: ClassVar[Literal["input", "output", "either"]] = "input"
 
-    def saves(self, usage: Usage) -> Saved:
-        if self.backward_reads == "output" or (usage.in_place and self.backward_reads == "either"):
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        if self.backward_reads == "output" or (context.in_place and self.backward_reads == "either"):
             return OUTPUT
         # Working in place does not help here: PyTorch keeps a copy of what was overwritten.
-        return Saved(extra_bytes=usage.width * usage.output.elements) if usage.in_place else INPUT
+        return SavedTensors(extra_bytes=context.width * context.output.elements) if context.in_place else INPUT
 
 
 class InPlaceActivation(Activation):
@@ -124,16 +124,16 @@ class AxisActivation(Op):
 class Softmax(AxisActivation, name="softmax"):
     """exp(x), scaled to sum to 1 along an axis."""
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return OUTPUT
 
 
 class Normalize(AxisActivation, name="normalize"):
     """x, scaled to unit length along an axis."""
 
-    def saves(self, usage: Usage) -> Saved:
-        lengths = usage.output.elements // usage.output.shape[usage.output.axis(self.axis)]
-        return Saved((0,), extra_bytes=2 * usage.width * lengths)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        lengths = context.output.elements // context.output.shape[context.output.axis(self.axis)]
+        return SavedTensors((0,), extra_bytes=2 * context.width * lengths)
 
 
 class Scale(Channelwise, name="scale"):
@@ -148,8 +148,8 @@ class Scale(Channelwise, name="scale"):
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", (inputs[0].channels,)),) if self.by is None else ()
 
-    def saves(self, usage: Usage) -> Saved:
-        return INPUT if usage.trains else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return INPUT if context.trains else NOTHING
 
 
 class Shift(Channelwise, name="shift"):
@@ -161,7 +161,7 @@ class Shift(Channelwise, name="shift"):
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("bias", (inputs[0].channels,)),)
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
 
@@ -175,9 +175,11 @@ class Dropout(Channelwise, name="dropout"):
     def is_random(self) -> bool:
         return self.p > 0
 
-    def saves(self, usage: Usage) -> Saved:
-        mask_width = 1 if usage.on_cuda and not usage.in_place else usage.width  # only the fused kernel keeps booleans
-        return Saved(extra_bytes=mask_width * usage.output.elements) if self.p else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        mask_width = (
+            1 if context.on_cuda and not context.in_place else context.width
+        )  # only the fused kernel keeps booleans
+        return SavedTensors(extra_bytes=mask_width * context.output.elements) if self.p else NOTHING
 
 
 class DropPath(Dropout, name="drop_path"):
@@ -185,8 +187,8 @@ class DropPath(Dropout, name="drop_path"):
 
     p: Probability = 0.0
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved(extra_bytes=usage.width * usage.output.shape[0]) if self.p else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors(extra_bytes=context.width * context.output.shape[0]) if self.p else NOTHING
 
 
 class Identity(Channelwise, name="identity"):

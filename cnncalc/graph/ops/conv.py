@@ -8,7 +8,7 @@ from cnncalc.graph.field import merge
 from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape
 from cnncalc.graph.ops.resize import check_padding_fits
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.graph.saving import Saved, Usage
+from cnncalc.graph.saving import SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
 from cnncalc.graph.window import Samplings, Window, per_axis, windows
 
@@ -80,8 +80,8 @@ class Conv(Convolution, name="conv"):
         # Every weight is used once at each output position.
         return (Product(output.shape[0] * prod(self.kernel_shape(inputs[0])) * prod(output.shape[2:])),)
 
-    def saves(self, usage: Usage) -> Saved:
-        return self.saved_input(usage)._replace(weights=True)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return self.saved_input(context)._replace(weights=True)
 
 
 class ConvTranspose(Convolution, name="conv_transpose"):

@@ -7,7 +7,7 @@ from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.ops.tokens import require_tokens
-from cnncalc.graph.saving import STATISTIC_BYTES, Saved, Usage, other_factors
+from cnncalc.graph.saving import STATISTIC_BYTES, SavedTensors, TrainingContext, other_factors
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, TensorType, Types
 
 
@@ -42,8 +42,8 @@ class Linear(Op, name="linear"):
     def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
         return {"bias": output.elements} if self.bias else {}
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved((0,) if usage.trains else (), weights=usage.needs_gradient[0])
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors((0,) if context.trains else (), weights=context.needs_gradient[0])
 
     def output_is_disposable(self, inputs: Types) -> bool:
         return len(inputs[0].shape) == 2  # on more axes PyTorch returns a view
@@ -89,8 +89,8 @@ class MatMul(Op, name="matmul"):
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         return (Product(output.elements * inputs[0].shape[-1], (0,), (1,)),)
 
-    def saves(self, usage: Usage) -> Saved:
-        return other_factors(usage)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return other_factors(context)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         rank = len(output.shape)
@@ -153,12 +153,14 @@ class Attention(Op, name="attention"):
         scores = {"softmax": batch * self.heads * queries * keys}
         return {"bias": 2 * batch * (queries + keys) * width, **scores} if self.bias else scores
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         """The fused kernel keeps the queries, keys, values and its result, and one statistic per row of scores."""
-        batch, queries, width = usage.output.shape
-        values = 2 * batch * (queries + usage.inputs[-1].shape[1]) * width
-        extra = values * usage.width + STATISTIC_BYTES * batch * self.heads * queries
-        return Saved(tuple(range(len(usage.inputs))) if usage.trains else (), weights=True, extra_bytes=extra)
+        batch, queries, width = context.output.shape
+        values = 2 * batch * (queries + context.inputs[-1].shape[1]) * width
+        extra = values * context.width + STATISTIC_BYTES * batch * self.heads * queries
+        return SavedTensors(
+            tuple(range(len(context.inputs))) if context.trains else (), weights=True, extra_bytes=extra
+        )
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0]._replace(is_global=True)  # the query is a local path

@@ -12,7 +12,7 @@ from cnncalc.graph.ops.layout import Reshaping, Transposing
 from cnncalc.graph.ops.merge import Elementwise
 from cnncalc.graph.ops.pool import Reduction
 from cnncalc.graph.ops.saved_by_name import SAVERS, SAVES_UNKNOWN, all_inputs, indices_and_masks, words
-from cnncalc.graph.saving import INDEX_BYTES, STATISTIC_BYTES, Autocast, Saved, Usage
+from cnncalc.graph.saving import INDEX_BYTES, STATISTIC_BYTES, Autocast, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType, Types
 from cnncalc.graph.window import Sampling
 
@@ -75,14 +75,14 @@ class Named(Op):
     def knows_what_it_saves(self) -> bool:  # type: ignore[override]
         return self.function not in SAVES_UNKNOWN
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         name = self.function
         if self.with_indices:
             keeps_input = "pool" in name or name.startswith("cum")
-            return Saved((0,) * keeps_input, extra_bytes=INDEX_BYTES * usage.output.elements)
-        saved = SAVERS.get(name, indices_and_masks if self.kind in ("copy", "view") else all_inputs)(usage)
-        if usage.in_place and saved.inputs[:1] == (0,):  # PyTorch keeps a copy of what is overwritten
-            copied = usage.width * usage.inputs[0].elements
+            return SavedTensors((0,) * keeps_input, extra_bytes=INDEX_BYTES * context.output.elements)
+        saved = SAVERS.get(name, indices_and_masks if self.kind in ("copy", "view") else all_inputs)(context)
+        if context.in_place and saved.inputs[:1] == (0,):  # PyTorch keeps a copy of what is overwritten
+            copied = context.width * context.inputs[0].elements
             return saved._replace(inputs=saved.inputs[1:], extra_bytes=saved.extra_bytes + copied)
         return saved
 
@@ -197,9 +197,9 @@ class Reduce(Named, Reduction):
     def statistic(self) -> str:  # type: ignore[override]
         return self.function
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         is_extreme = self.function in ("min", "max") and not self.with_indices  # these names are pointwise ones too
-        return Saved((0,), output=True) if is_extreme else super().saves(usage)
+        return SavedTensors((0,), output=True) if is_extreme else super().saves(context)
 
     def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
         return self.axes, self.keepdims
@@ -219,18 +219,20 @@ class Standardize(Named):
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return self.held
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         if not ("norm" in self.function and self.axes):
-            return super().saves(usage)
-        groups = prod(size for axis, size in enumerate(usage.output.shape) if axis not in self.axes)
+            return super().saves(context)
+        groups = prod(size for axis, size in enumerate(context.output.shape) if axis not in self.axes)
         statistics = STATISTIC_BYTES * groups * (1 if self.function == "rms_norm" else 2)
         if self.function == "instance_norm":  # a batch norm over all samples' channels, with its weights repeated
             statistics += STATISTIC_BYTES * groups * sum(weight.name != "bias" for weight in self.held)
-        if self.function != "rms_norm" or usage.on_cuda:
-            return Saved((0,), extra_bytes=statistics)
+        if self.function != "rms_norm" or context.on_cuda:
+            return SavedTensors((0,), extra_bytes=statistics)
         # A CPU has no fused kernel for it, so the product with the weight keeps the normalised values.
-        normalized = usage.width * usage.output.elements * usage.trains
-        return Saved((0,) * usage.needs_gradient[0], extra_bytes=normalized + statistics * usage.needs_gradient[0])
+        normalized = context.width * context.output.elements * context.trains
+        return SavedTensors(
+            (0,) * context.needs_gradient[0], extra_bytes=normalized + statistics * context.needs_gradient[0]
+        )
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(self.axes, output, keep_local=True)
@@ -241,11 +243,11 @@ class MatrixProduct(MatMul):
 
     copied: tuple[int, ...] = internal(default=())  # the inputs that have to be laid out anew as one stack
 
-    def saves(self, usage: Usage) -> Saved:
-        factors = super().saves(usage).inputs
-        copies = sum(prod(usage.inputs[n].shape[-2:]) for n in factors if n in self.copied)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        factors = super().saves(context).inputs
+        copies = sum(prod(context.inputs[n].shape[-2:]) for n in factors if n in self.copied)
         kept = tuple(n for n in factors if n not in self.copied)
-        return Saved(kept, extra_bytes=usage.width * prod(usage.output.shape[:-2]) * copies)
+        return SavedTensors(kept, extra_bytes=context.width * prod(context.output.shape[:-2]) * copies)
 
     def infer(self, inputs: Types) -> TensorType:
         output = super().infer(tuple(source._replace(roles=source.roles.replace(BATCH, UNKNOWN)) for source in inputs))
@@ -274,8 +276,8 @@ class Rearrange(Named):
     results: Types
     borrowed: tuple[int, ...] = internal(default=(), kw_only=True)  # indices that their own op keeps already
 
-    def saves(self, usage: Usage) -> Saved:
-        saved = super().saves(usage)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        saved = super().saves(context)
         return saved._replace(inputs=tuple(n for n in saved.inputs if n not in self.borrowed))
 
     def infer_all(self, inputs: Types) -> Types:

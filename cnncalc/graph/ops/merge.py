@@ -7,7 +7,7 @@ from typing import ClassVar
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Lanes, Op, internal
-from cnncalc.graph.saving import NOTHING, Saved, Usage
+from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import SPATIAL, TOKENS, UNKNOWN, VECTOR, Shape, TensorType, Types
 
 _MATCH_SIZES = "match the sizes with padding, or with crop or upsample and like: NAME"
@@ -99,7 +99,7 @@ class Add(Elementwise, name="add"):
     can_overwrite_input = True
     passes_gradient_on = True
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
     def output_is_disposable(self, inputs: Types) -> bool:
@@ -111,7 +111,7 @@ class Subtract(Elementwise, name="subtract"):
 
     phrase = "subtract {1} from {0}"
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
 
@@ -120,16 +120,16 @@ class Multiply(Elementwise, name="multiply"):
 
     phrase = "multiply {} by {}"
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         """Factors are multiplied in turn, and each step keeps one side for the gradient of the other."""
-        needs = usage.needs_gradient
+        needs = context.needs_gradient
         factors = list(range(needs.index(True) + 1, len(needs)))
-        values = sum(needs[2:]) * usage.output.elements  # of the products so far
-        if needs[1] and usage.in_place:
-            values += usage.output.elements  # PyTorch keeps a copy of what is overwritten
+        values = sum(needs[2:]) * context.output.elements  # of the products so far
+        if needs[1] and context.in_place:
+            values += context.output.elements  # PyTorch keeps a copy of what is overwritten
         elif needs[1]:
             factors.insert(0, 0)
-        return Saved(tuple(factors), extra_bytes=values * usage.width)
+        return SavedTensors(tuple(factors), extra_bytes=values * context.width)
 
 
 class Concat(Op, name="concat"):
@@ -154,7 +154,7 @@ class Concat(Op, name="concat"):
                 raise SizeError(f"cannot concatenate {first} with {other}", _MATCH_SIZES)
         return first.resized(axis, sum(source.shape[axis] for source in inputs))
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:

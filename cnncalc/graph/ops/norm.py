@@ -6,7 +6,7 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Channelwise, Count, Indices, Lanes, Op, Probability, WeightShape, internal
-from cnncalc.graph.saving import STATISTIC_BYTES, Saved, Usage
+from cnncalc.graph.saving import STATISTIC_BYTES, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Shape, TensorType, Types
 
 
@@ -26,8 +26,8 @@ class Norm(Op):
         """How many means it takes in training."""
         raise NotImplementedError
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved((0,), extra_bytes=2 * STATISTIC_BYTES * self.statistics(usage.inputs[0]))
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors((0,), extra_bytes=2 * STATISTIC_BYTES * self.statistics(context.inputs[0]))
 
 
 def _position_axes(source: TensorType) -> list[int]:
@@ -153,7 +153,9 @@ class LocalResponseNorm(Op, name="local_response_norm"):
         inputs[0].map_sizes(self.name)
         return inputs[0]
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         """It is made of plain ops, which keep the padded squares, and the divisor before and after its power."""
-        channels = usage.output.shape[1]
-        return Saved((0,), extra_bytes=usage.width * usage.output.elements // channels * (3 * channels + self.size - 1))
+        channels = context.output.shape[1]
+        return SavedTensors(
+            (0,), extra_bytes=context.width * context.output.elements // channels * (3 * channels + self.size - 1)
+        )

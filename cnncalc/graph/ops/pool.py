@@ -8,7 +8,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Channelwise, Indices, Lanes, Op, Padding, Sizes, internal
 from cnncalc.graph.ops.sliding import Sliding
-from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, Saved, Usage
+from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import SPATIAL, TOKEN, TensorType, Types, format_sizes
 from cnncalc.graph.window import Window, adaptive_sampling, per_axis, windows
 
@@ -59,9 +59,9 @@ class MaxPool(WindowPool, name="max_pool"):
 
     dilation: Sizes = (1,)
 
-    def saves(self, usage: Usage) -> Saved:
-        saved = self.saved_input(usage)
-        return saved._replace(extra_bytes=saved.extra_bytes + INDEX_BYTES * usage.output.elements)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        saved = self.saved_input(context)
+        return saved._replace(extra_bytes=saved.extra_bytes + INDEX_BYTES * context.output.elements)
 
 
 class AvgPool(WindowPool, name="avg_pool"):
@@ -69,12 +69,12 @@ class AvgPool(WindowPool, name="avg_pool"):
 
     count_include_pad: bool = True
 
-    def saves(self, usage: Usage) -> Saved:
-        saved = self.saved_input(usage)
-        if self.pads_itself(usage.inputs[0]) or self.divides_evenly(usage.inputs[0]):
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        saved = self.saved_input(context)
+        if self.pads_itself(context.inputs[0]) or self.divides_evenly(context.inputs[0]):
             return saved
-        shares = prod(usage.output.shape[2:])  # of each window, the part that counts
-        return saved._replace(extra_bytes=saved.extra_bytes + shares * usage.width)
+        shares = prod(context.output.shape[2:])  # of each window, the part that counts
+        return saved._replace(extra_bytes=saved.extra_bytes + shares * context.width)
 
     def pads_itself(self, source: TensorType) -> bool:
         """In 3D, PyTorch averages no window that is larger than its input."""
@@ -117,15 +117,15 @@ class AdaptivePool(Channelwise):
 class AdaptiveAvgPool(AdaptivePool, name="adaptive_avg_pool"):
     """Average pooling to a given size."""
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING if max(self.size) == 1 else INPUT
 
 
 class AdaptiveMaxPool(AdaptivePool, name="adaptive_max_pool"):
     """Max pooling to a given size."""
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved((0,), extra_bytes=INDEX_BYTES * usage.output.elements)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
 
 
 class Reduction(Op):
@@ -146,8 +146,8 @@ class Reduction(Op):
         kept = [axis for axis in range(len(source.shape)) if axis not in axes]
         return TensorType(tuple(source.shape[a] for a in kept), "".join(source.roles[a] for a in kept), source.dtype)
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved((0,), output=True) if self.statistic == "max" else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors((0,), output=True) if self.statistic == "max" else NOTHING
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         axes, keep = self.reduced(inputs[0])
@@ -180,8 +180,8 @@ class GlobalMaxPool(GlobalPool, name="global_max_pool"):
 
     statistic = "max"
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved((0,), extra_bytes=INDEX_BYTES * usage.output.elements)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
 
 
 class AxisReduction(Reduction):

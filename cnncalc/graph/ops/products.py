@@ -9,7 +9,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Op, Operand, Product, WeightShape
 from cnncalc.graph.ops.merge import broadcast_shapes
-from cnncalc.graph.saving import INPUT, STATISTIC_BYTES, Saved, Usage, other_factors
+from cnncalc.graph.saving import INPUT, STATISTIC_BYTES, SavedTensors, TrainingContext, other_factors
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, TensorType, Types
 
 _GATES = {"rnn": 1, "gru": 3, "lstm": 4}
@@ -91,8 +91,8 @@ class Einsum(Op):
     def describe(self, inputs: Types) -> str:
         return f"einsum {self.equation.replace(' ', '')}"
 
-    def saves(self, usage: Usage) -> Saved:
-        return other_factors(usage)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return other_factors(context)
 
 
 class Contraction(Einsum):
@@ -151,16 +151,18 @@ class ScaledDotProduct(Op):
     def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
         return {"softmax": self.scores(inputs, output)}
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         """The fused kernel keeps one statistic for each row of scores, and not the scores."""
-        query, key, value = usage.inputs[:3]
-        rows = prod(usage.output.shape[:-1])
-        fits_kernel = len(query.shape) == 4 and query.shape[-1] == value.shape[-1] and not any(usage.needs_gradient[3:])
-        if not usage.on_cuda and (self.dropout or not fits_kernel):
+        query, key, value = context.inputs[:3]
+        rows = prod(context.output.shape[:-1])
+        fits_kernel = (
+            len(query.shape) == 4 and query.shape[-1] == value.shape[-1] and not any(context.needs_gradient[3:])
+        )
+        if not context.on_cuda and (self.dropout or not fits_kernel):
             # Plain ops keep the scaled queries and keys, and the scores. Dropout adds its mask and its result.
-            scores = self.scores(usage.inputs, usage.output) * (3 if self.dropout else 1)
-            return Saved(extra_bytes=STATISTIC_BYTES * (query.elements + key.elements + value.elements + scores))
-        return Saved(tuple(range(len(usage.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
+            scores = self.scores(context.inputs, context.output) * (3 if self.dropout else 1)
+            return SavedTensors(extra_bytes=STATISTIC_BYTES * (query.elements + key.elements + value.elements + scores))
+        return SavedTensors(tuple(range(len(context.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         if self.is_causal or (len(inputs) > 3 and inputs[3].dtype == "bool"):
@@ -295,7 +297,7 @@ class Embedding(Op):
     width: int
     dtype: str = "float32"
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return INPUT
 
     def infer(self, inputs: Types) -> TensorType:

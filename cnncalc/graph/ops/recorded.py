@@ -6,7 +6,7 @@ from cnncalc.graph.op import WeightShape, internal
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.foreign import Copy, Pointwise, Rearrange
 from cnncalc.graph.ops.values import OtherDropout
-from cnncalc.graph.saving import NOTHING, Saved, Usage
+from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Types
 
 
@@ -29,16 +29,16 @@ class Leaf(Copy):
 class Reciprocal(Pointwise):  # type: ignore[misc]
     """A number over x. PyTorch keeps 1 / x, and multiplies it into another tensor even if the number is 1."""
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved(extra_bytes=usage.width * usage.output.elements)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors(extra_bytes=context.width * context.output.elements)
 
 
 class CopyingLinear(Linear):
     """A linear layer whose input has to be laid out anew as one matrix."""
 
-    def saves(self, usage: Usage) -> Saved:
-        copied = usage.width * usage.inputs[0].elements * usage.trains
-        return super().saves(usage)._replace(inputs=(), extra_bytes=copied)
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        copied = context.width * context.inputs[0].elements * context.trains
+        return super().saves(context)._replace(inputs=(), extra_bytes=copied)
 
 
 class NoiseDropout(OtherDropout):
@@ -46,5 +46,9 @@ class NoiseDropout(OtherDropout):
 
     mask_axes: int = internal(default=2)
 
-    def saves(self, usage: Usage) -> Saved:
-        return Saved(extra_bytes=usage.width * prod(usage.output.shape[: self.mask_axes])) if self.p else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return (
+            SavedTensors(extra_bytes=context.width * prod(context.output.shape[: self.mask_axes]))
+            if self.p
+            else NOTHING
+        )

@@ -9,7 +9,7 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import UNKNOWN_FIELD
 from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes
 from cnncalc.graph.ops.sliding import format_setting
-from cnncalc.graph.saving import INPUT, NOTHING, Saved, Usage
+from cnncalc.graph.saving import INPUT, NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TensorType, Types, format_sizes
 from cnncalc.graph.window import (
     Sampling,
@@ -57,8 +57,8 @@ class Upsample(Channelwise, name="upsample"):
         scales = per_axis(self.scale, len(old), "scale") if self.scale else map(Fraction, new, old)
         return tuple(map(self._sampling, old, new, scales))
 
-    def saves(self, usage: Usage) -> Saved:
-        return INPUT if self.mode == "area" and max(usage.output.shape[2:]) > 1 else NOTHING
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return INPUT if self.mode == "area" and max(context.output.shape[2:]) > 1 else NOTHING
 
     def _sampling(self, size: int, new_size: int, scale: Fraction) -> Sampling | None:
         if self.mode == "area":
@@ -117,7 +117,7 @@ class Pad(Border, name="pad"):
     def border_mode(self) -> str:
         return self.mode
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return INPUT if self.mode in ("reflect", "replicate") else NOTHING
 
 

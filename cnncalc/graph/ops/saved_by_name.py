@@ -2,79 +2,79 @@
 
 from collections.abc import Callable
 
-from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, OUTPUT, Saved, Usage, other_factors
+from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, OUTPUT, SavedTensors, TrainingContext, other_factors
 from cnncalc.graph.tensor import is_float
 
-Saver = Callable[[Usage], Saved]
+Saver = Callable[[TrainingContext], SavedTensors]
 
 
 def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def all_inputs(usage: Usage) -> Saved:
-    return Saved(tuple(range(len(usage.inputs))))
+def all_inputs(context: TrainingContext) -> SavedTensors:
+    return SavedTensors(tuple(range(len(context.inputs))))
 
 
-def indices_and_masks(usage: Usage) -> Saved:
-    return Saved(tuple(n for n, source in enumerate(usage.inputs) if not is_float(source.dtype)))
+def indices_and_masks(context: TrainingContext) -> SavedTensors:
+    return SavedTensors(tuple(n for n, source in enumerate(context.inputs) if not is_float(source.dtype)))
 
 
-def _inputs_and_output(usage: Usage) -> Saved:
-    return all_inputs(usage)._replace(output=True)
+def _inputs_and_output(context: TrainingContext) -> SavedTensors:
+    return all_inputs(context)._replace(output=True)
 
 
-def _output_bytes(usage: Usage) -> int:
-    return usage.width * usage.output.elements
+def _output_bytes(context: TrainingContext) -> int:
+    return context.width * context.output.elements
 
 
-def _input_and_indices(usage: Usage) -> Saved:
-    return Saved((0,), extra_bytes=INDEX_BYTES * usage.output.elements)
+def _input_and_indices(context: TrainingContext) -> SavedTensors:
+    return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
 
 
-def _output_if_in_place(usage: Usage) -> Saved:
-    return OUTPUT if usage.in_place else INPUT
+def _output_if_in_place(context: TrainingContext) -> SavedTensors:
+    return OUTPUT if context.in_place else INPUT
 
 
-def _quotient(usage: Usage) -> Saved:
-    return all_inputs(usage) if any(usage.needs_gradient[1:]) else other_factors(usage)
+def _quotient(context: TrainingContext) -> SavedTensors:
+    return all_inputs(context) if any(context.needs_gradient[1:]) else other_factors(context)
 
 
-def _added_product(usage: Usage) -> Saved:
-    factors = other_factors(usage._replace(needs_gradient=usage.needs_gradient[1:]))
-    return Saved(tuple(n + 1 for n in factors.inputs))
+def _added_product(context: TrainingContext) -> SavedTensors:
+    factors = other_factors(context._replace(needs_gradient=context.needs_gradient[1:]))
+    return SavedTensors(tuple(n + 1 for n in factors.inputs))
 
 
-def _lerp(usage: Usage) -> Saved:
-    has_weights = len(usage.inputs) == 3
-    return all_inputs(usage) if has_weights and usage.needs_gradient[2] else Saved((2,) * has_weights)
+def _lerp(context: TrainingContext) -> SavedTensors:
+    has_weights = len(context.inputs) == 3
+    return all_inputs(context) if has_weights and context.needs_gradient[2] else SavedTensors((2,) * has_weights)
 
 
-def _gathered(usage: Usage) -> Saved:
+def _gathered(context: TrainingContext) -> SavedTensors:
     """ONNX's Gather takes whole slices, as index_select does, which needs no values."""
-    has_index_for_each = usage.inputs[-1].shape == usage.output.shape
-    return all_inputs(usage) if has_index_for_each else indices_and_masks(usage)
+    has_index_for_each = context.inputs[-1].shape == context.output.shape
+    return all_inputs(context) if has_index_for_each else indices_and_masks(context)
 
 
-def _added_at_indices(usage: Usage) -> Saved:
-    return Saved((1, 2)) if usage.needs_gradient[-1] else NOTHING
+def _added_at_indices(context: TrainingContext) -> SavedTensors:
+    return SavedTensors((1, 2)) if context.needs_gradient[-1] else NOTHING
 
 
-def _written_at_indices(usage: Usage) -> Saved:
-    return Saved((1, 2) if usage.needs_gradient[-1] else (1,))
+def _written_at_indices(context: TrainingContext) -> SavedTensors:
+    return SavedTensors((1, 2) if context.needs_gradient[-1] else (1,))
 
 
-def _weight_norm(usage: Usage) -> Saved:
-    return all_inputs(usage)._replace(extra_bytes=usage.width * usage.inputs[-1].elements)
+def _weight_norm(context: TrainingContext) -> SavedTensors:
+    return all_inputs(context)._replace(extra_bytes=context.width * context.inputs[-1].elements)
 
 
 # An operand that is a plain number is not among the inputs.
 _NAMES: dict[Saver, str] = {
-    lambda usage: NOTHING: """
+    lambda context: NOTHING: """
         add subtract neg negative cast expand floor ceil round trunc fix frac sign sum mean deg2rad rad2deg
         conj_physical
     """,
-    lambda usage: OUTPUT: "exp exp2 expm1 expit sqrt rsqrt reciprocal tan log_softmax softmin ndtri",
+    lambda context: OUTPUT: "exp exp2 expm1 expit sqrt rsqrt reciprocal tan log_softmax softmin ndtri",
     indices_and_masks: "masked_fill where",
     all_inputs: """
         glu take masked_select var_mean renorm mse_loss
@@ -88,19 +88,19 @@ _NAMES: dict[Saver, str] = {
     other_factors: "multiply outer ger kron linalg_vecdot",
     _quotient: "divide",
     _added_product: "addcmul",
-    lambda usage: Saved((1, 2) if usage.needs_gradient[-1] else (2,)): "addcdiv",
-    lambda usage: Saved(all_inputs(usage).inputs, output=len(usage.inputs) > 1): "pow",
-    lambda usage: all_inputs(usage) if any(usage.needs_gradient[1:]) else NOTHING: "fmod remainder",
+    lambda context: SavedTensors((1, 2) if context.needs_gradient[-1] else (2,)): "addcdiv",
+    lambda context: SavedTensors(all_inputs(context).inputs, output=len(context.inputs) > 1): "pow",
+    lambda context: all_inputs(context) if any(context.needs_gradient[1:]) else NOTHING: "fmod remainder",
     _lerp: "lerp",
     _gathered: "gather gather_elements",
     _added_at_indices: "index_add",
     _written_at_indices: "index_copy put",
-    lambda usage: Saved((1,) * usage.needs_gradient[-1]): "scatter_add",
-    lambda usage: Saved((1,)): "roi_align",
+    lambda context: SavedTensors((1,) * context.needs_gradient[-1]): "scatter_add",
+    lambda context: SavedTensors((1,)): "roi_align",
     _input_and_indices: "take_along_dim fractional_max_pool2d fractional_max_pool3d",
     _output_if_in_place: "selu celu",
-    lambda usage: _output_if_in_place(usage)._replace(extra_bytes=_output_bytes(usage)): "rrelu",
-    lambda usage: Saved((0,), extra_bytes=0 if usage.on_cuda else _output_bytes(usage)): "log_sigmoid",
+    lambda context: _output_if_in_place(context)._replace(extra_bytes=_output_bytes(context)): "rrelu",
+    lambda context: SavedTensors((0,), extra_bytes=0 if context.on_cuda else _output_bytes(context)): "log_sigmoid",
     _weight_norm: "weight_norm",
 }
 SAVERS = {name: saver for saver, names in _NAMES.items() for name in names.split()}

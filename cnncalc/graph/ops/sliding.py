@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from cnncalc.errors import SizeError
 from cnncalc.graph.op import Op
-from cnncalc.graph.saving import INPUT, Saved, Usage
+from cnncalc.graph.saving import INPUT, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
 from cnncalc.graph.window import Samplings, Window
 
@@ -29,16 +29,16 @@ class Sliding(Op):
             )
         return sizes
 
-    def saved_input(self, usage: Usage) -> Saved:
+    def saved_input(self, context: TrainingContext) -> SavedTensors:
         """The input, or its padded copy where PyTorch's own layer cannot do the padding."""
-        source = usage.inputs[0]
+        source = context.inputs[0]
         windows = self.windows(source)
         mode = self.border_mode()
         if mode == "zeros" and all(window.before == window.after for window in windows):
             return INPUT
         padded = source.as_map(source.shape[1], (n + w.before + w.after for w, n in zip(windows, source.shape[2:])))
-        keeps_both = mode in ("reflect", "replicate") and usage.needs_gradient[0]
-        return Saved((0,) if keeps_both else (), extra_bytes=padded.elements * usage.width)
+        keeps_both = mode in ("reflect", "replicate") and context.needs_gradient[0]
+        return SavedTensors((0,) if keeps_both else (), extra_bytes=padded.elements * context.width)
 
     def samplings(self, inputs: Types) -> Samplings:
         return tuple(map(Window.sampling, self.windows(inputs[0])))

@@ -6,7 +6,7 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
 from cnncalc.graph.op import Channelwise, Sizes, WeightShape
-from cnncalc.graph.saving import NOTHING, Saved, Usage
+from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TOKENS, TensorType, Types, format_sizes
 
 _SWAP_LAST_TWO = (0, 2, 1)
@@ -80,7 +80,7 @@ class PositionEmbedding(Channelwise, name="position_embedding"):
     kind = "merge"
     autocast = "weights"
 
-    def saves(self, usage: Usage) -> Saved:
+    def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:

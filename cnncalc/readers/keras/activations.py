@@ -8,7 +8,7 @@ from cnncalc.graph.ops import activation, norm
 from cnncalc.graph.ops import keras as ops
 from cnncalc.graph.ops.foreign import Pointwise
 from cnncalc.graph.ops.values import OtherDropout, omitting
-from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
 from cnncalc.readers.keras.config import Layer, decode, listed, signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
 
@@ -44,11 +44,11 @@ def _one_axis(value: Value, stated: Any) -> int:
     return axes[0]
 
 
-def softmax(call: Call, value: Value, axis: Any, part: str = "") -> Value:
+def softmax(call: LayerCall, value: Value, axis: Any, part: str = "") -> Value:
     return call.add(activation.Softmax(spec_axis(value, _one_axis(value, axis))), value, part=part)
 
 
-def activate(call: Call, value: Value) -> Value:
+def activate(call: LayerCall, value: Value) -> Value:
     """Applies the layer's `activation`. One that is the user's own code is kept as an op that is not counted."""
     name = call.layer.get("activation", "linear")
     if isinstance(name, dict):
@@ -76,11 +76,11 @@ def rectifier(kind: str, settings: dict[str, Any]) -> Op:
     return activation.LeakyReLU(slope) if slope else activation.ReLU6() if ceiling else activation.ReLU()
 
 
-def _rectify(call: Call) -> Value:
+def _rectify(call: LayerCall) -> Value:
     return call.add(rectifier(call.layer.kind, decode(call.layer.settings)), call.input)
 
 
-def _prelu(call: Call) -> Value:
+def _prelu(call: LayerCall) -> Value:
     value = call.input
     # Keras indexes the shape without the batch by axis - 1, so -1 is not the last axis.
     shared = [range(1, value.rank)[axis - 1] for axis in listed(call.layer.get("shared_axes", []))]
@@ -91,16 +91,16 @@ def _prelu(call: Call) -> Value:
     return call.add(ops.PositionwisePReLU(shape[1:]), value)
 
 
-def _affine(call: Call, op: type[Op]) -> Any:
+def _affine(call: LayerCall, op: type[Op]) -> Any:
     """The op's class, with the settings that say what it learns."""
     return partial(op, scale=call.layer.flag("scale", True), center=call.layer.flag("center", True))  # type: ignore[call-arg]
 
 
-def _channels(call: Call) -> Value:
+def _channels(call: LayerCall) -> Value:
     return with_channels(call, call.input, _one_axis(call.input, call.layer.get("axis", -1)))
 
 
-def _batch_norm(call: Call) -> Value:
+def _batch_norm(call: LayerCall) -> Value:
     layer = call.layer
     if layer.flag("renorm") or layer.get("virtual_batch_size"):
         raise Uncountable
@@ -109,7 +109,7 @@ def _batch_norm(call: Call) -> Value:
     return call.add(make(eps=layer.number("epsilon", 1e-3), momentum=momentum), _channels(call))
 
 
-def _layer_norm(call: Call) -> Value:
+def _layer_norm(call: LayerCall) -> Value:
     value, layer = call.input, call.layer
     axes = tuple(sorted(value.axes[axis] for axis in value.several_axes(layer.get("axis", -1))))
     make = _affine(call, norm.LayerNorm)
@@ -120,7 +120,7 @@ def _layer_norm(call: Call) -> Value:
     return call.add(omitting(op, "rms_scaling" if layer.flag("rms_scaling") else None), value)
 
 
-def _group_norm(call: Call) -> Value:
+def _group_norm(call: LayerCall) -> Value:
     value = _channels(call)
     is_per_channel = signed(call.layer.get("groups"), "groups") == -1
     groups = value.type.channels if is_per_channel else call.layer.count("groups")
@@ -128,12 +128,12 @@ def _group_norm(call: Call) -> Value:
     return call.add(make(groups=groups, eps=call.layer.number("epsilon", 1e-3)), value)
 
 
-def _unit_norm(call: Call) -> Value:
+def _unit_norm(call: LayerCall) -> Value:
     value = call.input
     return call.add(activation.Normalize(spec_axis(value, _one_axis(value, call.layer.get("axis", -1)))), value)
 
 
-def _standardize(call: Call) -> Value:
+def _standardize(call: LayerCall) -> Value:
     value = call.input
     kept = value.several_axes(call.layer.get("axis", []))
     shape = laid_out([size if axis in kept else 1 for axis, size in enumerate(value.shape)], value.axes)
@@ -141,7 +141,7 @@ def _standardize(call: Call) -> Value:
     return call.add(omitting(op, "invert" if call.layer.flag("invert") else None), value)
 
 
-def _rescale(call: Call) -> Value:
+def _rescale(call: LayerCall) -> Value:
     layer = call.layer
     if isinstance(layer.get("scale"), list) or isinstance(layer.get("offset"), list):
         return call.add(ops.Standardize(None), call.input)
@@ -149,12 +149,12 @@ def _rescale(call: Call) -> Value:
     return call.add(ops.Rescale(by, offset=offset) if offset else activation.Scale(by), call.input)
 
 
-def _layer_scale(call: Call) -> Value:
+def _layer_scale(call: LayerCall) -> Value:
     value = with_channels(call, call.input, call.input.rank - 1)
     return call.add(activation.Scale(init=call.layer.number("init_values", 1.0)), value)
 
 
-def _dropout(call: Call) -> Value:
+def _dropout(call: LayerCall) -> Value:
     layer, value = call.layer, call.input
     rate, mask = layer.number("rate", 0.5), listed(layer.get("noise_shape", []))
     op = activation.Dropout(rate)
@@ -173,7 +173,7 @@ def _dropout(call: Call) -> Value:
     return call.add(op, value)
 
 
-def _softmax(call: Call) -> Value:
+def _softmax(call: LayerCall) -> Value:
     call.arguments.keywords.setdefault("mask", call.inputs[1:])  # it may be given by position
     return softmax(call, call.input, call.layer.get("axis", -1))
 

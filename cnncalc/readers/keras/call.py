@@ -70,7 +70,7 @@ class Context(NamedTuple):
 
 
 @dataclass
-class Call:
+class LayerCall:
     graph: Graph
     context: Context
     layer: Layer
@@ -80,13 +80,13 @@ class Call:
     frozen: bool
     parts: dict[str, int] = field(default_factory=dict)
 
-    def enter(self, layer: Layer, arguments: Arguments, path: str) -> "Call":
+    def enter(self, layer: Layer, arguments: Arguments, path: str) -> "LayerCall":
         """A call of a layer that this one holds."""
         frozen = (self.frozen and self.context.inherits_frozen) or not layer.flag("trainable", True)
         if layer.live_weights:
             frozen = not any(weight.is_trained for weight in layer.live_weights)
         identity = layer.shared_id or (self.identity, layer.name)
-        return Call(self.graph, self.context, layer, arguments, path, identity, frozen)
+        return LayerCall(self.graph, self.context, layer, arguments, path, identity, frozen)
 
     @property
     def inputs(self) -> list[Value]:
@@ -160,4 +160,4 @@ def _is_float(tensor: Tensor) -> bool:
     return "float" in tensor.type.dtype
 
 
-Handler: TypeAlias = Callable[[Call], Value | list[Value]]
+Handler: TypeAlias = Callable[[LayerCall], Value | list[Value]]

@@ -16,7 +16,7 @@ from cnncalc.graph.ops.values import Offset, omitting
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.readers.keras import core, layout, maps
 from cnncalc.readers.keras.activations import ACTIVATIONS, rectifier, softmax
-from cnncalc.readers.keras.call import Call, Handler, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, check_rank, leaves, listed, signed, whole
 
 _UNARY = (
@@ -37,7 +37,7 @@ def function_name(layer: Layer) -> str:
     return str(layer.get("function", layer.kind)).rpartition(".")[2]
 
 
-def find_handler(call: Call) -> Handler | None:
+def find_handler(call: LayerCall) -> Handler | None:
     if any(name in str(call.layer.get("function")) for name in _NAMESAKES):
         return None
     if call.layer.kind == "TensorFlowOpLayer":  # its constants are kept apart, by position
@@ -54,7 +54,7 @@ def find_handler(call: Call) -> Handler | None:
     return _OPS.get(function_name(call.layer).replace("_", "").lower().removesuffix("v2"))
 
 
-def _fixed(call: Call, position: int | None, *names: str, default: Any = None) -> Any:
+def _fixed(call: LayerCall, position: int | None, *names: str, default: Any = None) -> Any:
     """An argument that must be known without running the model."""
     found = call.argument(position, *names, default=default)
     if any(isinstance(leaf, Value) for leaf in leaves(found)):
@@ -62,7 +62,7 @@ def _fixed(call: Call, position: int | None, *names: str, default: Any = None) -
     return found
 
 
-def _operands(call: Call) -> list[Any]:
+def _operands(call: LayerCall) -> list[Any]:
     positional, keywords = call.arguments
     return [*positional, *(keywords[name] for name in _OPERAND_NAMES if keywords.get(name) is not None)]
 
@@ -75,7 +75,7 @@ def _constant_shape(constant: Any) -> tuple[int, ...]:
     return ()
 
 
-def _broadcast(call: Call, op: Op) -> Value:
+def _broadcast(call: LayerCall, op: Op) -> Value:
     """As in NumPy, from Keras's last axis."""
     operands = _operands(call)
     if len(operands) < 2 or _fixed(call, None, "data_format") == "NCHW":
@@ -95,63 +95,63 @@ def _broadcast(call: Call, op: Op) -> Value:
     return call.add(op, *values)
 
 
-def _add(call: Call) -> Value:
+def _add(call: LayerCall) -> Value:
     numbers = [operand for operand in _operands(call) if isinstance(operand, int | float)]
     return call.add(Offset(function="add", by=numbers[0]), call.input) if numbers else _broadcast(call, merge.Add())
 
 
-def _subtract(call: Call) -> Value:
+def _subtract(call: LayerCall) -> Value:
     if isinstance(number := _operands(call)[-1], int | float):
         return call.add(Offset(function="subtract", by=-number), call.input)
     return _broadcast(call, merge.Subtract())
 
 
-def _multiply(call: Call) -> Value:
+def _multiply(call: LayerCall) -> Value:
     factors = [operand for operand in _operands(call) if isinstance(operand, int | float)]
     return call.add(activation.Scale(float(factors[0])), call.input) if factors else _broadcast(call, merge.Multiply())
 
 
-def _divide(call: Call) -> Value:
+def _divide(call: LayerCall) -> Value:
     divisor = _operands(call)[-1]
     if isinstance(divisor, int | float) and divisor:
         return call.add(activation.Scale(1 / divisor), call.input)
     return _broadcast(call, Pointwise(function="divide"))
 
 
-def _apply(call: Call, op: Op) -> Value:
+def _apply(call: LayerCall, op: Op) -> Value:
     if len(call.inputs) > 1:  # a bound or a shift that is itself a tensor
         raise Uncountable
     return call.add(op, call.input)
 
 
-def _rectify(call: Call, kind: str) -> Value:
+def _rectify(call: LayerCall, kind: str) -> Value:
     positional, keywords = call.arguments
     settings = call.layer.settings | dict(zip(("alpha", "max_value", "threshold"), positional[1:])) | keywords
     return _apply(call, rectifier(kind, {name: value for name, value in settings.items() if value is not None}))
 
 
-def _leaky_relu(call: Call) -> Value:
+def _leaky_relu(call: LayerCall) -> Value:
     return _apply(call, activation.LeakyReLU(float(_fixed(call, 1, "negative_slope", "alpha", default=0.2))))
 
 
-def _gelu(call: Call) -> Value:
+def _gelu(call: LayerCall) -> Value:
     return _apply(call, activation.GELU("tanh" if _fixed(call, 1, "approximate") else "none"))
 
 
-def _softmax(call: Call) -> Value:
+def _softmax(call: LayerCall) -> Value:
     if call.layer.settings.get("axis", -1) is None:
         return call.add(Standardize("softmax", tuple(range(call.input.rank))), call.input)
     return softmax(call, call.input, _fixed(call, 1, "axis", default=-1))
 
 
-def _cast(call: Call) -> Value:
+def _cast(call: LayerCall) -> Value:
     dtype = str(_fixed(call, 1, "dtype"))
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise Uncountable
     return _apply(call, Pointwise(function="cast", dtype=dtype))
 
 
-def _reduce(call: Call, op: type[pool.AxisReduction]) -> Value:
+def _reduce(call: LayerCall, op: type[pool.AxisReduction]) -> Value:
     value, keep = call.input, bool(_fixed(call, 2, "keepdims"))
     axes = value.several_axes(_fixed(call, 1, "axis", default=list(range(value.rank))))
     if not axes:
@@ -172,25 +172,25 @@ def _reduce(call: Call, op: type[pool.AxisReduction]) -> Value:
     return result if keep else layout.without_axes(call, result.tensor, value, axes)
 
 
-def _tensors(call: Call) -> list[Value]:
+def _tensors(call: LayerCall) -> list[Value]:
     found = list(leaves(call.argument(0, "xs", "x", "values", "inputs")))
     if not all(isinstance(value, Value) for value in found):
         raise Uncountable
     return found
 
 
-def _with_new_axis(call: Call, value: Value, stated: Any) -> Value:
+def _with_new_axis(call: LayerCall, value: Value, stated: Any) -> Value:
     rank = value.rank + len(listed(stated))
     new, sizes = {signed(axis, "an axis") % rank for axis in listed(stated)}, list(value.shape)
     return layout.reshape(call, value, tuple(1 if axis in new else sizes.pop(0) for axis in range(rank)))
 
 
-def _stack(call: Call) -> Value:
+def _stack(call: LayerCall) -> Value:
     axis = _fixed(call, 1, "axis", default=0)
     return core.concatenate(call, [_with_new_axis(call, value, axis) for value in _tensors(call)], axis)
 
 
-def _squeeze(call: Call) -> Value:
+def _squeeze(call: LayerCall) -> Value:
     value = call.input
     ones = [axis for axis in range(1, value.rank) if value.shape[axis] == 1]
     gone = value.several_axes(_fixed(call, 1, "axis", default=ones))
@@ -198,7 +198,7 @@ def _squeeze(call: Call) -> Value:
     return layout.reshape(call, value, layout.fill_shape(shape, value.type.elements, value))
 
 
-def _reshape(call: Call) -> Value:
+def _reshape(call: LayerCall) -> Value:
     value, saved_batch = call.input, call.context.saved_batch
     stated = listed(_fixed(call, 1, "newshape", "new_shape", "shape")) or [1]
     check_rank(stated)
@@ -215,18 +215,18 @@ def _reshape(call: Call) -> Value:
     return layout.reshape(call, value, layout.fill_shape([first, *rest], value.type.elements, value))
 
 
-def _transpose(call: Call) -> Value:
+def _transpose(call: LayerCall) -> Value:
     value = call.input
     return layout.transpose(call, value, _fixed(call, 1, "axes", "perm", default=list(range(value.rank))[::-1]))
 
 
-def _swap_axes(call: Call) -> Value:
+def _swap_axes(call: LayerCall) -> Value:
     value = call.input
     first, second = value.axis(_fixed(call, 1, "axis1")), value.axis(_fixed(call, 2, "axis2"))
     return layout.transpose(call, value, [{first: second, second: first}.get(a, a) for a in range(value.rank)])
 
 
-def _get_item(call: Call) -> Value:
+def _get_item(call: LayerCall) -> Value:
     value, keys = call.input, listed(_fixed(call, 1, "key", "slice_spec"))
     if any(isinstance(key, list | dict) for key in keys):
         raise Uncountable
@@ -252,7 +252,7 @@ def _get_item(call: Call) -> Value:
     return layout.reshape(call, value, tuple(shape) or (1,))
 
 
-def _split(call: Call) -> list[Value]:
+def _split(call: LayerCall) -> list[Value]:
     value = call.input
     axis = value.axis(_fixed(call, 2, "axis", default=0))
     size, stated = value.shape[axis], _fixed(call, 1, "indices_or_sections", "num_or_size_splits")
@@ -266,7 +266,7 @@ def _split(call: Call) -> list[Value]:
     ]
 
 
-def _pad(call: Call) -> Value:
+def _pad(call: LayerCall) -> Value:
     value = call.input
     stated = _fixed(call, 1, "pad_width", "paddings")
     pairs = stated if isinstance(listed(stated)[0], list) else [stated]
@@ -283,21 +283,21 @@ def _pad(call: Call) -> Value:
     return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
 
 
-def _image(call: Call) -> Value:
+def _image(call: LayerCall) -> Value:
     is_first = _fixed(call, None, "data_format") in ("channels_first", "NCHW")
     if call.input.rank != 4:
         raise Uncountable
     return layout.as_map(call, call.input, 1 if is_first else 3)
 
 
-def _resize(call: Call) -> Value:
+def _resize(call: LayerCall) -> Value:
     sizes = tuple(whole(size, "size") for size in _fixed(call, 1, "size"))
     if len(sizes) != 2 or _fixed(call, None, "preserve_aspect_ratio"):
         raise Uncountable
     return maps.resize(call, _image(call), sizes, maps.resize_method(call))
 
 
-def _depth_to_space(call: Call) -> Value:
+def _depth_to_space(call: LayerCall) -> Value:
     """The channels of one position lie together, and not the positions of one channel as in PyTorch."""
     value, scale = _image(call), whole(_fixed(call, 1, "block_size"), "block_size")
     if value.type.channels > scale**2:
@@ -305,13 +305,13 @@ def _depth_to_space(call: Call) -> Value:
     return call.add(PixelShuffle(scale), value)
 
 
-def _space_to_depth(call: Call) -> Value:
+def _space_to_depth(call: LayerCall) -> Value:
     value = _image(call)
     result = call.add(PixelUnshuffle(whole(_fixed(call, 1, "block_size"), "block_size")), value)
     return call.add(ChannelShuffle(value.type.channels), result) if value.type.channels > 1 else result
 
 
-def _matmul(call: Call) -> Value:
+def _matmul(call: LayerCall) -> Value:
     values = _operands(call)
     if len(values) != 2 or not all(isinstance(value, Value) and value.rank > 2 for value in values):
         raise Uncountable
@@ -320,14 +320,14 @@ def _matmul(call: Call) -> Value:
     return core.einsum(call, f"...{left},...{right}->...ik", values, Contraction)
 
 
-def _einsum(call: Call) -> Value:
+def _einsum(call: LayerCall) -> Value:
     equation = _fixed(call, 0, "subscripts", "equation")
     if not isinstance(equation, str) or equation.count(",") + 1 != len(call.inputs):
         raise Uncountable
     return core.einsum(call, equation, call.inputs)
 
 
-def _reorder(call: Call) -> Value:
+def _reorder(call: LayerCall) -> Value:
     return _apply(call, Rearrange(function_name(call.layer).lower(), (call.input.type,)))
 
 

@@ -15,7 +15,7 @@ EVERY_OUTPUT = -1  # in a Sequential, a layer reads all that the one before it g
 _MAX_OUTPUTS = 4096
 
 
-class Step(NamedTuple):
+class KerasStep(NamedTuple):
     layer: Layer
     call: int
     arguments: Arguments
@@ -24,7 +24,7 @@ class Step(NamedTuple):
 
 class Wiring(NamedTuple):
     inputs: Any  # references with their declared shapes, in lists and dicts
-    steps: list[Step]
+    steps: list[KerasStep]
     outputs: list[Reference]
 
 
@@ -36,7 +36,7 @@ def _sequential(model: Layer) -> Wiring:
     layers = [layer for layer in model.layers if layer.kind != "InputLayer"]
     declared = model.layers[0].input_shape() if len(layers) < len(model.layers) else None
     source = last = Reference("", 0, 0, declared)
-    steps: list[Step] = []
+    steps: list[KerasStep] = []
     uses: Counter[str] = Counter()
     for layer, following in zip_longest(layers, layers[1:]):
         index = uses[layer.name]
@@ -44,7 +44,7 @@ def _sequential(model: Layer) -> Wiring:
         # A layer that is listed twice was built for its first input.
         outputs = following.built_shapes() if following and not uses[following.name] else [None]
         saved = SavedShapes(() if index else layer.built_shapes(), outputs)
-        steps.append(Step(layer, index, Arguments([last], {}), saved))
+        steps.append(KerasStep(layer, index, Arguments([last], {}), saved))
         last = Reference(layer.name, index, EVERY_OUTPUT)
     return Wiring(source, steps, [last])
 
@@ -79,7 +79,7 @@ def _functional(model: Layer) -> Wiring:
     reads = [_references(call) for _, _, call in calls]
     shapes = _recorded_shapes([*(reference for found in reads for reference in found), *outputs])
     steps = [
-        Step(layer, index, call, SavedShapes([r.shape for r in found], shapes.get((layer.name, index), [None])))
+        KerasStep(layer, index, call, SavedShapes([r.shape for r in found], shapes.get((layer.name, index), [None])))
         for (layer, index, call), found in zip(calls, reads)
     ]
     inputs = map_leaves(inputs, lambda end: end._replace(call=0, shape=declared.get(end.layer)))
@@ -98,7 +98,7 @@ def _recorded_shapes(references: list[Reference]) -> dict[tuple[str, int], list[
     return shapes
 
 
-def _in_running_order(steps: list[Step], reads: list[list[Reference]]) -> list[Step]:
+def _in_running_order(steps: list[KerasStep], reads: list[list[Reference]]) -> list[KerasStep]:
     """As listed, but for the calls of a shared layer, which wait for their inputs."""
     positions = {(step.layer.name, step.call): index for index, step in enumerate(steps)}
     waiting = [{positions[r.layer, r.call] for r in found if (r.layer, r.call) in positions} for found in reads]

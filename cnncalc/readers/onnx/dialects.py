@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnncalc.readers.onnx.steps import Step
+from cnncalc.readers.onnx.steps import OnnxStep
 
 # The plain op, and which inputs are its own; the others are scales and zero points.
 _PLAIN: dict[str, tuple[str, tuple[int, ...]]] = {
@@ -41,11 +41,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def plain_op(step: Step) -> str:
+def plain_op(step: OnnxStep) -> str:
     return _PLAIN[step.op][0] if step.op in _PLAIN and not step.attributes.get("channels_last") else step.op
 
 
-def as_plain(step: Step) -> list[Step]:
+def as_plain(step: OnnxStep) -> list[OnnxStep]:
     if step.op not in _PLAIN or step.attributes.get("channels_last"):
         return [step]
     op, indices = _PLAIN[step.op]

@@ -9,7 +9,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.onnx.dialects import plain_op
 from cnncalc.readers.onnx.program import Program
-from cnncalc.readers.onnx.steps import Step
+from cnncalc.readers.onnx.steps import OnnxStep
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs
 
 # The axis of an input that each axis of a later tensor is. None is one that was added.
@@ -89,7 +89,7 @@ def _axis_like(batch: int | str | None, dims: tuple[int | str, ...] | None) -> i
     return 0 if dims[0] == batch or (isinstance(dims[0], str) and len(dims) > 1) else None
 
 
-def _first_layer(program: Program, name: str, rank: int) -> tuple[Step | None, Order]:
+def _first_layer(program: Program, name: str, rank: int) -> tuple[OnnxStep | None, Order]:
     """The nearest layer that gives the axes of an input a meaning, and their order there."""
     orders: dict[str, Order] = {name: tuple(range(rank))}
     waiting = deque([name] if rank else ())
@@ -105,7 +105,7 @@ def _first_layer(program: Program, name: str, rank: int) -> tuple[Step | None, O
     return None, ()
 
 
-def _order_after(program: Program, step: Step, order: Order) -> Order | None:
+def _order_after(program: Program, step: OnnxStep, order: Order) -> Order | None:
     if step.op == "Transpose":
         axes = step.attributes.get("perm", tuple(reversed(range(len(order)))))
         is_valid = isinstance(axes, tuple) and set(axes) == set(range(len(order)))

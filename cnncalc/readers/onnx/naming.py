@@ -6,7 +6,7 @@ from itertools import groupby
 
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.reading import Reading
-from cnncalc.readers.onnx.steps import Step
+from cnncalc.readers.onnx.steps import OnnxStep
 
 Path = tuple[str, ...]
 
@@ -37,7 +37,7 @@ def _parts(text: str) -> Path:
     return tuple(filter(None, re.split(r"[./]", re.sub(r"[\s:\x00-\x1f\x7f]+", "_", text))))
 
 
-def _scope(step: Step, program: Program, labels: dict[str, str]) -> Path:
+def _scope(step: OnnxStep, program: Program, labels: dict[str, str]) -> Path:
     if namespace := step.metadata.get("namespace"):
         # ": models.ResNet/layer1: nn.Sequential/layer1.0: models.BasicBlock/add: aten.add.Tensor"
         scope: Path = ()

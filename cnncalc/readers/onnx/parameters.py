@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from cnncalc.readers.onnx.steps import Body, Step
+from cnncalc.readers.onnx.steps import Body, OnnxStep
 from cnncalc.readers.onnx.stored import Role, Stored, is_float
 from cnncalc.readers.onnx.wire import metadata
 
-Readers = Mapping[str, list[Step]]
+Readers = Mapping[str, list[OnnxStep]]
 
 _TAKE_KERNELS = {"Conv", "ConvTranspose"}
 _TAKE_WEIGHTS = {*_TAKE_KERNELS, "BatchNormalization", "InstanceNormalization", "LayerNormalization", "PRelu"}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from cnncalc.errors import Error
 from cnncalc.readers.onnx.parameters import assign_roles, weights_among_inputs
-from cnncalc.readers.onnx.steps import STANDARD_DOMAINS, Body, Inliner, Step
+from cnncalc.readers.onnx.steps import STANDARD_DOMAINS, Body, Inliner, OnnxStep
 from cnncalc.readers.onnx.stored import DTYPES, constant
 from cnncalc.readers.onnx.wire import load_without_weights, text
 
@@ -23,7 +23,7 @@ class Program(NamedTuple):
     inputs: dict[str, Declared]
     declared: dict[str, Declared]  # of the other tensors, where the file says
     initializers: frozenset[str]
-    readers: dict[str, list[Step]]  # of each tensor's values, as against its shape
+    readers: dict[str, list[OnnxStep]]  # of each tensor's values, as against its shape
     opset: int
     is_from_pytorch: bool
 
@@ -39,7 +39,7 @@ def read_program(path: Path) -> Program:
 def _read_model(model: Any) -> Program:
     graph, inliner = model.graph, Inliner(model)
     body, initializers = inliner.body(graph), inliner.initializers
-    readers: dict[str, list[Step]] = defaultdict(list)
+    readers: dict[str, list[OnnxStep]] = defaultdict(list)
     for inner in body.with_subgraphs():
         for step in inner.steps:
             if step.op not in ("Shape", "Size"):

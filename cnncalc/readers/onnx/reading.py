@@ -13,7 +13,7 @@ from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.ops.values import omission, omitting
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
 from cnncalc.readers.onnx.program import Program
-from cnncalc.readers.onnx.steps import Step
+from cnncalc.readers.onnx.steps import OnnxStep
 from cnncalc.readers.onnx.stored import Stored, plain_type
 
 Value: TypeAlias = Tensor | Stored
@@ -35,7 +35,7 @@ def rule(*ops: str) -> Callable[[Rule], Rule]:
 
 
 class Reading:
-    step: Step  # the one being read
+    step: OnnxStep  # the one being read
 
     def __init__(self, graph: Graph, program: Program, original: "Reading | None") -> None:
         self.graph = graph
@@ -43,7 +43,7 @@ class Reading:
         self.original = original  # the pass at the exported sizes, if this one is at others
         self.values: dict[str, Value] = {}
         self.shared: set[Tensor] = set()  # the tensors that more than one step reads, under any of their names
-        self.sources: dict[Node, Step] = {}
+        self.sources: dict[Node, OnnxStep] = {}
         self.weights: dict[tuple[Hashable, ...], Weight] = {}  # by their origin's key, and what sets them apart
 
     def has(self, index: int) -> bool:

@@ -20,7 +20,7 @@ _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 6: "floats", 7: "ints", 8: "strings
 _FX_WEIGHTS = re.compile(r"%[pb]_\w+")
 
 
-class Step(NamedTuple):
+class OnnxStep(NamedTuple):
     op: str  # with its domain in front, unless that is the standard one
     name: str
     inputs: tuple[str, ...]  # empty for an optional input that is left out
@@ -49,7 +49,7 @@ class Step(NamedTuple):
 
 
 class Body(NamedTuple):
-    steps: list[Step]
+    steps: list[OnnxStep]
     constants: dict[str, Stored]
     outputs: tuple[str, ...]
     captured: tuple[str, ...]  # the tensors that it reads and does not define
@@ -92,7 +92,7 @@ class Inliner:
         reads = dict.fromkeys((*(name for step in steps for name in step.reads), *outputs))
         return Body(_in_running_order(steps), constants, outputs, tuple(name for name in reads if name not in defined))
 
-    def _steps(self, nodes: Any, call: _Call) -> list[Step]:
+    def _steps(self, nodes: Any, call: _Call) -> list[OnnxStep]:
         if call.depth > MAX_NESTING:
             raise LimitError(f"functions or subgraphs nest more than {MAX_NESTING} deep, which is the limit")
         steps = []
@@ -106,7 +106,7 @@ class Inliner:
                 steps.append(step)
         return steps
 
-    def _step(self, node: Any, call: _Call) -> Step:
+    def _step(self, node: Any, call: _Call) -> OnnxStep:
         attributes = {}
         for found in node.attribute:
             if not found.ref_attr_name:
@@ -118,9 +118,9 @@ class Inliner:
         if call.scope and not name.startswith("/"):
             name = f"{call.scope}/{name or node.op_type}"
         inputs, outputs = tuple(map(call.rename, node.input)), tuple(map(call.rename, node.output))
-        return Step(op, name, inputs, outputs, attributes, metadata(node), node)
+        return OnnxStep(op, name, inputs, outputs, attributes, metadata(node), node)
 
-    def _call(self, function: Any, caller: Step, serial: int, depth: int) -> _Call:
+    def _call(self, function: Any, caller: OnnxStep, serial: int, depth: int) -> _Call:
         names = dict.fromkeys(("", *function.input), "") | dict(zip(function.input, caller.inputs))
         names |= {inner: outer for inner, outer in zip(function.output, caller.outputs) if outer}
         defaults = {found.name: self._attribute(found, _Call(depth=depth)) for found in function.attribute_proto}
@@ -147,7 +147,7 @@ def _constant_node(value: Any) -> Stored:
     return constant(shape, "float32" if any(isinstance(one, float) for one in values) else "int64", values)
 
 
-def _in_running_order(steps: list[Step]) -> list[Step]:
+def _in_running_order(steps: list[OnnxStep]) -> list[OnnxStep]:
     """The file's order wherever that runs. onnxruntime takes nodes in any order, and its own tools write them so."""
     writers = {name: index for index, step in enumerate(steps) for name in step.outputs}
     needs = {index: [writers[name] for name in step.reads if name in writers] for index, step in enumerate(steps)}

@@ -13,7 +13,7 @@ from cnncalc.readers.onnx.fallback import WITHOUT_MACS, is_unshaped, read_withou
 from cnncalc.readers.onnx.naming import name_layers
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.reading import RULES, NoRuleError, Reading, Value
-from cnncalc.readers.onnx.steps import Body, Step
+from cnncalc.readers.onnx.steps import Body, OnnxStep
 from cnncalc.readers.onnx.stored import Stored, constant
 from cnncalc.spec.inputs import Inputs
 
@@ -37,9 +37,9 @@ def walk(name: str, program: Program, inputs: Inputs, batch: int, original: Read
     return r
 
 
-def _stand_in(name: str) -> Step:
+def _stand_in(name: str) -> OnnxStep:
     """For a layer that comes from no node."""
-    return Step("", name, (), (), {}, {}, None)
+    return OnnxStep("", name, (), (), {}, {}, None)
 
 
 def _add_unused_weights(r: Reading, read: set[str]) -> None:
@@ -92,7 +92,7 @@ def _pins_a_size(r: Reading) -> bool:
     return is_dynamic and has_stored and r.step.op in _SIZED_BY_OPERAND
 
 
-def _place(r: Reading, step: Step) -> str:
+def _place(r: Reading, step: OnnxStep) -> str:
     return f"{r.graph.name} ({step.name or next(iter(step.outputs), step.op)})"
 
 

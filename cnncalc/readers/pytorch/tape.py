@@ -31,7 +31,7 @@ class NeedsValues(Exception):
     """The pass cannot go on with shapes alone."""
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     """The nodes that one call became."""
 
     nodes: Sequence[Node]
@@ -52,14 +52,14 @@ class RecordedGraph(Graph):
         self.has_loose_parameters = False  # as in layers that are kept in a plain list
 
     @cached_property
-    def calls(self) -> dict[CallKey, Call]:
+    def calls(self) -> dict[CallKey, RecordedCall]:
         """Those that became nodes, by the keys that a `Follower` gives them in another run."""
         kept = set(self.nodes)
         counts: Counter[tuple[str, str]] = Counter()
         calls = {}
         for path, name, nodes, results in self.log:
             if nodes:
-                calls[path, name, counts[path, name]] = Call([node for node in nodes if node in kept], results)
+                calls[path, name, counts[path, name]] = RecordedCall([node for node in nodes if node in kept], results)
             counts[path, name] += 1
         return calls
 

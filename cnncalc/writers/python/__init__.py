@@ -11,7 +11,7 @@ from cnncalc.graph.tensor import Shape
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
-from cnncalc.writers.outline import Names, Step, identifier
+from cnncalc.writers.outline import Names, OutlineStep, identifier
 from cnncalc.writers.python.helpers import helper_sources, helpers
 from cnncalc.writers.python.layers import ATTENTION, BUFFER, PARAMETER, attribute_of, is_expression, layer_steps
 from cnncalc.writers.python.layout import INDENT, WIDTH, is_compound, statement, wrap
@@ -71,13 +71,13 @@ def _safely_in_place(graph: Graph) -> set[Node]:
     return safe if graph.in_place is None else safe & graph.in_place
 
 
-def _is_sequence(body: Sequence[Step]) -> bool:
+def _is_sequence(body: Sequence[OutlineStep]) -> bool:
     return outline.is_chain(body) and not any(
         is_expression(step) or step.is_twin or step.kind == ATTENTION for step in body
     )
 
 
-def _name_steps(body: list[Step], is_indexed: bool = False) -> None:
+def _name_steps(body: list[OutlineStep], is_indexed: bool = False) -> None:
     names = Names(_RESERVED)
     for index, step in enumerate(body):
         step.name = str(index) if is_indexed else names.claim(identifier(step.name))
@@ -95,7 +95,7 @@ def _class_name(text: str) -> str:
     return "".join(word[0].upper() + word[1:] for word in identifier(text, "Net").split("_"))
 
 
-def _block_name(step: Step) -> str:
+def _block_name(step: OutlineStep) -> str:
     """A layer with its norm and activation is named after the three."""
     layers = [part for part in step.body if part.nodes]
     is_unit = len(layers) <= 3 and _is_sequence(step.body) and not any(part.body for part in layers)
@@ -108,11 +108,11 @@ def _block_name(step: Step) -> str:
     return _class_name(label if label not in ("", "Sequential") else step.name.rstrip("_0123456789") or "block")
 
 
-def _adjustments(body: list[Step]) -> Iterator[str]:
+def _adjustments(body: list[OutlineStep]) -> Iterator[str]:
     """The statements that tie and freeze weights once all the layers are made."""
     homes: dict[Weight, tuple[str, Shape]] = {}
 
-    def adjust(step: Step, path: str, is_frozen: bool) -> Iterator[str]:
+    def adjust(step: OutlineStep, path: str, is_frozen: bool) -> Iterator[str]:
         (node,) = step.nodes
         for (name, shape, _), weight in zip(node.facts.weights, node.weights):
             place = path if step.kind in (PARAMETER, BUFFER) else f"{path}.{attribute_of(node, name)}"
@@ -124,7 +124,7 @@ def _adjustments(body: list[Step]) -> Iterator[str]:
             elif weight.frozen and not (weight.is_buffer or is_frozen):
                 yield f"{INDENT * 2}{place}.requires_grad_(False)"
 
-    def visit(steps: list[Step], above: str, is_frozen: bool) -> Iterator[str]:
+    def visit(steps: list[OutlineStep], above: str, is_frozen: bool) -> Iterator[str]:
         for step in steps:
             if step.is_twin:
                 continue
@@ -167,7 +167,7 @@ def _block_class(block: Block) -> str:
     return "\n".join([f"class {block.name}(nn.Module):", *lines])
 
 
-def _construction(step: Step) -> str:
+def _construction(step: OutlineStep) -> str:
     if step.is_list:
         return f"nn.Sequential({_items(step.body)})"
     if step.kind in (PARAMETER, BUFFER):
@@ -181,7 +181,7 @@ def _construction(step: Step) -> str:
     return f"without({omitted}, {call})" if omitted else call
 
 
-def _items(body: list[Step]) -> str:
+def _items(body: list[OutlineStep]) -> str:
     """Copies, and calls in which one number grows evenly, are written as comprehensions."""
     texts, items, start = list(map(_construction, body)), [], 0
     while start < len(texts):
@@ -210,7 +210,7 @@ def _progression(texts: list[str], start: int) -> tuple[str, int] | None:
 
 
 class _Class:
-    def __init__(self, body: list[Step], parameters: dict[str, str | None]) -> None:
+    def __init__(self, body: list[OutlineStep], parameters: dict[str, str | None]) -> None:
         self.body, self.parameters = body, parameters
         names = Names((*_RESERVED, *(step.name for step in body)))
         values = (text for step in body if is_expression(step) for text in (*step.args.values(), step.condition or ""))
@@ -234,7 +234,7 @@ class _Class:
     def _value(self, text: str) -> str:
         return f"self.{self.kept[text]}" if text in self.kept else text
 
-    def _call(self, step: Step, operands: list[str]) -> str:
+    def _call(self, step: OutlineStep, operands: list[str]) -> str:
         module = f"self.{step.share.name if step.share and step.is_twin else step.name}"
         if step.kind == ATTENTION:
             text = f"{module}({operands[0]}, {operands[-1]}, {operands[-1]}, need_weights=False)[0]"
@@ -277,13 +277,13 @@ class _Class:
             returned = f"({returned})"
         return lines + statement("return ", returned, 2)
 
-    def _is_trunk(self, index: int, body: list[Step], last: dict[Tensor, int]) -> bool:
+    def _is_trunk(self, index: int, body: list[OutlineStep], last: dict[Tensor, int]) -> bool:
         """Whether a step's output is what a short stretch of branches starts from, and not a long skip."""
         stop = last[body[index].output]
         is_short = stop < min(len(body), index + _LONGEST_BRANCHES)
         return is_short and not any(step.body and len(step.inputs) > 1 for step in body[index + 1 : stop + 1])
 
-    def _nests(self, step: Step, text: str, after: Step | None, outputs: list[Tensor]) -> bool:
+    def _nests(self, step: OutlineStep, text: str, after: OutlineStep | None, outputs: list[Tensor]) -> bool:
         """Whether a value goes straight into the next expression, with no name of its own."""
         if after is None:
             return len(outputs) == 1

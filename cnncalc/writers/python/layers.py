@@ -12,7 +12,7 @@ from cnncalc.graph.ops.dense import Attention, MatMul
 from cnncalc.writers.foreign_modules import torch_function
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.modules import find_module, module_for
-from cnncalc.writers.outline import Step, number_text
+from cnncalc.writers.outline import OutlineStep, number_text
 from cnncalc.writers.python.helpers import helpers
 from cnncalc.writers.recipe import Module, Option, call, compact
 from cnncalc.writers.sizing import Sizing
@@ -39,7 +39,7 @@ def attribute_of(node: Node, weight: str) -> str:
     return f"in_proj_{part}" if is_packed else f"{projection[0]}_proj_weight"
 
 
-def is_expression(step: Step) -> bool:
+def is_expression(step: OutlineStep) -> bool:
     return "{0}" in step.kind
 
 
@@ -51,18 +51,18 @@ def literal(value: Any) -> str:
     return json.dumps(re.sub(r"[^\w,>.-]", "", value)) if isinstance(value, str) else repr(value)
 
 
-def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[Step]:
+def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[OutlineStep]:
     """More than one where PyTorch's module needs its input padded or its axes moved."""
     op = node.op
     if values.omission(op):
         raise refusal(node, "the export")
     if isinstance(op, foreign.Parameter):
         shape = {"shape": literal(op.result.shape)}
-        return [Step(node.name, BUFFER if op.is_buffer else PARAMETER, [], node.output, [node], shape)]
+        return [OutlineStep(node.name, BUFFER if op.is_buffer else PARAMETER, [], node.output, [node], shape)]
     like = sizing.like(node) or sizing.batch_source(node)
     if found := _shaped(node, sizing, like) or _expression(node):
         inputs = [*node.inputs, like] if like else list(node.inputs)
-        return [Step(node.name, found[0], inputs, node.output, [node], found[1])]
+        return [OutlineStep(node.name, found[0], inputs, node.output, [node], found[1])]
     module = _module(node, in_place)
     if scale := sizing.scale(node):
         options = {name: Option(value, module.defaults[name]) for name, value in module.kwargs.items()}
@@ -100,7 +100,7 @@ def _module(node: Node, in_place: bool) -> Module:
     raise refusal(node, "the export", help="a diagram (.mmd or .dot) takes any op")
 
 
-def _step(module: Module, node: Node) -> Step:
+def _step(module: Module, node: Node) -> OutlineStep:
     kind = module.constructor.removeprefix("layers.")
     stated = dict(zip(module.names, module.args, strict=True)) | module.kwargs
     # A scale is written in full, since its last digit can decide a size.
@@ -108,9 +108,9 @@ def _step(module: Module, node: Node) -> Step:
     is_in_list = node.name.rpartition(".")[2].isdecimal()  # where it has to be a module, to hold its place
     template = "torch.flatten({0}, 1)" if kind == "nn.Flatten" else kind in helpers() and helpers()[kind].template
     if template and not is_in_list and set(re.findall(r"{(\w+)}", template)) == {"0", *args}:
-        return Step(node.name, template, list(node.inputs), node.output, [node], args)
+        return OutlineStep(node.name, template, list(node.inputs), node.output, [node], args)
     defaults = {name: literal(value) for name, value in module.defaults.items()}
-    return Step(node.name, kind, list(node.inputs), node.output, [node], args, defaults)
+    return OutlineStep(node.name, kind, list(node.inputs), node.output, [node], args, defaults)
 
 
 def _shaped(node: Node, sizing: Sizing, like: Tensor | None) -> Expression | None:
