@@ -8,7 +8,7 @@ from cnncalc.analysis.report import Report
 from cnncalc.common.units import format_bytes
 from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
 from cnncalc.estimation.card import TASKS, Card, Task
-from cnncalc.estimation.kernels import Setting
+from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.latency import predict
 from cnncalc.graph.network import Graph
 from cnncalc.readers.model import Model
@@ -26,7 +26,7 @@ def _why_no_training(graph: Graph) -> str | None:
 class Prediction:
     """One model on one card."""
 
-    def __init__(self, model: Model, card: Card, batch: int, setting: Setting) -> None:
+    def __init__(self, model: Model, card: Card, batch: int, setting: KernelContext) -> None:
         self.card, self.conditions, self.layout = card, setting.conditions, setting.layout
         self.report = report = Report.of(model, batch, setting.conditions)
         self.batch = batch = report.graph.batch  # a file may fix its own
