@@ -1,69 +1,41 @@
-"""The definitions that exported source may need. Those of `runtime.layers` are read as text: it imports torch."""
+"""The definitions that exported source may need, by name."""
 
-import ast
 import re
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
-from typing import NamedTuple
 
-from cnncalc.writers.python.layout import INDENT, WIDTH, statement
-
-_FUNCTIONS = '''
-def center_crop(x: Tensor, like: Tensor) -> Tensor:
-    for axis in range(2, x.dim()):
-        x = x.narrow(axis, (x.shape[axis] - like.shape[axis]) // 2, like.shape[axis])
-    return x
-
-
-def without(name: str, norm: nn.Module) -> nn.Module:
-    """The norm, with only one of its weight and its bias."""
-    setattr(norm, name, None)
-    return norm
-'''
-
-
-class Helper(NamedTuple):
-    source: str
-    base: str | None
-    template: str | None  # its `forward` as an expression, with {0} for the input and {name} for an attribute
+from cnncalc.writers.python.layout import INDENT, statement, wrap
+from cnncalc.writers.python.snippets import DEFINITIONS, ONE_LINERS
 
 
 @cache
-def helpers() -> dict[str, Helper]:
-    text = (Path(__file__).parents[2] / "runtime" / "layers.py").read_text(encoding="utf-8") + _FUNCTIONS
-    text = text.replace("functional.", "F.")
-    lines = text.split("\n")
-    return {
-        node.name: Helper(
-            "\n".join(line for long in lines[node.lineno - 1 : node.end_lineno] for line in _wrapped(long)),
-            next((base.id for base in getattr(node, "bases", ()) if isinstance(base, ast.Name)), None),
-            _template(node),
-        )
-        for node in ast.parse(text).body
-        if isinstance(node, ast.ClassDef | ast.FunctionDef)
-    }
+def helpers() -> dict[str, str]:
+    """The source of each, after those that it uses."""
+    written = {re.split(r"\W", source)[1]: source for source in DEFINITIONS.strip().split("\n\n\n")}
+    return written | {name: _module_source(name, *row) for name, row in ONE_LINERS.items()}
 
 
-def _wrapped(line: str) -> list[str]:
-    parts = re.fullmatch(r"( *)(return |\w+ = |)(.*)", line)
-    assert parts
-    return statement(parts[2], parts[3], len(parts[1]) // len(INDENT)) if len(line) > WIDTH else [line]
+def _module_source(name: str, expression: str, *parameters: str) -> str:
+    attributes = {attribute: f"self.{attribute}" for attribute, _ in (part.split(":") for part in parameters)}
+    lines = [f"class {name}(nn.Module):"]
+    if parameters:
+        lines += [*wrap(f"def __init__(self, {', '.join(parameters)}) -> None:", 1), f"{2 * INDENT}super().__init__()"]
+        lines += [*(f"{2 * INDENT}self.{attribute} = {attribute}" for attribute in attributes), ""]
+    lines.append(f"{INDENT}def forward(self, x: Tensor) -> Tensor:")
+    return "\n".join(lines + statement("return ", expression.format("x", **attributes), 2))
 
 
-def _template(definition: ast.ClassDef | ast.FunctionDef) -> str | None:
-    match definition.body[-1]:
-        case ast.FunctionDef(name="forward", body=[ast.Return(ast.Call() | ast.BinOp() as value)]):
-            template, reads = re.subn(r"(?<![\w.])x\b", "{0}", ast.unparse(value).replace("'", '"'))
-            return re.sub(r"\bself\.(\w+)", r"{\1}", template) if reads == 1 else None
-    return None
+def inline_template(name: str) -> str | None:
+    """The expression that can be written in place of a module, if it has one that reads its input only once."""
+    expression = ONE_LINERS.get(name, ("",))[0]
+    return expression if expression.count("{0}") == 1 else None
 
 
 def helper_sources(names: Iterable[str]) -> list[str]:
-    needed = set()
-    for name in names:
-        ancestor: str | None = name
-        while ancestor:
-            needed.add(ancestor)
-            ancestor = helpers()[ancestor].base
-    return [helper.source for name, helper in helpers().items() if name in needed]
+    """These helpers, and the ones that they call or inherit from."""
+    needed, sources = set(names), []
+    for name, source in reversed(helpers().items()):
+        if name in needed:
+            sources.append(source)
+            needed.update(re.findall(r"(?<![\w.])\w+(?=[()])", source))
+    return sources[::-1]

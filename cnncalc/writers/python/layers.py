@@ -13,7 +13,7 @@ from cnncalc.writers.foreign_modules import torch_function
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.modules import find_module, module_for
 from cnncalc.writers.outline import OutlineStep, number_text
-from cnncalc.writers.python.helpers import helpers
+from cnncalc.writers.python.helpers import inline_template
 from cnncalc.writers.recipe import Module, Option, call, compact
 from cnncalc.writers.sizing import Sizing
 
@@ -106,7 +106,7 @@ def _step(module: Module, node: Node) -> OutlineStep:
     # A scale is written in full, since its last digit can decide a size.
     args = {name: repr(value) if name == "scale_factor" else literal(value) for name, value in stated.items()}
     is_in_list = node.name.rpartition(".")[2].isdecimal()  # where it has to be a module, to hold its place
-    template = "torch.flatten({0}, 1)" if kind == "nn.Flatten" else kind in helpers() and helpers()[kind].template
+    template = "torch.flatten({0}, 1)" if kind == "nn.Flatten" else inline_template(kind)
     if template and not is_in_list and set(re.findall(r"{(\w+)}", template)) == {"0", *args}:
         return OutlineStep(node.name, template, list(node.inputs), node.output, [node], args)
     defaults = {name: literal(value) for name, value in module.defaults.items()}
@@ -129,7 +129,7 @@ def _shaped(node: Node, sizing: Sizing, like: Tensor | None) -> Expression | Non
     if not like:
         return None
     if isinstance(op, resize.Crop):
-        return "center_crop({0}, {1})", {}
+        return "center_crop({0}, {1}.shape[2:])", {}
     if not isinstance(op, resize.Upsample):
         return "{0}.transpose(1, 2).unflatten(2, {1}.shape[2:])", {}
     module = module_for(node)
