@@ -57,7 +57,7 @@ def count(graph: Graph) -> Costs:
         if facts.macs:
             macs += uses * facts.macs
             activations += uses * prod(facts.outputs[0].shape)
-        for name, elements in facts.other_ops.items():
+        for name, elements in facts.other_ops:
             other_ops[name] = other_ops.get(name, 0) + uses * elements
     backward = backward_macs(graph)
     total = sum(params)

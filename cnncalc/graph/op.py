@@ -191,7 +191,7 @@ class Channelwise(Op):
         return lanes[0]
 
 
-@dataclass(slots=True, eq=False, repr=False, match_args=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False, match_args=False)
 class BoundOp:
     """All that follows from an op and the types of its inputs. `apply` keeps them, so they are keys by identity."""
 
@@ -201,7 +201,7 @@ class BoundOp:
     weights: tuple[WeightShape, ...]
     products: tuple[Product, ...]
     macs: int
-    other_ops: dict[str, int]
+    other_ops: tuple[tuple[str, int], ...]
     is_differentiable: bool
 
 
@@ -221,4 +221,4 @@ def apply(op: Op, inputs: Types) -> BoundOp:
     products = op.products(inputs, outputs[0])
     macs = sum([product.macs for product in products]) if products else 0
     others, is_differentiable = op.other_ops(inputs, outputs[0]), is_float(outputs[0].dtype) and not op.stops_gradient
-    return BoundOp(op, inputs, outputs, op.weights(inputs), products, macs, others, is_differentiable)
+    return BoundOp(op, inputs, outputs, op.weights(inputs), products, macs, (*others.items(),), is_differentiable)

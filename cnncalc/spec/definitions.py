@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, unknown
-from cnncalc.graph.network import MAX_LAYERS, Graph, too_many_layers
+from cnncalc.graph.network import MAX_LAYERS, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
@@ -44,7 +44,6 @@ class Block:
         self.parameters = [*self.default_items, *(["until"] if is_model else [])]
         self.spellings = {spell(name): name for spell in (fold, str) for name in self.parameters}  # C and c may differ
         self.args_length = sum([len(name) + item.length for name, item in self.default_items.items()])
-        self.resizable: dict[object, Graph] = {}  # a model's last graph, under the arguments that gave it
 
     @cached_property
     def defaults(self) -> dict[str, Formula | None]:

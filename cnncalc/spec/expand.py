@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError, suggest
 from cnncalc.graph.network import MAX_LAYERS, Graph, Tensor
+from cnncalc.graph.op import Op
 from cnncalc.graph.tensor import TensorType
 from cnncalc.spec.calls import Call, Target
 from cnncalc.spec.definitions import Block, Spec
@@ -32,6 +33,7 @@ class Expansion:
         self.graph = Graph(name)
         self.record = Record()
         self.steps = 0
+        self.ops: list[Op] = []  # for each node, the op as the spec wrote it
         self.origins: list[Call | None] = []  # for each node, the line to blame for it
         self.last_inputs: list[Tensor] = []  # of the primitive that was tried last
         self._origin: Call | None = None  # the innermost line of the user's own, or else of the zoo
@@ -176,6 +178,7 @@ class Expansion:
         self.last_inputs = inputs
         layer.node = self.graph.add(path, op, inputs, weights, layer.frozen)
         layer.output = layer.node.outputs[0]
+        self.ops.append(op)
         self.origins.append(self._origin)
         if not appended:
             return

@@ -1,5 +1,6 @@
 """A spec with its arguments chosen: what the resolver hands to everything else."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,13 +11,11 @@ from cnncalc.spec.definitions import Variant
 from cnncalc.spec.expand import Expansion
 from cnncalc.spec.expressions import compile_item
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
-from cnncalc.spec.resizing import resized
+from cnncalc.spec.resizing import TEMPLATES
 from cnncalc.spec.scope import Arguments, Record, Scope
 from cnncalc.spec.single_layer import LoneLayer
 from cnncalc.spec.size_hints import size_help
-from cnncalc.spec.values import Keywords, Value, show
-
-_MOST_KEPT = 5000  # layers of a graph that is kept for its next size
+from cnncalc.spec.values import Keywords, Value
 
 
 class SpecModel(NamedTuple):
@@ -37,8 +36,7 @@ class SpecModel(NamedTuple):
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""
         inputs = self._inputs(batch)
-        earlier = self.variant.model.resizable.get(self._key)
-        graph = (earlier and resized(earlier, inputs)) or self._run(inputs, explain_sizes)
+        graph = TEMPLATES.graph(self._key(inputs), self.name, inputs) or self._run(inputs, explain_sizes)
         if doubt := layout_doubt(inputs):
             graph.warnings.append(doubt)
         return graph
@@ -55,13 +53,14 @@ class SpecModel(NamedTuple):
             elif isinstance(error, SizeError) and explain_sizes:
                 error.help = size_help(expansion, inputs, self._expand) or error.help
             raise
-        if not expansion.record.reads_sizes and len(graph.nodes) <= _MOST_KEPT:
-            self.variant.model.resizable = {self._key: graph}
+        if not expansion.record.reads_sizes:
+            TEMPLATES.store(self._key(inputs), graph, expansion.ops)
         return graph
 
-    @property
-    def _key(self) -> tuple[str, str]:
-        return self.name, show(Keywords(self.arguments.items()))
+    def _key(self, inputs: Inputs) -> Hashable:
+        """All that the wiring of a spec depends on, unless it reads the size of a map."""
+        layouts = [(name, type.roles, type.channels) for name, type in inputs.items()]
+        return self.variant.model, Keywords(self.arguments.items()), *layouts
 
     def _expand(self, expansion: Expansion, inputs: Inputs) -> Graph:
         return expansion.run(self.variant.model, self.arguments, inputs)

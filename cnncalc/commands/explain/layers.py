@@ -101,7 +101,8 @@ class LayerWorkings:
             steps.append(Step("backward_macs", "Backward MACs", backward, self._why_backward(node, products, backward)))
         for name, elements in op.other_ops(inputs, output).items():
             note = f"values from {name}, which are not MACs"
-            steps.append(Step(f"other_ops.{name}", "Other ops", checked(elements, node.facts.other_ops[name]), note))
+            term = checked(elements, dict(node.facts.other_ops)[name])
+            steps.append(Step(f"other_ops.{name}", "Other ops", term, note))
         return steps
 
     def _why_backward(self, node: Node, products: tuple[Product, ...], backward: Term) -> str:
