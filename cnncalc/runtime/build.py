@@ -177,10 +177,8 @@ def _make_layer(node: Node, in_place: bool) -> nn.Module:
     else:
         module = construct(recipe)
     module.apply(initialise)
-    wanted = node.named_weights()
-    for name, _ in list(module.named_parameters(recurse=False)):
-        if name not in wanted:  # as in a norm with a scale and no shift
-            setattr(module, name, None)
+    if recipe.without:
+        setattr(module, recipe.without, None)
     return module
 
 
@@ -189,17 +187,19 @@ def _bind_weights(module: nn.Module, node: Node, holders: Holders) -> None:
     for name, weight in node.named_weights().items():
         owner_path, _, attribute = name.rpartition(".")
         owner = module.get_submodule(owner_path)
-        held = getattr(owner, attribute)
+        tensor = getattr(owner, attribute, None)
+        if tensor is None:  # the op lists a weight that its module lacks, which `check_params` reports
+            continue
         if weight in holders:
             setattr(owner, attribute, getattr(*holders[weight][0]))
         elif weight.computed_from:
             setattr(owner, attribute, None)
             continue
-        elif weight.is_buffer and isinstance(held, nn.Parameter):
+        elif weight.is_buffer and isinstance(tensor, nn.Parameter):
             delattr(owner, attribute)
-            owner.register_buffer(attribute, held.detach())
+            owner.register_buffer(attribute, tensor.detach())
         elif not weight.is_buffer:
-            held.requires_grad_(weight.is_trainable)
+            tensor.requires_grad_(weight.is_trainable)
         holders.setdefault(weight, []).append((owner, attribute))
 
 

@@ -16,7 +16,7 @@ RMSNorm = nn.RMSNorm  # here, since not every reader keeps its settings
 
 
 class Holding(nn.Module):
-    """Has the weights that its op lists."""
+    """Has these weights, with random values of a sensible size."""
 
     def __init__(self, held: Held) -> None:
         super().__init__()
@@ -42,18 +42,26 @@ class Holding(nn.Module):
 
 
 class Parameter(Holding):
+    def __init__(self, shape: tuple[int, ...], is_buffer: bool = False) -> None:
+        super().__init__([("weight", shape, is_buffer)])
+
     def forward(self) -> Tensor:
         return self.held()[0]
 
 
 class Standardize(Holding):
+    def __init__(self, shape: tuple[int, ...] | None) -> None:
+        super().__init__(
+            [] if shape is None else [("mean", shape, True), ("variance", shape, True), ("count", (), True)]
+        )
+
     def forward(self, x: Tensor) -> Tensor:
         mean, variance = self.held()[:2] or (x.new_zeros(()), x.new_ones(()))
         return (x - mean) / variance.sqrt()
 
 
-class PReLU(Holding):
-    def forward(self, x: Tensor) -> Tensor:
+class PReLU(Parameter):
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
         return torch.where(x > 0, x, x * self.held()[0])
 
 
@@ -153,8 +161,12 @@ class Embedding(nn.Embedding):
 class Recurrent(Holding):
     """Takes the settings of the op of the same name."""
 
-    def __init__(self, held: Held, **settings: Any) -> None:
-        super().__init__(held)
+    def __init__(self, features: int, **settings: Any) -> None:
+        options = {"proj_size": settings["projection"]} if settings["projection"] else {}
+        options |= {"bias": settings["biases"] > 0, "bidirectional": settings["bidirectional"], "device": "meta"}
+        layer = getattr(nn, settings["cell"].upper())(features, settings["hidden"], settings["layers"], **options)
+        weights = [(name, weight.shape, False) for name, weight in layer.named_parameters()]
+        super().__init__([weight for weight in weights if settings["biases"] > 1 or "bias_hh" not in weight[0]])
         self.settings = settings
 
     def _flat_weights(self) -> list[Tensor]:

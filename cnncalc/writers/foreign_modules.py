@@ -80,10 +80,6 @@ def _layer(name: str, /, *args: Any) -> Module:
     return Module(f"foreign_layers.{name}", args, {})
 
 
-def _held(op: Op, x: Types) -> tuple[tuple[Any, ...], ...]:
-    return tuple(map(tuple, op.weights(x)))
-
-
 def _pointwise(op: foreign.Pointwise, x: Types) -> Module | None:
     if op.function == "cast":
         return _layer("Copy")
@@ -110,12 +106,12 @@ def _standardize(op: foreign.Standardize, x: Types) -> Module | None:
 
 def _recurrent(op: products.Recurrent, x: Types) -> Module:
     settings = {name: value for name, value in op.settings.items() if name != "packed_batch"}
-    return Module("foreign_layers.Recurrent", (_held(op, x),), settings)
+    return Module("foreign_layers.Recurrent", (x[0].shape[-1],), settings)
 
 
 FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     foreign.Constant: lambda op, x: _layer("Constant", op.result.shape),
-    foreign.Parameter: lambda op, x: _layer("Parameter", _held(op, x)),
+    foreign.Parameter: lambda op, x: _layer("Parameter", op.result.shape, op.is_buffer),
     foreign.View: lambda op, x: _layer("View", op.result.shape),
     foreign.Expand: lambda op, x: _layer("Expand", op.shape),
     foreign.Copy: lambda op, x: _layer("Copy"),
@@ -136,7 +132,9 @@ FOREIGN_MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
     keras.Sum: _reduction,
     keras.Min: _reduction,
     keras.Rescale: lambda op, x: _layer("Rescale", op.by, op.offset),
-    keras.Standardize: lambda op, x: _layer("Standardize", _held(op, x)),
-    keras.PositionwisePReLU: lambda op, x: _layer("PReLU", _held(op, x)),
-    keras.RMSNorm: lambda op, x: _rms_norm(x[0], op.normalized_axes(x[0]), eps=op.eps),
+    keras.Standardize: lambda op, x: _layer("Standardize", op.shape),
+    keras.PositionwisePReLU: lambda op, x: _layer("PReLU", op.shape),
+    keras.RMSNorm: lambda op, x: _rms_norm(
+        x[0], op.normalized_axes(x[0]), eps=op.eps, elementwise_affine=op.affine and op.scale
+    ),
 }

@@ -1,4 +1,7 @@
-"""Which PyTorch module each op is. Building and exporting both follow these rows."""
+"""Which PyTorch module each op is. Building and exporting both follow these rows.
+
+A row reads the op's settings and never `Op.weights`, so that `verify` can check the latter against the module.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -107,22 +110,29 @@ def _channels_first(source: TensorType, constructor: str, **arguments: Any) -> M
     return on_axes(call(constructor, **arguments), [source.channel_axis], 1)
 
 
-def _affine(op: norm.Norm, x: Types) -> Option:
-    """With only one of a weight and a bias, the other is taken out once the module is made."""
-    return Option(any(not weight.is_buffer for weight in op.weights(x)), True)
+def _affine_norm(op: norm.BatchNorm | norm.GroupNorm | norm.LayerNorm, constructor: str, **arguments: Any) -> Module:
+    """PyTorch's norms have both a weight and a bias, or neither."""
+    is_affine = op.affine and (op.scale or op.center)
+    flag = "elementwise_affine" if isinstance(op, norm.LayerNorm) else "affine"
+    module = call(constructor, **arguments, **{flag: Option(is_affine, True)})
+    return module._replace(without="bias" if op.scale else "weight") if is_affine and op.scale != op.center else module
 
 
 def _batch_norm(op: norm.BatchNorm, x: Types) -> Module:
     constructor = f"nn.BatchNorm{max(_rank(x[0]), 1)}d"
-    return _channels_first(
-        x[0], constructor, channels=x[0].channels, **_options(op, "eps", "momentum"), affine=_affine(op, x)
-    )
+    module = _affine_norm(op, constructor, channels=x[0].channels, **_options(op, "eps", "momentum"))
+    return on_axes(module, [x[0].channel_axis], 1)
+
+
+def _group_norm(op: norm.GroupNorm, x: Types) -> Module:
+    module = _affine_norm(op, "nn.GroupNorm", num_groups=op.groups, channels=x[0].channels, **_options(op, "eps"))
+    return on_axes(module, [x[0].channel_axis], 1)
 
 
 def _layer_norm(op: norm.LayerNorm, x: Types) -> Module:
     axes, shape = op.normalized_axes(x[0]), op.normalized_shape(x[0])
-    options = {**_options(op, "eps"), "elementwise_affine": _affine(op, x)}
-    module = call("nn.LayerNorm", channels=shape[0] if len(shape) == 1 else shape, **options)
+    channels = shape[0] if len(shape) == 1 else shape
+    module = _affine_norm(op, "nn.LayerNorm", channels=channels, **_options(op, "eps"))
     return on_axes(module, axes, len(x[0].shape) - len(axes))
 
 
@@ -176,9 +186,7 @@ MODULES: dict[type[Op], Callable[[Any, Types], Module | None]] = {
         "layers.Attention", width=x[0].channels, context_width=x[-1].channels, heads=op.heads, bias=op.bias
     ),
     norm.BatchNorm: _batch_norm,
-    norm.GroupNorm: lambda op, x: _channels_first(
-        x[0], "nn.GroupNorm", num_groups=op.groups, channels=x[0].channels, **_options(op, "eps"), affine=_affine(op, x)
-    ),
+    norm.GroupNorm: _group_norm,
     norm.InstanceNorm: lambda op, x: _channels_first(
         x[0], f"nn.InstanceNorm{_rank(x[0])}d", channels=x[0].channels, **_options(op, "eps", "affine")
     ),

@@ -13,6 +13,7 @@ class Module(NamedTuple):
     # Weightless steps that fit the module to its tensor, such as padding that it cannot do itself.
     before: "Module | None" = None
     after: "Module | None" = None
+    without: str | None = None  # a weight to take out of the module, as the bias of a norm that only scales
     names: tuple[str, ...] = ()  # what `args` stand for
     defaults: Mapping[str, Any] = {}  # the constructor's own, of `kwargs`
 

@@ -7,7 +7,7 @@ from math import isfinite
 from typing import Any
 
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops import foreign, layout, merge, norm, products, resize, values
+from cnncalc.graph.ops import foreign, layout, merge, products, resize, values
 from cnncalc.graph.ops.dense import Attention, MatMul
 from cnncalc.writers.foreign_modules import torch_function
 from cnncalc.writers.lowering import refusal
@@ -75,8 +75,8 @@ def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[OutlineStep]
             if ending:
                 step.nodes = []
                 step.name += "_pad" if "Pad" in part.constructor else ending
-            elif isinstance(op, norm.Norm) and len(omitted := {"weight", "bias"} - set(node.named_weights())) == 1:
-                step.args["omitted"] = literal(*omitted)
+            elif part.without:
+                step.args["omitted"] = literal(part.without)
     for above, step in pairwise(steps):
         above.output = Tensor(above.name, node.output.type)
         step.inputs = [above.output]
