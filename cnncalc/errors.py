@@ -47,6 +47,10 @@ class SizeError(Error):
     """Sizes clash, and might not at another input size."""
 
 
+class NotFoundError(Error):
+    """The Python module, factory or variant that was named does not exist."""
+
+
 class LimitError(Error):
     """The input is past one of the stated limits."""
 

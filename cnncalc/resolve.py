@@ -4,8 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import chdir, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from cnncalc.common.files import note_inputs
 from cnncalc.common.text import shorten
@@ -32,6 +33,30 @@ InputLike: TypeAlias = int | str | Sequence[int] | Sequence[str] | Mapping[str, 
 ArgsLike: TypeAlias = Mapping[str, object] | None
 
 _SPEC_FILE = re.compile(r"(.+\.(?:ya?ml|json))(?::([^:/\\]+))?", re.IGNORECASE)
+_PATH_AND_REST = re.compile(r"(.*?)((?::[^:/\\(]*)?\s*(?:\(.*\))?)", re.DOTALL)
+
+
+class ModelRequest(NamedTuple):
+    """A model with settings of its own, as pyproject.toml gives them. A command's options win over these."""
+
+    model: ModelLike
+    name: str | None = None
+    input: InputLike = None
+    args: ArgsLike = None
+    folder: Path | None = None  # that its path is relative to
+
+    def split(self) -> tuple[Path, str]:
+        """For a model given as text: the path that it would be read from, and what follows, such as `:make(8)`."""
+        text = str(self.model).strip()
+        match = _PATH_AND_REST.fullmatch(text)
+        assert match
+        path = Path(self.folder or "", match[1])
+        return path.parent.resolve() / path.name, match[2]
+
+    def is_same(self, other: "ModelRequest") -> bool:
+        """Whether both name one model, although their paths may be relative to different folders."""
+        has_files = os.path.exists(self.split()[0]) or os.path.exists(other.split()[0])
+        return self.split() == other.split() if has_files else self.model == other.model
 
 
 def several(models: "ModelLike | Sequence[ModelLike] | None") -> list[ModelLike]:
@@ -44,38 +69,59 @@ def resolve(model: ModelLike, input: InputLike = None, args: ArgsLike = None) ->
     return resolve_all([model], input, args)[0]
 
 
-def resolve_all(models: Sequence[ModelLike], input: InputLike = None, args: ArgsLike = None) -> list[Model]:
-    """Each of `args` goes to the models that have it. What a model's own name states wins over both options."""
+def resolve_all(
+    models: "Sequence[ModelLike | ModelRequest]", input: InputLike = None, args: ArgsLike = None, strict: bool = True
+) -> list[Model]:
+    """Each of `args` goes to the models that have it, and with `strict` some model must.
+
+    What a model's name states in brackets wins over both options.
+    """
     if not isinstance(args, Mapping | None):
         raise Error(f"args must be a dict, not a {type(args).__name__}", 'for example, args={"classes": 10}')
-    request = read_input_request(input)
-    opened = [_open(model) for model in models]
-    resolved = _told_apart([model for model, _ in opened], models)
-    if request:
-        resolved = [_with_request(model, request) for model in resolved]
+    input_request = read_input_request(input)
+    requests = [model if isinstance(model, ModelRequest) else ModelRequest(model) for model in models]
+    opened = list(map(_open_request, requests))
+    resolved = _told_apart([model for model, _ in opened], requests)
+    if input_request:
+        resolved = [_with_request(model, input_request) for model in resolved]
     for name, given in (args or {}).items():
-        resolved = set_argument(resolved, str(name), read_value(given))
-    for index, (_, stated) in enumerate(opened):
-        for name, value in stated.items():
-            (resolved[index],) = set_argument([resolved[index]], name, value)
-    note_inputs(lambda: [file for typed, model in zip(models, resolved) for file in _files_of(typed, model)])
+        with nullcontext() if strict else suppress(Error):
+            resolved = set_argument(resolved, str(name), read_value(given))
+    resolved = [_with_arguments(model, stated) for model, (_, stated) in zip(resolved, opened)]
+    note_inputs(lambda: [file for request, model in zip(requests, resolved) for file in _files_of(request, model)])
     return resolved
 
 
-def _told_apart(models: list[Model], given: Sequence[ModelLike]) -> list[Model]:
-    """Two versions of a spec often have one name, and then go by their files."""
+def _open_request(request: ModelRequest) -> tuple[Model, dict[str, Value]]:
+    with chdir(request.folder) if request.folder else nullcontext():
+        model, stated = _open(request.model)
+    if request.name:
+        model = model.with_name(request.name)
+    if request.input is not None:
+        model = model.with_input(read_input_request(request.input))
+    return _with_arguments(model, {name: read_value(value) for name, value in (request.args or {}).items()}), stated
+
+
+def _with_arguments(model: Model, arguments: dict[str, Value]) -> Model:
+    for name, value in arguments.items():
+        (model,) = set_argument([model], name, value)
+    return model
+
+
+def _told_apart(models: list[Model], requests: list[ModelRequest]) -> list[Model]:
+    """Two versions of a model often have one name, and then go by what the user typed."""
     names = [model.name for model in models]
     return [
-        model._replace(name=str(typed))
-        if names.count(model.name) > 1 and isinstance(model, SpecModel) and isinstance(typed, str | os.PathLike)
+        model.with_name(os.fspath(typed))
+        if names.count(model.name) > 1 and not configured_name and isinstance(typed, str | os.PathLike)
         else model
-        for model, typed in zip(models, given)
+        for model, (typed, configured_name, *_) in zip(models, requests)
     ]
 
 
 def _with_request(model: Model, request: InputRequest) -> Model:
     for value in request.values():
-        if isinstance(value, Example) and value.tensor.shape[:1] != (1,) and not hasattr(model, "module"):
+        if isinstance(value, Example) and value.tensor.shape[:1] != (1,) and not model.torch_model:
             raise Error(
                 f"only a PyTorch module takes its batch from a tensor, and {model.name} is not one",
                 f"give input={tuple(value)}, and the batch as batch=",
@@ -176,11 +222,5 @@ def _unknown_model(word: str) -> Error:
     return unknown("model", word, [*builtin_names(), *SPEC_OPS], "give a spec file, or a name from cnncalc models")
 
 
-def _files_of(typed: ModelLike, model: Model) -> list[str]:
-    bare = str(typed).partition("(")[0].strip() if isinstance(typed, str | os.PathLike) else ""
-    files: list[object] = [bare, bare.rpartition(":")[0]]
-    if isinstance(model, SpecModel):
-        files += [block.spec.source.path for block in model.variant.model.spec.blocks.values()]
-    elif hasattr(model, "module"):
-        files += [vars(module).get("__file__") for module in list(sys.modules.values()) if module]
-    return [str(file) for file in files if file]
+def _files_of(request: ModelRequest, model: Model) -> list[Path]:
+    return [Path("/dev/stdin")] if request.model == "-" else model.source_files()

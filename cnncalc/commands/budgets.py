@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from math import inf
 from typing import Any, NamedTuple
 
+from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
 from cnncalc.common.units import format_bytes, format_milliseconds, parse_bytes, parse_count, parse_milliseconds
+from cnncalc.readers.model import Model
 
 
 class Budget(NamedTuple):
@@ -14,10 +16,12 @@ class Budget(NamedTuple):
     parse: Callable[[object], float]
     format: Callable[[float], str] = "{:,}".format
 
-    def judge(self, model: str, limit: float, value: float | None) -> "Verdict":
+    def allows(self, limit: float, value: float | None) -> bool:
         """An unknown value never passes."""
-        passed = value is not None and (value >= limit if self.key.startswith("min") else value <= limit)
-        return Verdict(model, self, limit, value, passed)
+        return value is not None and (value >= limit if self.key.startswith("min") else value <= limit)
+
+    def judge(self, model_name: str, limit: float, value: float | None, batch: int, precision: str) -> "Verdict":
+        return Verdict(model_name, self, limit, value, self.allows(limit, value), batch, precision)
 
 
 BUDGETS = {
@@ -40,10 +44,19 @@ class Verdict(NamedTuple):
     limit: float
     value: float | None  # infinite for a global receptive field
     passed: bool
+    batch: int
+    precision: str
+    before: float | None = None  # the value at the revision of --against
 
     def to_dict(self) -> dict[str, Any]:
-        value = "global" if self.value == inf else self.value
-        return {"budget": self.budget.key, "limit": self.limit, "value": value, "passed": self.passed}
+        value = plain_value(self.value)
+        conditions = {"batch": self.batch, "precision": self.precision}
+        return {"budget": self.budget.key, "limit": self.limit, "value": value, "passed": self.passed, **conditions}
+
+
+def plain_value(value: float | None) -> float | str | None:
+    """As JSON holds it."""
+    return "global" if value == inf else value
 
 
 def read_limits(given: Mapping[str, object], config: Mapping[str, object]) -> Limits:
@@ -57,14 +70,6 @@ def least_field(report: Report) -> float | None:
     return inf if report.is_global else min(report.extent.span) if report.extent else None
 
 
-def judge_report(report: Report, limits: Limits) -> list[Verdict]:
-    values = {
-        "max_params": report.totals.params,
-        "max_macs": report.totals.macs,
-        "min_receptive_field": least_field(report),
-        "max_memory": report.memory.training_peak if "max_memory" in limits else None,
-    }
-    return [
-        BUDGETS[key].judge(report.name, limit, values[key] if report.complete else None)
-        for key, limit in limits.items()
-    ]
+def memory_batch(model: Model) -> int:
+    """The batch size at which `max-memory` is judged if none is stated: the smallest that the model can train on."""
+    return 2 if values_per_channel(model.graph(1, training=True)) == 1 else 1

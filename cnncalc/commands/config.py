@@ -2,30 +2,55 @@
 
 import os
 import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from cnncalc.analysis.footprint import Precision
+from cnncalc.analysis.options import read_batch, read_option
+from cnncalc.commands.budgets import BUDGETS, Limits
 from cnncalc.common.files import note_inputs
 from cnncalc.errors import Error, unknown
+from cnncalc.resolve import ModelRequest, read_input_request
 
-KEYS = (
-    "models",
-    "max-params",
-    "max-macs",
-    "min-receptive-field",
-    "max-latency",
-    "max-memory",
-    "max-slowdown",
-    "ignore",
-    "strict",
-)
+# For each key: the TOML types that it takes, and those in words.
+_Keys = Mapping[str, tuple[tuple[type, ...], str]]
+_SHARED_KEYS: _Keys = {
+    "batch": ((int,), "a whole number, such as 8"),
+    "precision": ((str,), 'one name, such as "fp16"'),
+    **{key.replace("_", "-"): ((str, int, float), 'a quantity, such as "26M", "8GiB" or "5ms"') for key in BUDGETS},
+}
+_PROJECT_KEYS: _Keys = {
+    "model": ((list,), "a list of tables, each of which starts with the line [[tool.cnncalc.model]]"),
+    "models": ((list, str), 'a list of names, such as ["net.yaml"]'),
+    **_SHARED_KEYS,
+    "max-slowdown": ((str, int, float), 'a percentage, such as "5%"'),
+    "ignore": ((list, str), 'a list of names, such as ["heavy-head"]'),
+    "strict": ((bool,), "true or false, without quotes"),
+}
+_MODEL_KEYS: _Keys = {
+    "name": ((str,), 'a string, such as "detector"'),
+    "model": ((str,), 'a string, such as "models/net.py:make"'),
+    "input": ((str, int, list, dict), 'a shape, such as "3x224x224", or a table of shapes by input name'),
+    "args": ((dict,), "a table, such as { width = 64 }"),
+    **_SHARED_KEYS,
+}
 
 
-def load_config() -> dict[str, Any]:
-    """Keys come back with underscores, as the Python API spells them."""
+class ConfiguredModel(NamedTuple):
+    request: ModelRequest
+    settings: dict[str, Any]  # the batch, precision and budgets of its own table
+
+
+def find_config() -> Path | None:
     here = Path.cwd()
-    path = next((found for folder in (here, *here.parents) if (found := folder / "pyproject.toml").is_file()), None)
-    if path is None:
+    return next((path for folder in (here, *here.parents) if (path := folder / "pyproject.toml").is_file()), None)
+
+
+def load_config(path: Path | None = None) -> dict[str, Any]:
+    """Keys come back with underscores, as the Python API spells them. `models` lists a ConfiguredModel for each."""
+    if not (path := path or find_config()):
         return {}
     note_inputs(lambda: [path])
     shown = os.path.relpath(path)
@@ -36,23 +61,57 @@ def load_config() -> dict[str, Any]:
     table = tools.get("cnncalc", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise Error(f"tool.cnncalc in {shown} must be a table", "start it with the line [tool.cnncalc]")
-    for key in table:
-        if key.replace("_", "-") not in KEYS:
-            raise unknown(f"key in [tool.cnncalc] of {shown}:", key, KEYS)
-    config = {key.replace("-", "_"): value for key, value in table.items()}
-    for key, example in ("models", "net.yaml"), ("ignore", "heavy-head"):
-        if key in config:
-            config[key] = config[key] if isinstance(config[key], list) else [config[key]]
-            if not all(isinstance(name, str) for name in config[key]):
-                raise Error(f"{key} in {shown} must be a list of names", f'for example, {key} = ["{example}"]')
-    if not isinstance(config.get("strict", False), bool):
-        raise Error(f"strict in {shown} must be true or false", "write strict = true, without quotes")
-    if "models" in config:
-        config["models"] = [_from_folder(model, path.parent) for model in config["models"]]
+    config = _read_table(table, _PROJECT_KEYS, f"[tool.cnncalc] of {shown}")
+    tables = [*({"model": model} for model in config.get("models", [])), *config.pop("model", [])]
+    config["models"] = [_read_model(table, path.parent, f"[[tool.cnncalc.model]] of {shown}") for table in tables]
+    names = [model.request.name for model in config["models"]]
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise Error(f"two models in {shown} are named '{name}'", "give each its own name")
     return config
 
 
-def _from_folder(model: str, folder: Path) -> str:
-    """A file is named relative to pyproject.toml, wherever the command runs."""
-    file = model.partition("(")[0].partition(":")[0]
-    return os.path.relpath(folder / file) + model.removeprefix(file) if os.path.isfile(folder / file) else model
+def configured_limits(settings: Mapping[str, Any]) -> Limits:
+    return {key: budget.parse(settings[key]) for key, budget in BUDGETS.items() if key in settings}
+
+
+def _read_table(table: dict[str, Any], keys: _Keys, place: str) -> dict[str, Any]:
+    settings = {}
+    for typed_key, value in table.items():
+        if (key := typed_key.replace("_", "-")) not in keys:
+            raise unknown(f"key in {place}:", typed_key, keys)
+        types, expected = keys[key]
+        is_valid = type(value) in types and value != ""
+        if is_valid and keys is _PROJECT_KEYS and list in types:
+            value = value if isinstance(value, list) else [value]
+            is_valid = all(isinstance(item, dict if key == "model" else str) for item in value)
+        if not is_valid:
+            raise Error(f"{key} in {place} must be {expected}")
+        with _naming(f"{key} in {place}"):
+            settings[key.replace("-", "_")] = _read_value(key.replace("-", "_"), value)
+    return settings
+
+
+def _read_value(key: str, value: Any) -> Any:
+    """Budgets and inputs are checked here, but stay as they were written, like the options that they stand for."""
+    if key in BUDGETS:
+        BUDGETS[key].parse(value)
+    elif key == "input":
+        read_input_request(value)
+    return read_batch(value) if key == "batch" else read_option(Precision, key, value) if key == "precision" else value
+
+
+def _read_model(table: dict[str, Any], folder: Path, place: str) -> ConfiguredModel:
+    settings = _read_table(table, _MODEL_KEYS, place)
+    if "model" not in settings:
+        raise Error(f"a {place} has no model", 'add a line such as model = "models/net.yaml"')
+    request = {key: settings.pop(key) for key in ("model", "name", "input", "args") if key in settings}
+    return ConfiguredModel(ModelRequest(**request, folder=folder), settings)
+
+
+@contextmanager
+def _naming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise Error(f"{place}: {error.message}", error.help) from None

@@ -13,7 +13,6 @@ from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.estimation.card import TASKS, Task
 from cnncalc.readers.model import Model
-from cnncalc.spec.model import SpecModel
 
 _CONTEXT_BYTES = 2**30
 _SPARE_SHARE = 0.1
@@ -33,7 +32,7 @@ def reserve_bytes(memory_bytes: int) -> int:
 
 
 def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
-    if isinstance(model, SpecModel) and report.memory.weights < room:
+    if model.is_spec and report.memory.weights < room:
         graph = model.graph(_VAST)
         levels = memory_levels(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
         return LargestBatches(_largest_within(levels.inference, room), _largest_within(levels.training, room))

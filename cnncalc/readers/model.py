@@ -1,17 +1,34 @@
 """What every reader gives: a model that can produce its graph at any input size."""
 
-from typing import Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from cnncalc.graph.network import Graph
 from cnncalc.spec.inputs import InputRequest
 from cnncalc.spec.values import Value
 
+if TYPE_CHECKING:
+    from cnncalc.readers.pytorch.model import TorchModel
+
 
 class Model(Protocol):
-    """A network that can be read at any input size. Its methods return new models."""
+    """A network that can be read at any input size. The `with_` methods return new models."""
 
     @property
     def name(self) -> str: ...
+
+    @property
+    def is_spec(self) -> bool:
+        """Whether it is written in the spec language, as the zoo's models are."""
+
+    @property
+    def torch_model(self) -> "TorchModel | None":
+        """The model itself if it is the user's PyTorch module, which `.module()` then gives. Otherwise None."""
+
+    def source_files(self) -> list[Path]:
+        """The absolute path of every file that it was read from. Building it may add to those of a Python model."""
+
+    def with_name(self, name: str) -> "Model": ...
 
     def with_input(self, request: InputRequest) -> "Model": ...
 

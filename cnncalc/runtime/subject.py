@@ -1,6 +1,5 @@
 """A module to run, together with the graph that says what it should do."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -72,12 +71,11 @@ class Subject:
 
 
 def subject_of(model: Model, graph: Graph) -> Subject:
-    reader = sys.modules.get("cnncalc.readers.pytorch.model")
-    if not (reader and isinstance(model, reader.TorchModel)):
+    if not model.torch_model:
         return Subject(graph)
-    from cnncalc.runtime.user_module import OwnSubject
+    from cnncalc.runtime.user_module import UserSubject
 
-    return OwnSubject(model, graph)  # type: ignore[arg-type]
+    return UserSubject(model.torch_model, graph)  # type: ignore[arg-type]
 
 
 def _enter(enter: Enter, node: Node, module: nn.Module, inputs: Any) -> None:

@@ -20,6 +20,7 @@ from cnncalc.readers.pytorch.instances import aside, private_copy
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.model import TorchModel
 from cnncalc.readers.pytorch.tape import RecordedCall, RecordedGraph
+from cnncalc.readers.pytorch.user_imports import UserImports
 from cnncalc.runtime.device import is_out_of_memory
 from cnncalc.runtime.subject import Enter, Leave, Subject
 
@@ -92,8 +93,9 @@ def _keeping_sizes_of_buffers(module: nn.Module) -> Iterator[None]:
 class Adapter(nn.Module):
     """Takes the graph's inputs in order, and returns every tensor that the model does, in a tuple."""
 
-    def __init__(self, model: nn.Module, graph: Graph, can_train: bool) -> None:
+    def __init__(self, model: nn.Module, graph: Graph, can_train: bool, imports: UserImports | None) -> None:
         super().__init__()
+        self.imports = imports
         self.model = model
         self.title = graph.name
         self.names = [tensor.name for tensor in graph.inputs]
@@ -103,6 +105,12 @@ class Adapter(nn.Module):
         self.overwrites_inputs = False  # found out while it forgets
         self.forgives_views = False
         self.watcher: partial[_Watcher] | None = None
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        if self.imports is None or torch.compiler.is_compiling():
+            return super().__call__(*inputs)
+        with self.imports:
+            return super().__call__(*inputs)
 
     def train(self, mode: bool = True) -> Self:
         return super().train(mode and self.can_train)
@@ -145,31 +153,36 @@ class Adapter(nn.Module):
             return self.model(*args, **kwargs)
 
 
-class OwnSubject(Subject):
+class UserSubject(Subject):
     graph: RecordedGraph
     module: Adapter
 
     def __init__(self, model: TorchModel, graph: RecordedGraph) -> None:
         instance = model.instance(graph).float()
-        super().__init__(graph, Adapter(instance, graph, model.can_train(max(graph.batch, 2))))
+        imports = model.source.imports
+        super().__init__(graph, Adapter(instance, graph, model.can_train(max(graph.batch, 2)), imports))
+        if imports:
+            imports.publish()
         self.examples = model.examples()
         if graph.ran_on_values:
             self.doubt = "the calls that it makes depend on the data, and this run made others"
         elif graph.has_loose_parameters:
             self.doubt = "it uses parameters that it does not register"
 
-    def at(self, graph: Graph) -> "OwnSubject":
+    def at(self, graph: Graph) -> "UserSubject":
         assert isinstance(graph, RecordedGraph)
         moved = copy(self)
         moved.graph = graph
         return moved
 
-    def copy(self) -> "OwnSubject":
-        twin = copy(self)
-        twin.module = Adapter(private_copy(self.module.model), self.graph, self.module.can_train)
-        twin.module.forgets, twin.module.overwrites_inputs = False, self.module.overwrites_inputs
-        twin.module.train(self.module.training)
-        return twin
+    def copy(self) -> "UserSubject":
+        copied = copy(self)
+        imports = self.module.imports
+        with imports or nullcontext():
+            copied.module = Adapter(private_copy(self.module.model), self.graph, self.module.can_train, imports)
+        copied.module.forgets, copied.module.overwrites_inputs = False, self.module.overwrites_inputs
+        copied.module.train(self.module.training)
+        return copied
 
     def inputs(self, device: torch.device | str) -> tuple[Tensor, ...]:
         with aside() if self.graph.ran_on_values else nullcontext():  # the values that the graph was recorded on

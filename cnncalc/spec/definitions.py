@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from cnncalc.common.text import shorten
-from cnncalc.errors import Error, unknown
+from cnncalc.errors import Error, NotFoundError, unknown
 from cnncalc.graph.network import MAX_LAYERS, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
@@ -96,9 +96,12 @@ class Spec:
         stem = self.source.path.stem if self.source.path else "model"
         self.name = self.entries["name"].text("name") if "name" in self.entries else stem
 
+        self.files = dict.fromkeys([self.source.path.absolute()] if self.source.path else [])  # with all it includes
         self.blocks: dict[str, Block] = {}
         for item in self.entries["include"].one_or_more() if "include" in self.entries else ():
-            self.blocks |= library.include(item).blocks
+            included = library.include(item)
+            self.blocks |= included.blocks
+            self.files |= included.files
         own = self._section("blocks")
         self.own_blocks = [self._parse_block(name, item) for name, item in own.items()]
         if len({fold(name) for name in own}) < len(own):
@@ -130,7 +133,8 @@ class Spec:
         if name is None:
             return Variant(self.model)
         if name not in self.variant_items:
-            raise unknown("variant", name, self.variant_items, None if self.variant_items else "the file has none")
+            error = unknown("variant", name, self.variant_items, None if self.variant_items else "the file has none")
+            raise NotFoundError(error.message, error.help)
         if name not in self._variants:
             self._variants[name] = self._parse_variant(name, self.variant_items[name])
         return self._variants[name]

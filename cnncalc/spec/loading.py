@@ -17,7 +17,7 @@ def load_tree(root: Item) -> Spec:
 
 
 def load_source(source: Source) -> Spec:
-    spec = _load_unchanged(source.name, source.data, source.path)
+    spec = _load_unchanged(source.name, source.data, source.path and source.path.absolute())
     return spec or load_tree(parse(source))
 
 

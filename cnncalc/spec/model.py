@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from cnncalc.errors import Error, SizeError
@@ -24,6 +25,20 @@ class SpecModel(NamedTuple):
     arguments: Arguments
     requests: tuple[InputRequest, ...] = ()
     lone: LoneLayer | None = None
+
+    @property
+    def is_spec(self) -> bool:
+        return True
+
+    @property
+    def torch_model(self) -> None:
+        return None
+
+    def source_files(self) -> list[Path]:
+        return list(self.variant.model.spec.files)
+
+    def with_name(self, name: str) -> "SpecModel":
+        return self._replace(name=name)
 
     def with_input(self, request: InputRequest) -> "SpecModel":
         return self._replace(requests=(*self.requests, request))

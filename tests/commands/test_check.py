@@ -65,16 +65,17 @@ def test_the_field_is_judged_on_its_narrowest_axis_and_an_unknown_one_fails(fold
 
 def test_a_memory_budget_says_when_a_batch_norm_cannot_train(cli):
     arguments = "check", "resnet18", "--input", 32, "--max-memory", "1GiB"  # its last maps are 1x1
-    assert "batch of 2 or more" in cli(*arguments).err
+    assert "batch of 2 or more" in cli(*arguments, "--batch", 1).err
     assert not cli(*arguments, "--batch", 2).err
 
 
 def test_one_model_of_several_fails_the_check(cli):
     outcome = cli("check", "resnet18", "resnet50", "--max-params", "12M", "--format", "json")
     assert outcome.status == 1
+    conditions = {"batch": 1, "precision": "fp32"}
     assert [result["budgets"] for result in json.loads(outcome.out)["results"]] == [
-        [{"budget": "max_params", "limit": 12_000_000, "value": 11_689_512, "passed": True}],
-        [{"budget": "max_params", "limit": 12_000_000, "value": 25_557_032, "passed": False}],
+        [{"budget": "max_params", "limit": 12_000_000, "value": 11_689_512, "passed": True} | conditions],
+        [{"budget": "max_params", "limit": 12_000_000, "value": 25_557_032, "passed": False} | conditions],
     ]
 
 

@@ -14,9 +14,8 @@ if TYPE_CHECKING:
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
     """A trainable, He-initialised module with submodules named as the layers are. A PyTorch model gives its own."""
     resolved = resolve(model, input, args)
-    if own := getattr(resolved, "module", None):
-        module: nn.Module = own()
-        return module
+    if resolved.torch_model:
+        return resolved.torch_model.module()
     graph = resolved.graph()
     require_torch()
     from cnncalc.runtime.build import exact_network

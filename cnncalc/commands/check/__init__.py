@@ -6,15 +6,13 @@ Exits 1 past a budget. Models, budgets and settings that are left out come from 
 from collections.abc import Sequence
 from typing import Annotated
 
-from cnncalc.analysis.advice import RULES, read_rules
-from cnncalc.analysis.options import read_batch, read_conditions
-from cnncalc.analysis.report import Report
-from cnncalc.commands.budgets import read_limits
-from cnncalc.commands.check.result import Check
+from cnncalc.analysis.advice import RULES, advise, read_rules
+from cnncalc.commands.budgets import Limits, memory_batch, read_limits
+from cnncalc.commands.check.result import Check, CheckedModel, judge
 from cnncalc.commands.config import load_config
 from cnncalc.commands.options import (
+    Against,
     Args,
-    Batch,
     Flag,
     Input,
     MaxMacs,
@@ -22,13 +20,15 @@ from cnncalc.commands.options import (
     MaxParams,
     MemoryDevice,
     MemoryOptimizer,
-    MemoryPrecision,
     MinField,
     Models,
+    TargetBatch,
+    TargetPrecision,
 )
+from cnncalc.commands.targets import Target, open_targets
+from cnncalc.commands.versions import ReportOptions
 from cnncalc.errors import Error
 from cnncalc.render.result import protects_inputs
-from cnncalc.resolve import resolve_all, several
 
 _IGNORE_HELP = f"Turn off advice: {', '.join(RULES)}, or all."
 
@@ -37,12 +37,13 @@ _IGNORE_HELP = f"Turn off advice: {', '.join(RULES)}, or all."
 def check(
     models: Models = None,
     input: Input = None,
-    batch: Batch = 1,
+    batch: TargetBatch = None,
     args: Args = None,
     device: MemoryDevice = "cuda",
-    precision: MemoryPrecision = "fp32",
+    precision: TargetPrecision = None,
     optimizer: MemoryOptimizer = "sgd",
     *,
+    against: Against = None,
     max_params: MaxParams = None,
     max_macs: MaxMacs = None,
     max_memory: MaxMemory = None,
@@ -53,17 +54,28 @@ def check(
     """Holds models to budgets, and gives advice by every rule but those in `ignore`. With `strict`, advice fails.
 
     What is left out comes from `[tool.cnncalc]`, and the rules that it ignores stay ignored.
+    With `against`, the result also shows each model at that git revision, which never decides whether it passes.
     """
     config = load_config()
-    chosen = several(models) or config.get("models")
-    if not chosen:
-        raise Error("check needs a model", "name one, or list models in [tool.cnncalc] in pyproject.toml")
     given = {"max_params": max_params, "max_macs": max_macs, "max_memory": max_memory}
-    limits = read_limits(given | {"min_receptive_field": min_receptive_field}, config)
+    limits = read_limits(given | {"min_receptive_field": min_receptive_field}, {})
     ignored = read_rules(ignore) | read_rules(config.get("ignore", ()))
     rules = [rule for rule in RULES if rule not in ignored]
-    if not (limits or rules):
+    options = ReportOptions(batch, device, precision, optimizer, against)
+    with open_targets(models, input, args, against) as targets:
+        if not targets:
+            raise Error("check needs a model", "name one, or add a [[tool.cnncalc.model]] table to pyproject.toml")
+        checked = [_check_model(target, target.limits | limits, rules, options) for target in targets]
+    if not (rules or against or any(model.verdicts for model in checked)):
         raise Error("there is nothing to check", "give a budget such as --max-params 26M, or leave a rule on")
-    conditions = read_conditions(device, precision, optimizer)
-    reports = [Report.of(model, read_batch(batch), conditions) for model in resolve_all(chosen, input, args)]
-    return Check(reports, limits, rules, config.get("strict", False) if strict is None else strict)
+    return Check(checked, rules, config.get("strict", False) if strict is None else strict, against)
+
+
+def _check_model(target: Target, limits: Limits, rules: list[str], options: ReportOptions) -> CheckedModel:
+    versions = for_memory = options.read(target)
+    needs_memory = "max_memory" in limits or options.against
+    if needs_memory and not options.stated_batch(target) and (batch := memory_batch(target.model)) > 1:
+        for_memory = options.read(target, batch)
+    return CheckedModel(
+        versions.new, judge(versions, for_memory, limits), advise(versions.new, rules), versions, for_memory
+    )

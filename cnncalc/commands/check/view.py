@@ -4,25 +4,65 @@ from math import inf
 from typing import Any
 
 from cnncalc.analysis.advice import Advice
-from cnncalc.commands.budgets import Verdict
-from cnncalc.commands.check.result import Check
+from cnncalc.commands.budgets import BUDGETS, Budget, Verdict
+from cnncalc.commands.check.result import Check, CheckedModel
+from cnncalc.commands.diff.view import changes_table, count_changes
+from cnncalc.common.units import format_count
 from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, verdict_cell, words
 
 _MOST_NAMES = 3
+_MOST_LAYERS = 10
 
 
-def budget_section(verdicts: list[Verdict]) -> Document:
+def _value_cell(budget: Budget, value: float | None, prefix: str = "") -> Cell:
+    if value is None or value == inf:
+        return Cell("unknown" if value is None else "global")
+    is_count = budget.key in ("max_params", "max_macs")
+    return Cell(prefix + budget.format(value), prefix + format_count(int(value)) if is_count else None)
+
+
+def budget_section(verdicts: list[Verdict], with_before: bool = False) -> Document:
+    """A table for each model, batch and precision, which keeps exact figures within 80 columns."""
+    groups: dict[str, list[list[Cell]]] = {}
+    for model, budget, limit, value, passed, batch, precision, before in verdicts:
+        values = [Cell("-") if before is None else _value_cell(budget, before)] * with_before
+        values += [_value_cell(budget, value), _value_cell(budget, limit, f"{budget.key[:3]} ")]
+        rows = groups.setdefault(f"{model}, at batch {batch} in {precision}", [])
+        rows.append([Cell(budget.title), *values, verdict_cell(passed)])
+    titles = ("before", "now", "limit") if with_before else ("value", "limit")
+    columns = [words("budget"), *map(Column, titles), words("result")]
     failures = sum(not verdict.passed for verdict in verdicts)
+    parts: Document = [heading(f"Budgets: {failures} of {len(verdicts)} failed" if failures else "Budgets: all met")]
+    for title, rows in groups.items():
+        parts += [Text(title), Table(columns, rows)]
+    return parts
+
+
+def _change_section(model: CheckedModel, ref: str) -> Document:
+    title = f"{model.report.name} against {ref}"
+    if not model.versions.old:
+        return [heading(f"{title}: {model.versions.why_no_old}")]
+    changes, totals = model.versions.changes(), model.totals()
+    if not changes and all(old == new for old, new in totals.values()):
+        return [heading(f"{title}: no change")]
+    batch, for_memory = model.report.graph.batch, model.for_memory.new
+    labels = {
+        "max_params": "parameters",
+        "max_macs": f"MACs, batch {batch}",
+        "max_memory": f"training memory, batch {for_memory.graph.batch}, {for_memory.conditions.precision}",
+    }
     rows = []
-    for model, budget, limit, value, passed in verdicts:
-        shown = "unknown" if value is None else "global" if value == inf else budget.format(value)
-        bound = f"{budget.key[:3]} {budget.format(limit)}"
-        rows.append([Cell(model), Cell(budget.title), Cell(shown), Cell(bound), verdict_cell(passed)])
-    columns = [words("model"), words("budget"), Column("value"), Column("limit"), words("result")]
-    return [
-        heading(f"Budgets: {failures} of {len(rows)} failed" if failures else "Budgets: all met"),
-        Table(columns, rows),
-    ]
+    for (key, label), (old, new) in zip(labels.items(), totals.values()):
+        change = f"{new / old - 1:+.1%}" if old and new is not None and new != old else ""
+        rows.append([Cell(label), _value_cell(BUDGETS[key], old), _value_cell(BUDGETS[key], new), Cell(change)])
+    parts: Document = [heading(f"{title}: layers {count_changes(changes)}")]
+    parts.append(Table([words("total"), Column("before"), Column("now"), Column("change")], rows))
+    costliest = sorted(changes, key=lambda pair: (abs(pair.macs or 0), abs(pair.params)), reverse=True)[:_MOST_LAYERS]
+    if changes:
+        parts.append(changes_table([pair for pair in changes if pair in costliest]))
+    if len(changes) > _MOST_LAYERS:
+        parts.append(Text(f"These {_MOST_LAYERS} changed most in cost. compare --diff --against lists all.", "dim"))
+    return parts
 
 
 def _advice_table(advice: Advice) -> Table:
@@ -37,10 +77,12 @@ def _advice_table(advice: Advice) -> Table:
 
 def document(check: Check) -> Document:
     verdicts = [verdict for model in check.models for verdict in model.verdicts]
-    parts = budget_section(verdicts) if verdicts else []
+    parts = budget_section(verdicts, bool(check.against)) if verdicts else []
+    if check.against:
+        parts += [part for model in check.models for part in _change_section(model, check.against)]
     for model in check.models if check.rules else ():
-        found = len(model.advice)
-        outcome = f"{found} finding{'s' * (found > 1)}" if found else "none"
+        count = len(model.advice)
+        outcome = f"{count} finding{'s' * (count > 1)}" if count else "none"
         parts += [heading(f"Advice for {model.report.name}: {outcome}"), *map(_advice_table, model.advice)]
     if any(model.advice for model in check.models):
         effect = "Advice fails this check, which is strict." if check.strict else "Advice fails only with --strict."
@@ -50,10 +92,12 @@ def document(check: Check) -> Document:
 
 def records(check: Check) -> list[dict[str, Any]]:
     """A row for each budget and for each finding, or one that only names a model with neither."""
-    blank = dict.fromkeys(("model", "budget", "limit", "value", "passed", "rule", "layer", "layers", "reason", "fix"))
+    keys = ("model", "budget", "limit", "value", "passed", "rule", "layer", "layers", "reason", "fix")
+    blank = dict.fromkeys((*keys, "batch", "precision", *(("before", "note") if check.against else ())))
     rows = []
     for model in check.models:
-        own = [verdict.to_dict() for verdict in model.verdicts]
-        own += [advice.to_dict() | {"passed": not check.strict} for advice in model.advice]
-        rows += [blank | {"model": model.report.name} | row for row in own or [{"passed": True}]]
+        common = blank | {"model": model.report.name} | ({"note": model.versions.why_no_old} if check.against else {})
+        details = check.verdict_dicts(model)
+        details += [advice.to_dict() | {"passed": not check.strict} for advice in model.advice]
+        rows += [common | row for row in details or [{"passed": True}]]
     return rows

@@ -2,14 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from cnncalc.analysis.footprint import Conditions
-from cnncalc.analysis.options import read_batch, read_conditions
-from cnncalc.analysis.report import Report
-from cnncalc.commands.options import Args, Batch, Input, MemoryDevice, MemoryOptimizer, MemoryPrecision, Models
-from cnncalc.commands.shapes.result import Shapes
+from cnncalc.commands.options import (
+    Against,
+    Args,
+    Input,
+    MemoryDevice,
+    MemoryOptimizer,
+    Models,
+    TargetBatch,
+    TargetPrecision,
+)
+from cnncalc.commands.targets import open_targets
+from cnncalc.commands.versions import ReportOptions
 from cnncalc.errors import Error
 from cnncalc.render.result import protects_inputs
-from cnncalc.resolve import ArgsLike, InputLike, resolve_all, several
 
 if TYPE_CHECKING:
     from cnncalc.commands.compare.result import Comparison
@@ -17,23 +23,24 @@ if TYPE_CHECKING:
 
 @protects_inputs
 def compare(
-    models: Models,
+    models: Models = None,
     input: Input = None,
-    batch: Batch = 1,
+    batch: TargetBatch = None,
     args: Args = None,
     device: MemoryDevice = "cuda",
-    precision: MemoryPrecision = "fp32",
+    precision: TargetPrecision = None,
     optimizer: MemoryOptimizer = "sgd",
+    *,
+    against: Against = None,
 ) -> "Comparison":
-    """Several models side by side."""
+    """Several models side by side, or with `against`, each beside itself at that git revision."""
     from cnncalc.commands.compare.result import Comparison
 
-    if len(several(models)) < 2:
-        raise Error(
-            "compare needs two or more models", "for example, cnncalc compare vgg16 resnet50; in Python, a list"
-        )
-    return Comparison(read_reports(models, input, batch, args, read_conditions(device, precision, optimizer)))
-
-
-def read_reports(models: Models, input: InputLike, batch: int, args: ArgsLike, conditions: Conditions) -> list[Report]:
-    return [Shapes.of(model, read_batch(batch), conditions) for model in resolve_all(several(models), input, args)]
+    options = ReportOptions(batch, device, precision, optimizer, against)
+    with open_targets(models, input, args, against) as targets:
+        if len(targets) < (1 if against else 2):
+            raise Error(
+                "compare needs a model" if against else "compare needs two or more models, or --against REF",
+                "for example, cnncalc compare vgg16 resnet50; in Python, a list",
+            )
+        return Comparison(list(map(options.read, targets)), against)

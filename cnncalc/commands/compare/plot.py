@@ -8,6 +8,7 @@ from matplotlib.patches import Patch
 
 from cnncalc.analysis.report import Report
 from cnncalc.commands.compare.result import Comparison, Share
+from cnncalc.commands.compare.view import shared_conditions
 from cnncalc.commands.figures import bytes_cell, conditions_text, total_cell
 from cnncalc.render.document import count_cell
 from cnncalc.render.plots.canvas import COLOURS, GREY, Panel, Place, Plot
@@ -31,6 +32,8 @@ def plot(comparison: Comparison) -> Plot:
     kinds = breakdown("MACs by kind of op (%)", comparison.kinds, comparison.by_kind)
     strides = breakdown("MACs by output stride (%)", comparison.strides, comparison.by_stride)
     title = f"{len(reports)} models at batch {reports[0].graph.batch}, with memory in {conditions_text(reports[0])}"
+    if not shared_conditions(reports):
+        title = f"{len(reports)} models, each at its configured batch and precision"
     return Plot(title, [*([Panel(draw, height) for draw in row] for row in rows), [kinds], [strides]])
 
 

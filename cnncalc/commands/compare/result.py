@@ -5,6 +5,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.report import LayerFigures, Report
+from cnncalc.commands.versions import Versions
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.render.result import SCHEMA, Result
@@ -39,9 +40,15 @@ def _shares(report: Report, key: Callable[[LayerFigures], str]) -> dict[str, Sha
     return shares
 
 
+def against_dict(ref: str | None, versions: list[Versions]) -> dict[str, Any]:
+    """The keys that `--against` adds to JSON."""
+    return {"against": ref, "versions": [pair.status() for pair in versions]} if ref else {}
+
+
 class Comparison(Result):
-    def __init__(self, reports: list[Report]) -> None:
-        self.reports = reports
+    def __init__(self, versions: list[Versions], against: str | None = None) -> None:
+        self.versions, self.against = versions, against
+        self.reports = reports = [report for pair in versions for report in pair.reports]
         self.by_kind = [_shares(report, kind_of) for report in reports]
         self.by_stride = [_shares(report, stride_of) for report in reports]
 
@@ -66,4 +73,5 @@ class Comparison(Result):
             "models": [report.to_dict() for report in self.reports],
             "by_kind": [{key: share._asdict() for key, share in shares.items()} for shares in self.by_kind],
             "by_stride": [{key: share._asdict() for key, share in shares.items()} for shares in self.by_stride],
+            **against_dict(self.against, self.versions),
         }

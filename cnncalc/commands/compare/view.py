@@ -51,6 +51,16 @@ _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Saved tensors": _memory("saved_for_backward"),
     "Training peak": _memory("training_peak"),
 }
+_CONDITIONS: dict[str, Callable[[Report], Figure]] = {
+    "Batch": lambda report: (Cell(str(report.graph.batch)), None),
+    "Precision": lambda report: (Cell(conditions_text(report)), None),
+}
+
+
+def shared_conditions(reports: list[Report]) -> str | None:
+    """None if the models are configured with different batches or precisions."""
+    first, *others = {f"at batch {report.graph.batch} in {conditions_text(report)}" for report in reports}
+    return None if others else first
 
 
 def totals_table(reports: list[Report]) -> Table:
@@ -58,7 +68,7 @@ def totals_table(reports: list[Report]) -> Table:
     for report in reports[1:]:
         columns += [Column(report.name), Column("ratio", stays_with_previous=True)]
     rows = []
-    for title, figure in _FIGURES.items():
+    for title, figure in (_FIGURES if shared_conditions(reports) else _CONDITIONS | _FIGURES).items():
         (first, base), *others = map(figure, reports)
         rows.append([Cell(title), first])
         for cell, value in others:
@@ -67,9 +77,21 @@ def totals_table(reports: list[Report]) -> Table:
 
 
 def document(comparison: Comparison) -> Document:
+    if not comparison.against:
+        return _side_by_side(comparison)
+    parts: Document = []
+    for versions in comparison.versions:
+        if versions.why_no_old:
+            parts.append(heading(f"{versions.new.name}: {versions.why_no_old}"))
+        parts += _side_by_side(Comparison([versions]))
+    return parts
+
+
+def _side_by_side(comparison: Comparison) -> Document:
     reports = comparison.reports
-    conditions = f"{conditions_text(reports[0])}; optimiser: {reports[0].conditions.optimizer}"
-    parts: Document = [heading(f"Totals at batch {reports[0].graph.batch} in {conditions}"), totals_table(reports)]
+    conditions = shared_conditions(reports) or "at each model's batch and precision"
+    title = f"Totals {conditions}; optimiser: {reports[0].conditions.optimizer}"
+    parts: Document = [heading(title), totals_table(reports)]
     if any(report.extent and report.is_global for report in reports):
         parts.append(Text(GLOBAL_LEGEND, "dim"))
     parts += [heading("MACs by kind of op"), _breakdown("kind", comparison.kinds, comparison.by_kind, reports)]
@@ -100,5 +122,5 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
         row |= report.memory._asdict()
         row |= {f"macs_{kind.replace(' ', '_')}": by_kind.get(kind, Share()).macs for kind in comparison.kinds}
         row |= {f"macs_stride_{stride}": by_stride.get(stride, Share()).macs for stride in comparison.strides}
-        rows.append(row)
+        rows.append(row | {"batch": report.graph.batch, "precision": report.conditions.precision})
     return rows

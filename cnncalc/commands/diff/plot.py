@@ -7,4 +7,4 @@ from cnncalc.render.plots.canvas import Plot
 
 
 def plot(diff: Diff) -> Plot:
-    return compare.plot(Comparison([diff.old, diff.new]))
+    return compare.plot(Comparison(diff.versions))

@@ -27,10 +27,12 @@ def describe_change(pair: Pair) -> str:
     return ", ".join(differences) or f"{new.label}, with another input"
 
 
-def document(diff: Diff) -> Document:
-    counts: Counter[str] = Counter(pair.change for pair in diff.changes)
-    summary = ", ".join(f"{counts[change]} {change}" for change in _STYLES)
-    parts: Document = [heading(f"Layers from {diff.old.name} to {diff.new.name}: {summary}")]
+def count_changes(changes: list[Pair]) -> str:
+    counts: Counter[str] = Counter(pair.change for pair in changes)
+    return ", ".join(f"{counts[change]} {change}" for change in _STYLES)
+
+
+def changes_table(changes: list[Pair]) -> Table:
     rows = [
         [
             Cell(pair.layer.name),
@@ -39,15 +41,27 @@ def document(diff: Diff) -> Document:
             count_cell(pair.params, sign=True),
             count_cell(pair.macs, sign=True),
         ]
-        for pair in diff.changes
+        for pair in changes
     ]
-    columns = [words("layer"), words("change"), words("what"), Column("params"), Column("MACs")]
-    parts.append(Table(columns, rows) if rows else Text("The layers are the same."))
-    return [*parts, heading("Totals"), totals_table([diff.old, diff.new])]
+    return Table([words("layer"), words("change"), words("what"), Column("params"), Column("MACs")], rows)
+
+
+def document(diff: Diff) -> Document:
+    parts: Document = []
+    for versions, changes in zip(diff.versions, diff.changes_by_model):
+        if versions.old:
+            parts.append(heading(f"Layers from {versions.old.name} to {versions.new.name}: {count_changes(changes)}"))
+            parts += [changes_table(changes) if changes else Text("The layers are the same."), heading("Totals")]
+        else:
+            parts.append(heading(f"{versions.new.name}: {versions.why_no_old}"))
+        parts.append(totals_table(versions.reports))
+    return parts
 
 
 def records(diff: Diff) -> list[dict[str, Any]]:
     return [
-        {"change": p.change, "name": p.layer.name, "what": describe_change(p), "params": p.params, "macs": p.macs}
-        for p in diff.changes
+        ({"model": versions.new.name} if diff.against else {})
+        | {"change": p.change, "name": p.layer.name, "what": describe_change(p), "params": p.params, "macs": p.macs}
+        for versions, changes in zip(diff.versions, diff.changes_by_model)
+        for p in changes
     ]

@@ -90,7 +90,7 @@ def _translate(model: Model, source: Graph, format: str) -> Export:
     from cnncalc.writers.sizing import Sizing
     from cnncalc.writers.spec import write_spec
 
-    is_spec = isinstance(model, SpecModel)
+    is_spec = model.is_spec
     graph = source if is_spec else lower(source, for_spec=format == "yaml")
     notes = [] if is_spec else graph.warnings
     if not graph.nodes:

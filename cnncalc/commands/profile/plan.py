@@ -29,7 +29,7 @@ class Plan:
         self.max_slowdown = parse_percent(config.get("max_slowdown", "5%") if slowdown is None else slowdown)
         self.baseline = None if given["baseline"] is None else Baseline(given["baseline"])
         self.input_is_stated = bool(input)
-        models = models or config.get("models", [])
+        models = models or [model.request for model in config.get("models", [])]
         if self.baseline:
             self.options = self.baseline.fill(self.options)
             stored = self.baseline.request

@@ -82,7 +82,10 @@ class Profiler:
         latency = row.timings["inference"].median_ms if row.timings else None
         peak = None if row.stop else row.budgeted_peak
         values = {"max_latency": latency, "max_memory": peak}
-        row.budgets = [BUDGETS[key].judge(row.title, limit, values[key]) for key, limit in self.plan.limits.items()]
+        row.budgets = [
+            BUDGETS[key].judge(row.report.name, limit, values[key], row.batch, row.precision)
+            for key, limit in self.plan.limits.items()
+        ]
         if self.plan.baseline:
             row.judgement = self.plan.baseline.judge(row, self.plan.max_slowdown)
         return row

@@ -124,7 +124,7 @@ class Evaluator:
         missed = []
         for key, limit in self.job.limits.items():
             budget, value = BUDGETS[key], figures[BUDGETED[key]]
-            if not budget.judge("", limit, value).passed:
+            if not budget.allows(limit, value):
                 how = "unknown" if value is None else "too small" if key.startswith("min") else "over budget"
                 missed.append(f"{budget.title} {how}")
         return ", ".join(missed)

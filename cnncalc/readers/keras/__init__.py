@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, LimitError, SizeError, suggest
@@ -17,19 +17,16 @@ from cnncalc.readers.keras.files import read_file
 from cnncalc.readers.keras.inputs import read_inputs
 from cnncalc.readers.keras.live import annotate, read_live
 from cnncalc.readers.keras.unread import SAME
-from cnncalc.spec.inputs import InputRequest, layout_doubt, read_input
+from cnncalc.readers.serialized import SerializedModel
+from cnncalc.spec.inputs import layout_doubt, read_input
 from cnncalc.spec.values import Value
 
 
-class KerasModel(NamedTuple):
-    name: str
+@dataclass(frozen=True, eq=False)
+class KerasModel(SerializedModel):
     model: Layer
     is_keras2: bool
     stated: Mapping[str, str | TensorType]
-    requests: tuple[InputRequest, ...] = ()
-
-    def with_input(self, request: InputRequest) -> "KerasModel":
-        return self._replace(requests=(*self.requests, request))
 
     def with_argument(self, name: str, value: Value) -> "KerasModel":
         """The only arguments are the output shapes of layers whose code is not in the config."""
@@ -37,7 +34,7 @@ class KerasModel(NamedTuple):
         if name not in names or name == "input":
             help = suggest(name, names, "a saved Keras model takes only the output shapes of its custom layers")
             raise Error(f"{self.name} has no argument '{shorten(name)}'", help)
-        return self._replace(stated={**self.stated, name: SAME if value == SAME else read_input(value, 1)})
+        return replace(self, stated={**self.stated, name: SAME if value == SAME else read_input(value, 1)})
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         graph = Graph(self.name, batch)
@@ -61,8 +58,10 @@ def open_model(source: object) -> KerasModel:
     if is_file := isinstance(source, str | os.PathLike):
         path = Path(os.fspath(source).strip())
         name, saved = path.name, read_file(path)
+        files = [file.absolute() for file in (path, *sorted(path.rglob("*"))) if not file.is_dir()]
     else:
         name, saved = str(getattr(source, "name", "model")), read_live(source)
+        files = []
     with _reading(name):
         if not isinstance(saved.config, dict) or "class_name" not in saved.config:
             raise Error(f"{name} is not a Keras model: its config has no class_name", DAMAGED)
@@ -81,7 +80,7 @@ def open_model(source: object) -> KerasModel:
         )
     if not model.layers:
         raise Error(f"{name} has no layers", "add some before saving it")
-    return KerasModel(name, model, version.startswith("2"), {})
+    return KerasModel(name, files, model, version.startswith("2"), {})
 
 
 @contextmanager

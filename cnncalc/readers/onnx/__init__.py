@@ -1,8 +1,8 @@
 """ONNX files, read without their weights."""
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph
@@ -10,18 +10,20 @@ from cnncalc.graph.tensor import VECTOR
 from cnncalc.readers.onnx.inputs import Input, choose_types, exported_types, fixed_batch, read_inputs
 from cnncalc.readers.onnx.program import Program, read_program
 from cnncalc.readers.onnx.walk import walk
-from cnncalc.spec.inputs import InputRequest, layout_doubt
+from cnncalc.readers.onnx.wire import external_files
+from cnncalc.readers.serialized import SerializedModel
+from cnncalc.spec.inputs import layout_doubt
 from cnncalc.spec.values import Value
 
 
-class OnnxModel(NamedTuple):
-    name: str
+@dataclass(frozen=True, eq=False)
+class OnnxModel(SerializedModel):
     program: Program
     inputs: list[Input]
-    requests: tuple[InputRequest, ...] = ()
 
-    def with_input(self, request: InputRequest) -> "OnnxModel":
-        return self._replace(requests=(*self.requests, request))
+    def source_files(self) -> list[Path]:
+        (path,) = self.files
+        return [path, *dict.fromkeys(path.parent / name for name in external_files(self.program.proto))]
 
     def with_argument(self, name: str, value: Value) -> "OnnxModel":
         raise Error(f"{self.name} has no argument '{name}'", "an ONNX file takes only --input and --batch")
@@ -54,4 +56,4 @@ class OnnxModel(NamedTuple):
 def open_model(path_like: "str | os.PathLike[str]") -> OnnxModel:
     path = Path(os.fspath(path_like).strip())
     program = read_program(path)
-    return OnnxModel(path.stem, program, read_inputs(program))
+    return OnnxModel(path.stem, [path.absolute()], program, read_inputs(program))

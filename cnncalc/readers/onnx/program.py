@@ -26,6 +26,7 @@ class Program(NamedTuple):
     readers: dict[str, list[OnnxStep]]  # of each tensor's values, as against its shape
     opset: int
     is_from_pytorch: bool
+    proto: Any
 
 
 def read_program(path: Path) -> Program:
@@ -56,7 +57,7 @@ def _read_model(model: Any) -> Program:
     shaped = (info for info in (*graph.value_info, *graph.output) if info.type.tensor_type.HasField("shape"))
     declared = {info.name: _declared(info) for info in shaped}
     opset = max((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), default=1)
-    return Program(body, inputs, declared, frozenset(initializers), dict(readers), opset, is_from_pytorch)
+    return Program(body, inputs, declared, frozenset(initializers), dict(readers), opset, is_from_pytorch, model)
 
 
 def _declared(info: Any) -> Declared:

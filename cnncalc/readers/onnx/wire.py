@@ -5,6 +5,7 @@ enough of the wire format to cut the large tensors' data out, and protobuf parse
 """
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -55,6 +56,16 @@ def load_without_weights(path: Path) -> Any:
     if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):  # opsets come after the graph
         raise _not_onnx(path)
     return model
+
+
+def external_files(proto: Any, message: str = "model") -> Iterator[str]:
+    """The file of each tensor whose data is stored outside the model."""
+    if message == "tensor":
+        yield from (text(entry.value) for entry in proto.external_data if entry.key == "location")
+    for field, value in proto.ListFields():
+        if inner := _HOLDERS[message].get(field.number):
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from external_files(part, inner)
 
 
 def text(string: str | bytes) -> str:

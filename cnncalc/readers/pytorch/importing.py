@@ -15,56 +15,57 @@ from typing import Any
 from torch import nn
 
 from cnncalc.common.text import either, shorten
-from cnncalc.errors import Error, suggest
+from cnncalc.errors import Error, NotFoundError, suggest
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.instances import aside
+from cnncalc.readers.pytorch.user_imports import SourceLoader, UserImports, unique_name
 
 _MODEL_LIBRARIES = ("torchvision", "timm", "models", "create_model", "get_model", "from_config", "from_pretrained")
 _SCRIPT_STEPS = ("main", "train", "test", "eval", "run")
 
 
 @contextmanager
-def _importing(place: str, folder: Path) -> Iterator[None]:
-    """The folder stays on the path, as a script's does, for what the code imports only as it runs."""
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+def _importing(place: str, imports: UserImports) -> Iterator[None]:
     arguments, sys.argv = sys.argv, [place]  # a script that parses its options must not see ours
     try:
-        with blaming_the_code(f"importing {place}"), aside():
+        with imports.running(), blaming_the_code(f"importing {place}"), aside():
             yield
     finally:
         sys.argv = arguments
 
 
-def _import_module(place: str) -> ModuleType:
-    with _importing(place, Path.cwd()):
+def _import_module(place: str) -> tuple[UserImports, ModuleType]:
+    imports = UserImports(Path.cwd())
+    with _importing(place, imports):
         try:
-            return import_module(place)
+            return imports, import_module(place)
         except ModuleNotFoundError as missing:
             if not f"{place}.".startswith(f"{missing.name}."):
                 raise
     help = suggest(place, ["torchvision", "timm"], "name a file as models.py:Net, or a module that Python can import")
-    raise Error(f"there is no Python module named '{shorten(place)}'", help)
+    raise NotFoundError(f"there is no Python module named '{shorten(place)}'", help)
 
 
-def _import_file(place: str) -> ModuleType:
-    path = Path(place).absolute()
+def _import_file(place: str) -> tuple[UserImports, ModuleType]:
+    path = Path(place).parent.resolve() / Path(place).name
     if not os.path.isfile(path):
         siblings = glob(os.path.join(escape(os.path.dirname(place)), "*.py"))
         help = suggest(place, siblings, "name a file and a class in it: models.py:Net")
         raise Error(f"there is no file {shorten(place, 200)}", help)
     root = next(folder for folder in path.parents if not (folder / "__init__.py").exists() or folder == folder.parent)
     package = ".".join(path.parent.relative_to(root).parts)
-    # A name of its own, so that models.py neither hides nor is hidden by another module called models.
-    name = f"{package}{'.' * bool(package)}_cnncalc_{abs(hash(path))}_{path.stem.replace('.', '_')}"
-    spec = spec_from_file_location(name, path)
+    # A script's folder comes first on the path, and the working folder is searched too, as with python -m.
+    imports = UserImports(root, [path.parent, Path.cwd()])
+    # A unique name, so that models.py neither hides nor is hidden by another module called models.
+    name = f"{package}{'.' * bool(package)}{unique_name(path.stem)}"
+    loader = SourceLoader(name, str(path), imports)
+    spec = spec_from_file_location(name, path, loader=loader, submodule_search_locations=None)
     assert spec
-    module = sys.modules[name] = module_from_spec(spec)
-    if package and str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    with _importing(place, root):
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # a cached .pyc can miss an edit just made
-    return module
+    with _importing(place, imports):
+        imports.names.add(name)
+        module = sys.modules[name] = module_from_spec(spec)
+        loader.exec_module(module)
+    return imports, module
 
 
 def _is_module(value: Any) -> bool:
@@ -89,24 +90,30 @@ def _may_be_model(value: Any) -> bool:
     )
 
 
-def find_model(place: str, attribute: str) -> Any:
-    module = _import_file(place) if place.endswith(".py") else _import_module(place)
-    own = {
+def find_model(place: str, attribute: str) -> tuple[UserImports, Any]:
+    """The module, class or factory that `place:attribute` names, and the imports that its code needs."""
+    imports, module = _import_file(place) if place.endswith(".py") else _import_module(place)
+    with imports.running():
+        return imports, _find_attribute(module, place, attribute)
+
+
+def _find_attribute(module: ModuleType, place: str, attribute: str) -> Any:
+    defined = {
         name: value
         for name, value in vars(module).items()
         if isinstance(value, nn.Module) or (callable(value) and getattr(value, "__module__", "") == module.__name__)
     }
     if not attribute:
-        named = [f"{place}:{name}" for name, value in own.items() if name[0] != "_" and _may_be_model(value)][:8]
+        named = [f"{place}:{name}" for name, value in defined.items() if name[0] != "_" and _may_be_model(value)][:8]
         raise Error(f"{place} needs the name of a model in it", f"write {either(named or [f'{place}:Net'])}")
-    found: Any = module
+    target: Any = module
     for part in attribute.split("."):
-        if not hasattr(found, part):
-            choices = own if found is module and own else dir(found)
-            raise Error(
-                f"{place} has no '{shorten(attribute)}'", suggest(part, choices, None if own else "check its name")
+        if not hasattr(target, part):
+            choices = defined if target is module and defined else dir(target)
+            raise NotFoundError(
+                f"{place} has no '{shorten(attribute)}'", suggest(part, choices, None if defined else "check its name")
             )
-        found = getattr(found, part)
-    if not callable(found):
-        raise Error(f"{attribute} in {place} is a {type(found).__name__}", "name a module, its class or a factory")
-    return found
+        target = getattr(target, part)
+    if not callable(target):
+        raise Error(f"{attribute} in {place} is a {type(target).__name__}", "name a module, its class or a factory")
+    return target

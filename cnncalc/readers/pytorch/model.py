@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from copy import copy
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -30,6 +31,8 @@ _LOOSE = "it uses parameters that it does not register, so PyTorch neither count
 
 
 class TorchModel:
+    is_spec = False
+
     def __init__(self, source: Source, stated: Arguments | None = None, stated_input: Value = None) -> None:
         """What the model's name states wins over the options that come later."""
         self.source = source
@@ -39,6 +42,22 @@ class TorchModel:
         self.arguments: Arguments = {}
         self.requests: tuple[InputRequest, ...] = ()
         self._modules: dict[str, nn.Module] = {}  # weightless, by their arguments; shared with the derived models
+        self._was_read = False
+
+    @property
+    def torch_model(self) -> "TorchModel":
+        return self
+
+    def source_files(self) -> list[Path]:
+        if self.source.imports and not self._was_read:
+            with suppress(Error):  # the factory and forward may import more; a fault shows when the graph is asked for
+                self.graph()
+        return self.source.files()
+
+    def with_name(self, name: str) -> "TorchModel":
+        changed = copy(self)
+        changed.name = name
+        return changed
 
     def with_input(self, request: InputRequest) -> "TorchModel":
         changed = copy(self)
@@ -47,43 +66,54 @@ class TorchModel:
 
     def with_argument(self, name: str, value: Value) -> "TorchModel":
         changed = copy(self)
-        changed.arguments = self.arguments | {self.source.parameter_name(name, as_python(value)): as_python(value)}
+        with self.source.running():
+            changed.arguments = self.arguments | {self.source.parameter_name(name, as_python(value)): as_python(value)}
         return changed
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
-        with blaming_the_code(f"reading {self.name}"):
-            arguments, request = self._choose(batch)
-        try:
-            return self._read(arguments, request, training)
-        except CodeError as error:
-            if not training:
-                raise
-            graph = self._read(arguments, request, False)
-            reason = error.message.partition("\n")[0].rpartition(": ")[2]
-            graph.warnings.append(
-                f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
-            )
-            return graph
+        self._was_read = True
+        with self.source.running():
+            with blaming_the_code(f"reading {self.name}"):
+                arguments, request = self._choose(batch)
+            try:
+                return self._read(arguments, request, training)
+            except CodeError as error:
+                if not training:
+                    raise
+                graph = self._read(arguments, request, False)
+                reason = error.message.partition("\n")[0].rpartition(": ")[2]
+                graph.warnings.append(
+                    f"its training pass cannot run on these inputs ({reason}), so the eval pass stands in"
+                )
+                return graph
 
     def can_train(self, batch: int) -> bool:
         """False if the training pass needs more than the inputs, as a detector needs its targets."""
         try:
-            self._read(*self._choose(batch), training=True)
+            with self.source.running():
+                self._read(*self._choose(batch), training=True)
         except CodeError:
             return False
         return True
 
     def instance(self, graph: Graph) -> nn.Module:
         """A private module with real weights, on the CPU."""
-        arguments, request = self._choose(1)
-        return self._real(arguments, request._replace(types={tensor.name: tensor.type for tensor in graph.inputs}))
+        types = {tensor.name: tensor.type for tensor in graph.inputs}
+        with self.source.running():
+            arguments, request = self._choose(1)
+            return self._real(arguments, request._replace(types=types))
 
     def module(self) -> nn.Module:
         """The caller's own module, or a new one with real weights."""
-        return self.source.build(self._choose(1)[0] if self.requests else self.arguments | self.stated)
+        with self.source.running():
+            module = self.source.build(self._choose(1)[0] if self.requests else self.arguments | self.stated)
+        if self.source.imports:
+            self.source.imports.publish(under_real_names=True)
+        return module
 
     def examples(self) -> dict[str, torch.Tensor]:
-        return self._choose(1)[1].examples
+        with self.source.running():
+            return self._choose(1)[1].examples
 
     def _weightless(self, arguments: Arguments) -> nn.Module:
         key = repr(arguments)

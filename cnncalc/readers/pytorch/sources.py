@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from fractions import Fraction
 from functools import partial
 from importlib import import_module
@@ -18,6 +19,7 @@ from cnncalc.graph.tensor import Shape
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.importing import find_model
 from cnncalc.readers.pytorch.instances import aside, construct, private_copy, unwrap
+from cnncalc.readers.pytorch.user_imports import UserImports
 from cnncalc.spec.cli_values import read_value
 from cnncalc.spec.values import Keywords, Value
 
@@ -30,6 +32,14 @@ _DOWNLOADS = ("pretrained", "pretrained_backbone", "weights", "weights_backbone"
 
 class Source:
     name: str
+    imports: UserImports | None = None  # for a model that was named by its file or its Python module
+
+    def files(self) -> list[Path]:
+        return list(self.imports.files) if self.imports else []
+
+    def running(self) -> AbstractContextManager[None]:
+        """The context for any call of the model's code."""
+        return self.imports.running() if self.imports else nullcontext()
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
         """With `weightless`, a module that must be left as it is; without, a private one with real values."""
@@ -56,6 +66,11 @@ class Live(Source):
         self.original = module
         self.module = unwrap(module)
         self.name = name or type(self.module).__name__
+
+    def files(self) -> list[Path]:
+        """For the caller's own object, the files that define its classes."""
+        defining = dict.fromkeys(inspect.getmodule(type(part)) for part in self.module.modules())
+        return super().files() or [Path(file) for module in defining if (file := getattr(module, "__file__", None))]
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
         if weightless:
@@ -178,12 +193,12 @@ def open_source(text: str) -> tuple[Source, Arguments, Value]:
         return source, arguments, input
     place, _, attribute = (head, "", "") if head.endswith(".py") else head.rpartition(":")
     name = text.replace(place, Path(place).name, 1)
-    found = find_model(place, attribute)
-    if not isinstance(found, nn.Module):
-        return Factory(name, found, positional), arguments, input
-    if positional or arguments:
+    imports, target = find_model(place, attribute)
+    if isinstance(target, nn.Module) and (positional or arguments):
         raise Error(f"{head} is built already, so it takes no arguments", "name its class or factory instead")
-    return Live(found, name), {}, input
+    source = Live(target, name) if isinstance(target, nn.Module) else Factory(name, target, positional)
+    source.imports = imports
+    return source, arguments, input
 
 
 def as_python(value: Value) -> Any:

@@ -1,0 +1,92 @@
+"""Reads a model as it was at a git revision, for `--against`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from cnncalc.commands.config import find_config, load_config
+from cnncalc.common.revision import Checkout, find_commit
+from cnncalc.errors import Error, NotFoundError
+from cnncalc.readers.model import Model
+from cnncalc.resolve import ArgsLike, InputLike, ModelRequest, resolve_all
+from cnncalc.spec.loading import ZOO
+
+NEW = "new"
+
+
+class History:
+    def __init__(self, checkout: Checkout, ref: str, input: InputLike, args: ArgsLike) -> None:
+        self.checkout, self.ref, self.input, self.args = checkout, ref, input, args
+        self.configured: list[ModelRequest] = []  # by the revision's own pyproject.toml
+        if (path := find_config()) and checkout.is_in_work_tree(path):
+            checkout.extract([path])
+            with suppress(Error):  # if it was missing or broken then, today's settings serve for both versions
+                models = load_config(checkout.mirror(path))["models"]
+                self.configured = [model.request._replace(folder=path.parent) for model in models]
+
+    def read(self, request: ModelRequest, current: Model) -> tuple[Model | None, str | None]:
+        """The model at the revision, or the reason why there is none."""
+        if not isinstance(request.model, str | os.PathLike) or request.model == "-":
+            return None, "not read from a file, so it has no earlier version"
+        if not (earlier := self._as_configured_then(request)):
+            return None, NEW
+        file, suffix = earlier.split()
+        if os.path.exists(file) and not self.checkout.has(file):
+            is_outside = not self.checkout.is_in_work_tree(file)
+            return None, "outside the repository, so it has no earlier version" if is_outside else NEW
+        if os.path.isabs(str(earlier.model)):
+            earlier = earlier._replace(model=os.path.relpath(file, earlier.folder) + suffix)
+        # Python code can open any file. For other formats, the files that the model has today are usually enough.
+        self.checkout.extract(files := current.source_files())
+        if not (current.torch_model and files):
+            with suppress(Error):
+                return self._resolve(earlier, current.name), None
+        self.checkout.extract_all()
+        try:
+            return self._resolve(earlier, current.name), None
+        except NotFoundError:
+            return None, NEW
+        except Error as error:
+            return None, self.unreadable(error)
+
+    def _as_configured_then(self, request: ModelRequest) -> ModelRequest | None:
+        """None if the model was configured under other names only."""
+        for earlier in self.configured:
+            if request.name and earlier.name == request.name:
+                return earlier
+        same_path = [earlier for earlier in self.configured if earlier.is_same(request)]
+        if request.name and same_path and all(earlier.name for earlier in same_path):
+            return None
+        same_settings = [old for old in same_path if (old.input, old.args) == (request.input, request.args)]
+        return (same_settings or same_path or [request])[0]
+
+    def _resolve(self, request: ModelRequest, name: str) -> Model:
+        assert request.folder
+        with self.checkout.entered(request.folder):
+            (model,) = resolve_all([request._replace(name=name, folder=None)], self.input, self.args, strict=False)
+            model.graph(explain_sizes=False)
+        for file in model.source_files():
+            if self.checkout.has(file) and not file.is_relative_to(ZOO.absolute()):
+                raise Error(f"it reads {file} by its absolute path, which leads to today's file")
+        return model
+
+    def unreadable(self, error: Error) -> str:
+        reason = self.checkout.without_temporary_paths(error.message.partition("\n")[0])
+        place = f" ({os.path.basename(error.location.file)}:{error.location.line})" if error.location else ""
+        fetch = f"; run git lfs fetch origin {self.checkout.commit[:12]}" if "LFS pointer" in reason else ""
+        return f"could not be read at {self.ref}: {reason}{place}{fetch}"
+
+
+@contextmanager
+def open_history(ref: str, input: InputLike, args: ArgsLike) -> Iterator[History]:
+    root, commit = find_commit(ref)
+    with TemporaryDirectory(prefix="cnncalc-") as folder:
+        checkout = Checkout(root, commit, Path(folder).resolve())
+        try:
+            yield History(checkout, ref, input, args)
+        except Error as error:
+            error.message = checkout.without_temporary_paths(error.message)
+            error.help = error.help and checkout.without_temporary_paths(error.help)
+            raise
