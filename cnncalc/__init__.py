@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cnncalc.common.libraries import reporting_broken_libraries
 from cnncalc.errors import Error, LimitError, MachineError, SizeError
 
 if TYPE_CHECKING:
@@ -50,7 +51,8 @@ _FOLDERS = {"analyze": "shapes"}
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'cnncalc' has no attribute {name!r}")
-    function = globals()[name] = getattr(import_module(f"cnncalc.commands.{_FOLDERS.get(name, name)}"), name)
+    with reporting_broken_libraries():
+        function = globals()[name] = getattr(import_module(f"cnncalc.commands.{_FOLDERS.get(name, name)}"), name)
     return function
 
 

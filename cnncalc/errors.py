@@ -78,15 +78,3 @@ def suggest(word: str, known: Iterable[str], otherwise: str | None = None) -> st
 
 def unknown(what: str, word: str, known: Iterable[str], otherwise: str | None = None) -> Error:
     return Error(f"unknown {what} '{shorten(word)}'", suggest(word, known, otherwise))
-
-
-def require(*packages: str) -> None:
-    from importlib.util import find_spec
-
-    for package in packages:
-        if not find_spec(package):
-            raise MachineError(f"this needs {package}, which is not installed", f"pip install {package}")
-
-
-def require_torch() -> None:
-    require("torch", "fvcore")

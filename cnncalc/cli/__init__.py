@@ -1,10 +1,8 @@
 """The command line: a command is built from its Python function, and its help is its package's docstring."""
 
-import errno
-import io
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from importlib import import_module
 from typing import Annotated
 
@@ -12,8 +10,8 @@ import typer
 
 from cnncalc import __version__
 from cnncalc.cli.commands import command_named
-from cnncalc.cli.output import say
-from cnncalc.errors import MachineError
+from cnncalc.cli.output import CLOSED_PIPE, Finished
+from cnncalc.errors import Error
 
 COMMANDS = (
     *("shapes", "compare", "explain", "check", "sweep", "estimate", "calibrate", "profile", "verify", "probe"),
@@ -37,7 +35,8 @@ def _root(
     """
 
 
-def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
+def make_app(commands: Iterable[str] = COMMANDS, in_full: Container[str] = COMMANDS) -> typer.Typer:
+    """A command that is not wanted `in_full` has only its line in the help, which needs fewer imports."""
     app = typer.Typer(
         name="cnncalc",
         no_args_is_help=True,
@@ -46,19 +45,25 @@ def make_app(commands: Iterable[str] = COMMANDS) -> typer.Typer:
         rich_markup_mode="markdown",
     )
     for name in commands:
-        app.command(name, help=import_module(f"cnncalc.commands.{name}").__doc__)(command_named(name))
+        help = import_module(f"cnncalc.commands.{name}").__doc__
+        app.command(name, help=help)(command_named(name) if name in in_full else lambda: None)
     return app
 
 
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a name that this terminal cannot show
+def main() -> int:
+    """Runs the command line and gives its exit status. A crash is raised."""
     # Typer inspects every command that it is given, so it is given only the one that was asked for.
     asked = [name for name in sys.argv[1:2] if name in COMMANDS]
+    completing = os.environ.get("COMP_WORDS", "") + " " + os.environ.get("_TYPER_COMPLETE_ARGS", "")
     try:
-        make_app(asked or COMMANDS)(prog_name="cnncalc")
-    except OSError as problem:  # typer's own output, such as the help, does not go through write_stdout
-        if problem.errno != errno.ENOSPC:
-            raise
-        say("error", f"cannot write the output: {problem.strerror}", "red")
-        os._exit(MachineError.exit_status)  # otherwise Python fails again as it flushes
+        make_app(asked or COMMANDS, asked or [*sys.argv, *completing.split()])(prog_name="cnncalc")
+    except SystemExit as end:
+        if isinstance(end.code, int) and (isinstance(end, Finished) or end.code != 1):
+            return end.code
+        # Typer and rich exit 1 on a closed pipe, on a shell that has no completion, and on an EOFError.
+        if isinstance(end.__context__, BrokenPipeError):
+            return CLOSED_PIPE
+        if isinstance(end.__context__, typer.Exit):
+            return Error.exit_status
+        raise
+    return 0

@@ -1,6 +1,7 @@
 """The command line of each command: its function's options, and the output options that its result supports."""
 
 from collections.abc import Callable
+from importlib import import_module
 from inspect import signature
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def _ordinary(name: str, function: Callable[..., Any], options: list[Option]) ->
     supported = view_options(package)
 
     def run(format: str | None, output: Path | None, plot: Path | None = None, **given: Any) -> None:
-        destination = Destination(format, output, plot)
+        destination = _destination(package, format, output, plot)
         shown: dict[str, Any] = {"depth": _read_depth(given)} if "depth" in supported else {}
         if "ascii_only" in supported:
             shown["ascii_only"] = not (output or stdout_is_unicode())
@@ -50,6 +51,13 @@ def _ordinary(name: str, function: Callable[..., Any], options: list[Option]) ->
 
     outputs = [*_FOLDING * ("depth" in supported), _FORMAT, _OUTPUT, *[_PLOT] * has_module(package, "plot")]
     return typer_command(run, [*options, *outputs])
+
+
+def _destination(package: str, format: str | None, output: Path | None, plot: Path | None) -> Destination:
+    destination = Destination(format, output, plot)
+    if destination.draws and has_module(package, "plot"):
+        import_module(f"{package}.plot")  # a broken matplotlib must show before a long run, not after it
+    return destination
 
 
 def _with_progress(function: Callable[..., Any], given: dict[str, Any]) -> Any:
@@ -85,7 +93,7 @@ def _sweep() -> Command:
     from cnncalc.commands.sweep import prepare
 
     def run(format: str | None, output: Path | None, plot: Path | None, **given: Any) -> None:
-        sweep.run(given, Destination(format, output, plot))
+        sweep.run(given, _destination("cnncalc.commands.sweep", format, output, plot))
 
     return typer_command(run, [*options_of(prepare), _FORMAT, _OUTPUT, _PLOT])
 

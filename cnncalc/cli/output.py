@@ -4,28 +4,33 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import typer
 
-from cnncalc.common.files import note_output, write_file
+from cnncalc.common.files import is_input, note_output, write_file
+from cnncalc.common.libraries import require
 from cnncalc.common.text import either, printable
-from cnncalc.errors import Error, MachineError, require, unknown
+from cnncalc.errors import Error, MachineError, unknown
 from cnncalc.render.result import FORMATS, INTERRUPTED, Result
 from cnncalc.render.terminal import to_lines, to_text
 
 _EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
 _FILE_WIDTH = 120
+CLOSED_PIPE = 141  # as a shell reports a command that SIGPIPE has ended
+
+
+class Finished(SystemExit):
+    """Ends a command with the status of its result. Nothing else may exit 1."""
 
 
 def say(label: str, message: str, colour: str) -> None:
     lines = "\n".join(map(printable, message.split("\n")))
-    typer.echo(
-        typer.style(f"{label}:", fg=colour, bold=True) + f" {lines}",
-        err=True,
-        color=False if os.environ.get("NO_COLOR") else None,
-    )
+    styled = typer.style(f"{label}:", fg=colour, bold=True)
+    # Naming the stream keeps click from writing to its buffer directly, where a failure would raise.
+    typer.echo(f"{styled} {lines}", sys.stderr, color=False if os.environ.get("NO_COLOR") else None)
 
 
 class Destination:
@@ -51,12 +56,18 @@ class Destination:
             result.plot(self.plot)
 
     def path_for(self, result: Result) -> Path | None:
-        """An interrupted run does not replace a finished one."""
-        if not (self.path and result.exit_status == INTERRUPTED and os.path.isfile(self.path)):
-            return self.path
-        partial = self.path.with_suffix(f".partial{self.path.suffix}")
-        say("warning", f"the earlier file is kept, and what was finished goes to {partial}", "yellow")
-        return partial
+        """A result goes beside the file that was named, if that would replace an input or a finished run."""
+        if not (path := self.path):
+            return None
+        is_partial = result.exit_status == INTERRUPTED and os.path.isfile(path)
+        # A model's code can import a file after the first check, and the result of a long run must not be lost.
+        if is_partial or is_input(path, result.input_files):
+            kind = "partial" if is_partial else "result"
+            while path == self.path or is_input(path, result.input_files):
+                path = path.with_suffix(f".{kind}{path.suffix}")
+            what = "what was finished" if is_partial else "since the command read it, the result"
+            say("warning", f"the earlier file is kept, and {what} goes to {path}", "yellow")
+        return path
 
     def finish(self, result: Result, **options: Any) -> NoReturn:
         if path := self.path_for(result):
@@ -69,8 +80,9 @@ class Destination:
             say("warning", warning, "yellow")
         self.draw(result)
         if self.path and result.exit_status:
-            show_table(result, **options)  # a failing job's log should say why
-        raise typer.Exit(result.exit_status)
+            with suppress(MachineError):  # the file has the result, so a closed stdout does not change the status
+                show_table(result, **options)  # a failing job's log should say why
+        raise Finished(result.exit_status)
 
 
 def _choose_format(format: str | None, path: Path | None) -> str:
@@ -102,8 +114,6 @@ def write_stdout(text: str | Iterable[str]) -> bool:
         sys.stdout.writelines(pieces)
         sys.stdout.flush()
     except OSError as problem:
-        # Otherwise Python fails again as it flushes on its way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if not isinstance(problem, BrokenPipeError):
             raise MachineError(f"cannot write the output: {problem.strerror}") from None
         return False

@@ -7,16 +7,12 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-import typer
-
-from cnncalc.cli.output import Destination, say, write_stdout
+from cnncalc.cli.output import CLOSED_PIPE, Destination, Finished, say, write_stdout
 from cnncalc.commands import sweep as sweeping
 from cnncalc.commands.sweep.job import Row
 from cnncalc.commands.sweep.result import Progress, Sweep
 from cnncalc.commands.sweep.view import LONGEST_TABLE, Pieces, verdict
 from cnncalc.common.files import write_file
-
-_CLOSED_PIPE = 141  # as a shell reports a command that SIGPIPE has ended
 
 
 def run(options: dict[str, Any], destination: Destination) -> NoReturn:
@@ -49,14 +45,14 @@ def _write(texts: Iterable[str], path: Path | None = None) -> None:
     if path:
         write_file(path, texts)
     elif not write_stdout(texts):  # unlike a finished result, a sweep has work to stop when its reader goes
-        raise typer.Exit(_CLOSED_PIPE)
+        raise Finished(CLOSED_PIPE)
 
 
 def _finish(result: Sweep) -> NoReturn:
     for warning in result.warnings:
         say("warning", warning, "yellow")
-    say("sweep", f"{result.fitting:,} of {result.evaluated:,} designs fit. {verdict(result)}", "green")
-    raise typer.Exit(result.exit_status)
+    say("sweep", f"{result.tally}. {verdict(result)}", "green")
+    raise Finished(result.exit_status)
 
 
 @contextmanager

@@ -20,11 +20,13 @@ class Guard:
         self.listers: list[Callable[[], Iterable[File]]] = []
         self.outputs: dict[Path, str] = {}  # with the option that names each
 
-    def checked_inputs(self) -> frozenset[str]:
-        files = frozenset(os.path.abspath(file) for list_files in self.listers for file in list_files())
+    def input_files(self) -> frozenset[str]:
+        return frozenset(os.path.abspath(file) for list_files in self.listers for file in list_files())
+
+    def check(self) -> None:
+        inputs = self.input_files() if any(map(os.path.isfile, self.outputs)) else ()
         for path, option in self.outputs.items():
-            check_not_input(path, files, option)
-        return files
+            check_not_input(path, inputs, option)
 
 
 _guard: ContextVar[Guard | None] = ContextVar("guard", default=None)
@@ -47,8 +49,7 @@ def note_inputs(list_files: Callable[[], Iterable[File]]) -> None:
     """
     if guard := _guard.get():
         guard.listers.append(list_files)
-        for path, option in guard.outputs.items():
-            check_not_input(path, list_files(), option)
+        guard.check()
 
 
 def note_output(path: Path, option: str = "-o") -> None:
@@ -61,12 +62,16 @@ def note_output(path: Path, option: str = "-o") -> None:
         raise Error(f"cannot write {path}: its folder is not writable")
     if guard := _guard.get():
         guard.outputs[path] = option
-        guard.checked_inputs()
+        guard.check()
+
+
+def is_input(path: Path, inputs: Iterable[File]) -> bool:
+    """Files are compared by inode, which sees through symbolic and hard links."""
+    return os.path.isfile(path) and any(os.path.exists(file) and os.path.samefile(file, path) for file in inputs)
 
 
 def check_not_input(path: Path, inputs: Iterable[File], option: str) -> None:
-    """Files are compared by inode, which sees through symbolic and hard links."""
-    if os.path.isfile(path) and any(os.path.exists(file) and os.path.samefile(file, path) for file in inputs):
+    if is_input(path, inputs):
         raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
 
 

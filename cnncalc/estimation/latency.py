@@ -34,7 +34,7 @@ class Estimate(NamedTuple):
     basis: Basis  # a rough figure comes from timings that fitted poorly; a bound is a lower one
     reasons: tuple[str, ...] = ()  # why it is not calibrated, and what it assumes
     band_ms: tuple[float, float] | None = None  # held nine in ten unseen networks; an extrapolation may stray further
-    launch_bound: bool = False  # the host takes longer to issue the work than the GPU to do it
+    launch_bound: bool | None = None  # the host takes longer to issue the work than the GPU; unknown for a bound
     layers_ms: tuple[float, ...] = ()  # beside the graph's nodes, if asked for
 
 
@@ -67,7 +67,7 @@ def predict(graph: Graph, card: Card, task: Task, setting: KernelContext, by_lay
         estimate = _roofline(graph, card, task, setting.conditions)
     if uncounted := dict.fromkeys(node.describe() for node in graph.nodes if not node.op.is_counted):
         reasons = (f"the cost of {either(uncounted, 'and')} is unknown", *estimate.reasons)
-        return estimate._replace(basis="bound", band_ms=None, reasons=reasons)
+        return estimate._replace(basis="bound", band_ms=None, launch_bound=None, reasons=reasons)
     return estimate
 
 

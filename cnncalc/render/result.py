@@ -5,7 +5,7 @@ for CSV, and the optional `plot` and `page` each have a function of their own na
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from cnncalc.common.files import check_not_input, guarding
-from cnncalc.errors import Error, require, unknown
+from cnncalc.common.libraries import reporting_broken_libraries, require
+from cnncalc.errors import Error, unknown
 from cnncalc.render.document import Document
 
 if TYPE_CHECKING:
@@ -64,13 +65,17 @@ class Result:
         document: Document = self._call("view", "document", **options)
         return document
 
+    def check_options(self, options: Iterable[str]) -> None:
+        for name in options:
+            if name not in (known := view_options(self._package)):
+                raise unknown("render option", name, ["width", *known])
+
+    @reporting_broken_libraries()
     def render(self, format: str = "table", *, width: int = 80, **options: Any) -> str:
         """The text of `--format`. `options` are the command's own, such as `depth`."""
         if format not in FORMATS:
             raise unknown("format", str(format), FORMATS)
-        for name in options:
-            if name not in (known := view_options(self._package)):
-                raise unknown("render option", name, ["width", *known])
+        self.check_options(options)
         if format == "table":
             from cnncalc.render.terminal import to_text
 
@@ -101,6 +106,7 @@ class Result:
         plot: Plot = self._call("plot", "plot")
         return plot
 
+    @reporting_broken_libraries()
     def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """The picture of `--plot`, which is also written to `path` if that names a .png, .svg or .pdf file."""
         from cnncalc.render.plots import draw
@@ -124,13 +130,13 @@ R = TypeVar("R", bound=Result)
 
 
 def protects_inputs(command: Callable[P, R]) -> Callable[P, R]:
-    """Makes a command's result remember the files that were read for it."""
+    """Makes a command's result remember the files that were read for it. A broken library is a MachineError."""
 
     @wraps(command)
     def run(*args: P.args, **options: P.kwargs) -> R:
-        with guarding() as guard:
+        with guarding() as guard, reporting_broken_libraries():
             result = command(*args, **options)
-            result.input_files = guard.checked_inputs()
+            result.input_files = guard.input_files()
         return result
 
     return run

@@ -225,7 +225,7 @@ def test_rows_are_not_kept_in_memory():
 
 
 def test_a_small_sweep_starts_no_workers(monkeypatch):
-    monkeypatch.setattr(workers, "_Worker", None)
+    monkeypatch.setattr(workers, "_spread", None)
     assert column("params", {"width": "1..50"}, jobs=4)[-1] == 27 * 50
 
 

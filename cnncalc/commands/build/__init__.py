@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.footprint import FULL
-from cnncalc.errors import require_torch
+from cnncalc.common.libraries import reporting_broken_libraries, require_torch
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve
 
 if TYPE_CHECKING:
     from torch import nn
 
 
+@reporting_broken_libraries()
 def build(model: ModelLike, input: InputLike = None, args: ArgsLike = None) -> "nn.Module":
     """A trainable, He-initialised module with submodules named as the layers are. A PyTorch model gives its own."""
     resolved = resolve(model, input, args)

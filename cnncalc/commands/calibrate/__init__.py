@@ -7,8 +7,9 @@ from cnncalc.analysis.options import read_device
 from cnncalc.commands.calibrate.result import Calibration, read_run
 from cnncalc.commands.measuring import Progress, RunDevice
 from cnncalc.commands.options import Flag, Layout
+from cnncalc.common.libraries import require_torch
 from cnncalc.common.units import Quantity, parse_seconds
-from cnncalc.errors import Error, require_torch
+from cnncalc.errors import Error
 from cnncalc.estimation.card import read_json
 from cnncalc.estimation.latency import read_setting
 from cnncalc.render.result import protects_inputs

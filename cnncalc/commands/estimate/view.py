@@ -69,7 +69,7 @@ def _notes(rows: list[Prediction]) -> Document:
     subjects: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for row in rows:
         for task, time in row.times.items():
-            for reason in (*time.reasons, *["launch-bound, so the host's CPU sets the pace"] * time.launch_bound):
+            for reason in (*time.reasons, *["launch-bound, so the host's CPU sets the pace"] * bool(time.launch_bound)):
                 subjects[reason].append((row.report.name, task))
         if row.why_no_training:
             subjects[row.why_no_training].append((row.report.name, "training"))
@@ -115,10 +115,10 @@ def _times(row: Prediction, columns: list[Column], parts: list[_Part]) -> Table:
     def milliseconds(values: list[float | None]) -> str:
         if all(value is None for value in values):
             return UNKNOWN
-        return f"{'>=' * (None in values)}{sum(filter(None, values)):,.{decimals}f}"
+        return f"{'>=' * (None in values or not row.card.fits)}{sum(filter(None, values)):,.{decimals}f}"
 
     lines: list[list[Cell | str]] = [
-        [*texts, *map(milliseconds, own), share_cell(ms, whole, largest)]
+        [*texts, *map(milliseconds, own), share_cell(ms, whole, largest) if row.report.complete else UNKNOWN]
         for (texts, _), own, ms in zip(parts, spent, inference)
     ]
     return Table([*columns, *(Column(f"{task} ms") for task in row.times), Column("of inference")], lines)

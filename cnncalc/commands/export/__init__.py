@@ -3,16 +3,18 @@
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from cnncalc.analysis.cost import count
 from cnncalc.analysis.report import Report
+from cnncalc.commands.export.result import Export
 from cnncalc.commands.options import Args, Flag, Input, OneModel
-from cnncalc.common.files import guarding, note_output, write_file
+from cnncalc.common.files import note_output, write_file
 from cnncalc.common.text import either
 from cnncalc.errors import Error, LimitError, unknown
 from cnncalc.graph.network import Graph
 from cnncalc.readers.model import Model
+from cnncalc.render.result import protects_inputs
 from cnncalc.resolve import resolve
 from cnncalc.spec.loading import load_source
 from cnncalc.spec.model import SpecModel
@@ -23,14 +25,7 @@ _EXTENSIONS = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".mmd": "mermai
 _FIGURES = ("params", "trainable_params", "macs", "backward_macs", "activations", "depth", "buffers")
 
 
-class Export(NamedTuple):
-    text: str
-    warnings: list[str]
-
-    def __str__(self) -> str:
-        return self.text
-
-
+@protects_inputs
 def export(
     model: OneModel,
     path: Annotated[
@@ -54,15 +49,13 @@ def export(
         raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
     if depth is not None and (type(depth) is not int or depth < 1):
         raise Error(f"depth must be a whole number, 1 or more, not {depth!r}")
-    with guarding():
-        resolved = resolve(model, input, args)
-        graph = resolved.graph()
-        if path is not None:
-            note_output(Path(path))
-    result = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
+    resolved = resolve(model, input, args)
+    graph = resolved.graph()
+    text, warnings = _draw(graph, format, depth) if is_diagram else _translate(resolved, graph, format)
     if path is not None:
-        write_file(Path(path), result.text)
-    return result
+        note_output(Path(path))
+        write_file(Path(path), text)
+    return Export(graph.name, format, text, warnings)
 
 
 def _choose_format(format: str | None, path: Path | None) -> str:
@@ -77,14 +70,14 @@ def _choose_format(format: str | None, path: Path | None) -> str:
     return _EXTENSIONS[path.suffix.lower()]
 
 
-def _draw(graph: Graph, format: str, depth: int | None) -> Export:
+def _draw(graph: Graph, format: str, depth: int | None) -> tuple[str, list[str]]:
     from cnncalc.writers.diagram import Diagram
 
     diagram = Diagram(graph, depth)
-    return Export(diagram.dot() if format == "dot" else diagram.mermaid(), graph.warnings)
+    return diagram.dot() if format == "dot" else diagram.mermaid(), graph.warnings
 
 
-def _translate(model: Model, source: Graph, format: str) -> Export:
+def _translate(model: Model, source: Graph, format: str) -> tuple[str, list[str]]:
     from cnncalc.writers.lowering import lower
     from cnncalc.writers.python import write_python
     from cnncalc.writers.sizing import Sizing
@@ -108,7 +101,7 @@ def _translate(model: Model, source: Graph, format: str) -> Export:
         if notes:  # they say which buffers are left out
             expected["buffers"] = count(graph).totals.buffers
         _require_same(source.name, expected, _figures(copy), format)
-    return Export(text, [*source.warnings, *notes])
+    return text, [*source.warnings, *notes]
 
 
 def _doubled(model: Model) -> Graph | None:

@@ -4,7 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cnncalc.commands.measuring import STEP, ClipNorm, ClipValue, Progress, RunDevice, StepOptimizer, WeightDecay
 from cnncalc.commands.options import Args, Flag, Input, Models
-from cnncalc.errors import Error, require_torch
+from cnncalc.common.libraries import require_torch
+from cnncalc.errors import Error
 from cnncalc.render.result import protects_inputs
 from cnncalc.resolve import resolve_all, several
 
@@ -16,12 +17,12 @@ if TYPE_CHECKING:
 def probe(
     model: Models,
     input: Input = None,
-    batch: Annotated[int | None, Flag("N", "Default: 16, or fewer for a large model.")] = None,
+    batch: Annotated[int | None, Flag("N", "Default: 16, or fewer for a large model.", rank=1)] = None,
     args: Args = None,
     *,
-    device: RunDevice = None,
     init: Annotated[str | None, Flag("NAME", "he or glorot. Default: he, or a module's own.")] = None,
     seed: Annotated[int, Flag("N", "Of the weights, inputs and targets. Default: 0.")] = 0,
+    device: RunDevice = None,
     steps: Annotated[int, Flag("N", "Take this many steps on one batch, and show the loss.", STEP)] = 0,
     learning_rate: Annotated[
         float | None, Flag("X", "Default: 0.01 for sgd, 0.001 for adamw.", STEP, ("--learning-rate", "--lr"))

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cnncalc.commands.measuring import STEP, ClipNorm, ClipValue, Progress, RunDevice, StepOptimizer, WeightDecay
 from cnncalc.commands.options import Args, Flag, Input, Models
+from cnncalc.common.libraries import require_torch
 from cnncalc.common.units import Quantity
-from cnncalc.errors import require_torch
 from cnncalc.render.result import protects_inputs
 from cnncalc.resolve import several
 

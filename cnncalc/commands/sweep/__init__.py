@@ -68,7 +68,6 @@ def sweep(model: ModelLike, vary: Mapping[str, object], *, progress: Progress | 
     return prepare(model, vary, **options).run(progress=progress)
 
 
-@protects_inputs
 def prepare(
     model: OneModel,
     vary: Vary,

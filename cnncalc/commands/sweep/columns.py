@@ -75,7 +75,7 @@ BUDGETED = {
     "max_latency": "latency_ms",
 }
 SYNONYMS = {"latency": "latency_ms", "memory": "training_peak", "parameters": "params", "field": "receptive_field"}
-RESERVED = (*FIGURES, "fits", "pareto", "largest", "reason")
+RESERVED = (*FIGURES, "latency_basis", "fits", "pareto", "largest", "reason")
 
 
 def column_of(argument: str) -> str:

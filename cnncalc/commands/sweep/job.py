@@ -34,6 +34,7 @@ class Outcome(NamedTuple):
     warnings: list[str]
     notes: list[str]  # on how far its figures hold
     clash: Clash | None
+    batch: int | None  # a file may fix its own; None if the design cannot be built
 
 
 class Job(NamedTuple):
@@ -82,14 +83,17 @@ class Evaluator:
         figures: dict[str, float | None] = dict.fromkeys(job.figures)
         warnings: list[str] = []
         notes: list[str] = []
-        clash = None
+        clash = batch = basis = None
+        fits: bool | None = False
         try:
             design = self._design(values)
             warnings += design.graph.warnings
             if uncounted := [node.describe() for node in design.graph.nodes if not node.op.is_counted]:
                 raise Error(f"these ops could not be counted: {', '.join(dict.fromkeys(uncounted))}")
             figures |= {name: FIGURES[name].read(design) for name in self._wanted}
-            reason = self._missed_budgets(figures)
+            batch = design.graph.batch
+            basis = design.latency.basis if "latency_ms" in figures else None
+            fits, reason = self._judge(figures, basis == "bound")
             notes += _doubts(design, job)
         except MachineError:
             raise
@@ -99,8 +103,10 @@ class Evaluator:
         row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
         row |= {name: "global" if value == inf else value for name, value in figures.items()}
         keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
-        row |= {"fits": not reason, "reason": reason or None}
-        return Outcome(row, [*keys, *figures.values()], warnings, notes, clash)
+        if "latency_ms" in figures:
+            row["latency_basis"] = basis
+        row |= {"fits": fits, "reason": reason or None}
+        return Outcome(row, [*keys, *figures.values()], warnings, notes, clash, batch)
 
     def with_size_hints(self, outcomes: Generator[Outcome, None, None]) -> Generator[Outcome, None, None]:
         """The first few clashes of sizes also name the nearest inputs that work. Each search builds many designs."""
@@ -120,14 +126,16 @@ class Evaluator:
             return None if error.help == clash.help else error.help
         return None
 
-    def _missed_budgets(self, figures: dict[str, float | None]) -> str:
-        missed = []
+    def _judge(self, figures: dict[str, float | None], latency_is_bound: bool) -> tuple[bool | None, str]:
+        """Whether a design fits, and if not, why. None if it misses no budget, but a figure is unknown."""
+        missed, unknown = [], []
         for key, limit in self.job.limits.items():
             budget, value = BUDGETS[key], figures[BUDGETED[key]]
-            if not budget.allows(limit, value):
-                how = "unknown" if value is None else "too small" if key.startswith("min") else "over budget"
-                missed.append(f"{budget.title} {how}")
-        return ", ".join(missed)
+            if value is not None and not budget.allows(limit, value):
+                missed.append(f"{budget.title} {'too small' if key.startswith('min') else 'over budget'}")
+            elif value is None or (key == "max_latency" and latency_is_bound):  # a lower bound can only fail
+                unknown.append(f"{budget.title} unknown")
+        return False if missed else None if unknown else True, ", ".join(missed + unknown)
 
 
 def _doubts(design: Design, job: Job) -> list[str]:

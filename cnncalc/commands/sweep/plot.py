@@ -25,9 +25,11 @@ _UNITS = {
 _PREFIXED = ("latency_ms", "training_peak", "inference_peak")
 _STYLES: dict[str, dict[str, Any]] = {
     "over budget": {"marker": "x", "color": GREY, "markeredgewidth": 0.6},
+    "undecided": {"marker": "o", "color": GREY, "markerfacecolor": "none", "markeredgewidth": 0.6},
     "fits": {"marker": "o", "color": SKY, "markeredgewidth": 0},
     "Pareto front": {"marker": "D", "color": BLUE, "markeredgewidth": 0},
 }
+_GROUPS = {True: "fits", False: "over budget", None: "undecided"}
 _CROWD = 1000  # more points than this are drawn small, and as pixels in a vector file
 _WIDE_RANGE = 50  # largest over smallest, from which a scale is logarithmic
 
@@ -36,7 +38,7 @@ def plot(sweep: Sweep) -> Plot:
     """The first aim against each of the others; a lone aim, against the design's size."""
     first, *others = sweep.objectives
     others = others or [next(order.column for order in sweep.by_size if order.column != first)]
-    title = f"{sweep.name}: {sweep.fitting:,} of {sweep.evaluated:,} designs fit"
+    title = f"{sweep.name}: {sweep.tally}"
     return Plot(title, [[Panel(partial(_designs, sweep, first, other), 4.2)] for other in others])
 
 
@@ -53,7 +55,7 @@ def _designs(sweep: Sweep, across: str, up: str, place: Place) -> None:
     groups = {name: (array("d"), array("d")) for name in _STYLES}
     for row in sweep.select([]):
         if found := point(row):
-            xs, ys = groups["Pareto front" if row["pareto"] else "fits" if row["fits"] else "over budget"]
+            xs, ys = groups["Pareto front" if row["pareto"] else _GROUPS[row["fits"]]]
             xs.append(found[0])
             ys.append(found[1])
     groups = {name: group for name, group in groups.items() if group[0]}
@@ -92,6 +94,8 @@ def _scale(axis: Axis, column: str, ends: list[float]) -> None:
 def _label(sweep: Sweep, column: str) -> str:
     title = FIGURES[column].title if column in FIGURES else column
     remarks = [_UNITS[column][1]] if column in _UNITS else []
+    if column == "latency_ms" and sweep.has_latency_bound:
+        remarks = ["lower bound, ms"]
     if aim := sweep.objectives.get(column):
         remarks.append(f"{'higher' if aim == 'max' else 'lower'} is better")
     return fitted(f"{title} ({'; '.join(remarks)})" if remarks else title, 3.2)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from cnncalc.commands.sweep.job import Job, Outcome, Row
 from cnncalc.commands.sweep.store import Order, Store
-from cnncalc.render.result import INTERRUPTED, SCHEMA, Result
+from cnncalc.render.result import INTERRUPTED, SCHEMA, Result, protects_inputs
 
 _MOST_WARNINGS = 5
 
@@ -32,16 +32,20 @@ class Sweep(Result):
         self.ranking = ranking
         self.varied = job.varied_columns
         self.figures = job.figures
-        self.columns = [*self.varied, *self.figures, "fits", "pareto", "largest", "reason"]
+        basis = ["latency_basis"] * ("latency_ms" in self.figures)
+        self.columns = [*self.varied, *self.figures, *basis, "fits", "pareto", "largest", "reason"]
         self.objectives = {order.column: "max" if order.descending else "min" for order in ranking.objectives}
         self.interrupted = False
-        self.evaluated = self.valid = self.fitting = self.front_size = 0
+        self.evaluated = self.valid = self.fitting = self.undecided = self.front_size = 0
+        self.batches: set[int] = set()  # at most two of those that designs had
+        self.has_latency_bound = False
         self._outcomes = outcomes
         self._store = Store([*self.varied, *self.figures])
         self._largest_id: int | None = None
         self._warnings: dict[str, None] = {}
         self._notes: dict[str, None] = {}  # of few kinds, so none is left out
 
+    @protects_inputs
     def run(self, on_row: Callable[[Row], None] | None = None, progress: Progress | None = None) -> "Sweep":
         """`on_row` gets each row as it is evaluated, before `pareto` and `largest` can be known."""
         try:
@@ -51,16 +55,24 @@ class Sweep(Result):
                     if outcome.warnings and len(self._warnings) < _MOST_WARNINGS:
                         self._warnings.update(dict.fromkeys(outcome.warnings))
                     self._notes.update(dict.fromkeys(outcome.notes))
+                    if outcome.batch and len(self.batches) < 2:
+                        self.batches.add(outcome.batch)
+                    self.has_latency_bound |= outcome.row.get("latency_basis") == "bound"
                     if on_row:
                         on_row(outcome.row)
                     if progress:
                         progress(done, self.job.grid.count)
         except KeyboardInterrupt:
             self.interrupted = True
-        self.evaluated, self.valid, self.fitting = self._store.counts()
+        self.evaluated, self.valid, self.fitting, self.undecided = self._store.counts()
         self.front_size = self._store.mark_front(self.ranking.objectives)
         self._largest_id = self._store.first_fitting(self.by_size)
         return self
+
+    @property
+    def batch(self) -> int | None:
+        """The batch that all designs were judged at, or None if they differ."""
+        return None if len(self.batches) > 1 else next(iter(self.batches), self.job.batch)
 
     @property
     def by_size(self) -> list[Order]:
@@ -92,6 +104,13 @@ class Sweep(Result):
         return next(self.select([], only_id=self._largest_id)) if self._largest_id else None
 
     @property
+    def tally(self) -> str:
+        """How many designs fit, in words."""
+        return f"{self.fitting:,} of {self.evaluated:,} designs fit" + f", {self.undecided:,} undecided" * bool(
+            self.undecided
+        )
+
+    @property
     def exit_status(self) -> int:
         return INTERRUPTED if self.interrupted else 0 if self.fitting else 1
 
@@ -108,20 +127,27 @@ class Sweep(Result):
         return {
             "schema": SCHEMA,
             "model": self.name,
-            "varied": self.varied,
-            "figures": self.figures,
+            "varied": list(self.varied),
+            "figures": list(self.figures),
             "grid_size": grid.size,
             "seed": grid.seed if grid.count < grid.size else None,
-            "budgets": self.job.limits,
+            "budgets": dict(self.job.limits),
             "conditions": setting.conditions._asdict(),
             "gpu": setting.card and setting.card.name,
-            "objectives": self.objectives,
+            "latency_precision": setting.on_card and setting.on_card.conditions.precision,
+            "objectives": dict(self.objectives),
             "largest_by": self.ranking.largest_by,
         }
 
     def summary(self) -> dict[str, Any]:
         counts = {"evaluated": self.evaluated, "invalid": self.evaluated - self.valid, "fitting": self.fitting}
-        return {"largest": self.largest, **counts, "interrupted": self.interrupted}
+        return {
+            "largest": self.largest,
+            **counts,
+            "undecided": self.undecided,
+            "batch": self.batch,
+            "interrupted": self.interrupted,
+        }
 
     def to_dict(self) -> dict[str, Any]:
-        return self.request() | {"rows": self.rows, "front": self.front} | self.summary()
+        return self.request() | {"rows": list(self.iter_rows()), "front": list(self.iter_front())} | self.summary()

@@ -40,11 +40,11 @@ class Store:
         with _disk_errors():
             self._database.execute(self._insert, (marshal.dumps(outcome.row), outcome.row["fits"], *keys))
 
-    def counts(self) -> tuple[int, int, int]:
-        """Of all the designs, of the valid ones and of those that fit."""
-        query = f"SELECT count(*), count({self._names['params']}), count(nullif(fits, 0)) FROM designs"
-        designs, valid, fitting = self._database.execute(query).fetchone()
-        return designs, valid, fitting
+    def counts(self) -> tuple[int, int, int, int]:
+        """Of all the designs, of the valid ones, of those that fit, and of those that may or may not."""
+        query = f"SELECT count(*), count({self._names['params']}), count(nullif(fits, 0)), count(fits) FROM designs"
+        designs, valid, fitting, decided = self._database.execute(query).fetchone()
+        return designs, valid, fitting, designs - decided
 
     def _ordering(self, orders: Iterable[Order]) -> str:
         """Unknown values go last, and ties keep the grid's order."""

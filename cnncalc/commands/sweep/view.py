@@ -16,44 +16,35 @@ from cnncalc.render.formats import to_csv
 LONGEST_TABLE = 1000
 _EXCERPT = 40
 _BATCH = 500
+_MEMORY_FIGURES = {"training_peak", "inference_peak"}
 
 
 def _value_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _figure_cell(name: str, value: Any) -> Cell:
-    if value is None or isinstance(value, str):
+def _figure_cell(name: str, row: Row) -> Cell:
+    if (value := row[name]) is None or isinstance(value, str):
         return Cell(value or UNKNOWN)
+    is_bound = name == "latency_ms" and row["latency_basis"] == "bound"
     format = FIGURES[name].format
-    return Cell(format(value)) if format else count_cell(value)
+    return Cell(">= " * is_bound + format(value)) if format else count_cell(value)
 
 
 def _title(column: str) -> str:
     return FIGURES[column].title if column in FIGURES else column
 
 
-def _has_only_peaks(sweep: Sweep) -> bool:
-    card = sweep.job.setting.card
-    return card is not None and not card.fits
-
-
 def _table(sweep: Sweep, rows: Iterable[Row]) -> Table:
     columns = [*(Column(_title(name)) for name in (*sweep.varied, *sweep.figures)), words("result")]
-    lines, is_bound = [], "latency_ms" in sweep.figures and _has_only_peaks(sweep)
+    lines = []
     for row in rows:
         is_valid = row["params"] is not None
         cells = [Cell(_value_text(row[name])) for name in sweep.varied]
-        cells += [_figure_cell(name, row[name]) if is_valid else Cell("-") for name in sweep.figures]
-        if is_valid and is_bound:
-            index = len(sweep.varied) + sweep.figures.index("latency_ms")
-            cells[index] = Cell(f">= {cells[index].text}")
+        cells += [_figure_cell(name, row) if is_valid else Cell("-") for name in sweep.figures]
         if row["fits"]:
-            marks = [
-                "may fit" if is_bound and "max_latency" in sweep.job.limits else "fits",
-                *(mark for mark in ("pareto", "largest") if row[mark]),
-            ]
-            cells.append(Cell(", ".join(marks).replace("pareto", "front"), style="green"))
+            marks = ["fits", *["front"] * row["pareto"], *["largest"] * row["largest"]]
+            cells.append(Cell(", ".join(marks), style="green"))
         else:
             cells.append(Cell(row["reason"] if is_valid else f"invalid: {row['reason']}"))
         style = "bold" if row["largest"] else "" if row["fits"] else "dim"
@@ -62,16 +53,24 @@ def _table(sweep: Sweep, rows: Iterable[Row]) -> Table:
 
 
 def verdict(sweep: Sweep) -> str:
+    if not sweep.valid:
+        return "No design is valid."
     if not (largest := sweep.largest):
-        return "No design fits." if sweep.valid else "No design is valid."
+        return f"No design {'is known to fit' if sweep.undecided else 'fits'} {_judged_at(sweep)}."
     design = " ".join(f"{name}={_value_text(largest[name])}" for name in sweep.varied)
-    figures = ", ".join(f"{_title(name)} {_short(name, largest[name])}" for name in sweep.figures)
-    return f"Largest that fits: {design} ({figures})"
+    cells = {name: _figure_cell(name, largest) for name in sweep.figures}
+    figures = ", ".join(f"{_title(name)} {cell.short or cell.text}" for name, cell in cells.items())
+    return f"Largest that fits: {design} ({figures}), {_judged_at(sweep)}."
 
 
-def _short(name: str, value: Any) -> str:
-    cell = _figure_cell(name, value)
-    return cell.short or cell.text
+def _judged_at(sweep: Sweep) -> str:
+    batch = f"at batch {sweep.batch:,}" if sweep.batch else "at each design's batch"
+    setting = sweep.job.setting
+    precision = setting.conditions.precision
+    timed = setting.on_card.conditions.precision if setting.on_card else precision
+    if timed != precision and _MEMORY_FIGURES.intersection(sweep.figures):
+        return f"{batch}, with memory in {precision} and latency in {timed}"
+    return f"{batch} in {timed}"
 
 
 def _notes(sweep: Sweep) -> Iterator[str]:
@@ -90,7 +89,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
             f"Front ({sweep.front_size:,} of those that fit): aiming for {either(aims, 'and')}, "
             "no other design that fits is as good in each and better in one."
         )
-    if {"training_peak", "inference_peak"} & set(sweep.figures):
+    if _MEMORY_FIGURES.intersection(sweep.figures):
         conditions = job.setting.conditions
         precision = f"{'mixed ' * conditions.is_mixed}{conditions.precision}"
         yield f"Memory: {precision} on {conditions.device}, with {conditions.optimizer}."
@@ -100,7 +99,10 @@ def _notes(sweep: Sweep) -> Iterator[str]:
         if card.fits:
             yield f"Latency: estimated {what}. cnncalc estimate gives its error band."
         else:
-            yield f"Latency: a lower bound on the {what}. The real time is longer, and may miss a budget."
+            yield (
+                f"Latency: a lower bound on the {what}. A bound can fail a budget, and cannot pass one. "
+                "For an estimate, give --gpu a timed card or a file from cnncalc calibrate."
+            )
 
 
 def document(sweep: Sweep) -> Document:
@@ -108,8 +110,9 @@ def document(sweep: Sweep) -> Document:
     designs = f"{sweep.evaluated:,} design{'s' * (sweep.evaluated != 1)}"
     if grid.count < grid.size:
         designs += f" sampled from {grid.size:,} (seed {grid.seed})"
+    undecided = f", {sweep.undecided:,} undecided" * bool(sweep.undecided)
     invalid = f", {sweep.evaluated - sweep.valid:,} invalid" * (sweep.valid < sweep.evaluated)
-    parts: Document = [heading(f"{sweep.name}: {designs}, {sweep.fitting:,} fit{invalid}")]
+    parts: Document = [heading(f"{sweep.name}: {designs}, {sweep.fitting:,} fit{undecided}{invalid}")]
     rows, excerpt = sweep.iter_rows(), None
     if not ranking.top and (sweep.front_size if ranking.only_front else sweep.evaluated) > LONGEST_TABLE:
         excerpt = "first"

@@ -1,22 +1,22 @@
 """Spreads a long sweep over the cores.
 
-A worker is a new interpreter that imports only cnncalc. Those of `multiprocessing` would import the caller's script
-again, which breaks every script that lacks a `__main__` guard.
+The pool is loky's. That of `multiprocessing` imports the caller's script again in each worker, which breaks every
+script that lacks a `__main__` guard.
 """
 
 import os
 import pickle
 import signal
-import subprocess
 import sys
 import time
 from collections import deque
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from functools import cache
 from itertools import islice
+from typing import Any
 
 from cnncalc.commands.sweep.job import Evaluator, Job, Outcome
-from cnncalc.errors import Error, MachineError
+from cnncalc.errors import MachineError
 
 _TRIAL_SECONDS = 0.2
 _WORTH_A_POOL_SECONDS = 2.0
@@ -59,75 +59,38 @@ def _can_open_again(job: Job) -> bool:
     return bool(sys.executable)
 
 
-class _Worker:
-    def __init__(self) -> None:
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "OMP_NUM_THREADS": "1"},
-            start_new_session=True,  # Ctrl-C is for the parent alone, which then ends the workers
-        )
-
-    def send(self, message: object) -> None:
-        assert self.process.stdin
-        with suppress(OSError):  # `receive` reports a worker that has died
-            self.process.stdin.write(pickle.dumps(message))
-            self.process.stdin.flush()
-
-    def receive(self) -> list[Outcome]:
-        assert self.process.stdout
-        try:
-            reply: list[Outcome] | Error = pickle.load(self.process.stdout)
-        except (EOFError, pickle.UnpicklingError):
-            raise MachineError("a worker of the sweep stopped", "if memory ran out, use fewer with --jobs") from None
-        if isinstance(reply, Error):
-            raise reply
-        return reply
-
-    def end(self) -> None:
-        with suppress(OSError), self.process:
-            self.process.kill()
-
-
 def _spread(job: Job, numbers: Iterator[int], count: int, chunk: int) -> Iterator[Outcome]:
-    workers: list[_Worker] = []
-    owing: deque[_Worker] = deque()  # a worker once for each chunk that it has been sent, in the order sent
+    from loky import BrokenProcessPool, ProcessPoolExecutor
 
-    def assign(worker: _Worker) -> None:
-        if some := list(islice(numbers, chunk)):
-            worker.send(some)
-            owing.append(worker)
-
+    pending: deque[Any] = deque()
+    environment = {"OMP_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
     try:
-        for _ in range(count):
-            workers.append(_Worker())
-        for worker in workers:
-            worker.send(job)
-        for worker in workers * 3:  # none waits for work while the others' results are read
-            assign(worker)
-        while owing:
-            worker = owing.popleft()
-            outcomes = worker.receive()
-            assign(worker)
-            yield from outcomes
+        # An idle worker ends after the timeout, so none outlives a parent that was killed.
+        pool = ProcessPoolExecutor(count, timeout=10, initializer=_start_worker, initargs=(job,), env=environment)
+        try:
+            while some := list(islice(numbers, chunk)):
+                pending.append(pool.submit(_evaluate_chunk, some))
+                if len(pending) >= 3 * count:  # enough that no worker waits, and few enough to keep in memory
+                    yield from pending.popleft().result()
+            for future in pending:
+                yield from future.result()
+        finally:
+            pool.shutdown()
+    except BrokenProcessPool:
+        raise MachineError("a worker of the sweep stopped", "if memory ran out, use fewer with --jobs") from None
     except OSError as problem:
         raise MachineError(f"cannot start the sweep's workers: {problem.strerror}", "use --jobs 1") from None
-    finally:
-        for worker in workers:
-            worker.end()
 
 
-def serve() -> None:
-    """A worker's whole life: read the job, then answer chunks of design numbers until the parent goes."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a user's model prints must not mix with the replies
-    with suppress(EOFError, BrokenPipeError), replies:
-        try:
-            evaluator = Evaluator(pickle.load(sys.stdin.buffer))
-            while True:
-                replies.write(pickle.dumps(list(map(evaluator.evaluate, pickle.load(sys.stdin.buffer)))))
-                replies.flush()
-        except Error as error:
-            replies.write(pickle.dumps(error))
+_worker_evaluator: Callable[[], Evaluator]
+
+
+def _start_worker(job: Job) -> None:
+    global _worker_evaluator
+    _worker_evaluator = cache(lambda: Evaluator(job))  # opened by the first chunk, whose errors reach the parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
+    os.dup2(2, 1)  # whatever a user's model prints must not mix with the rows
+
+
+def _evaluate_chunk(numbers: list[int]) -> list[Outcome]:
+    return list(map(_worker_evaluator().evaluate, numbers))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from cnncalc.analysis.options import read_batch
 from cnncalc.analysis.report import Report
 from cnncalc.commands.options import Args, Batch, Input, OneModel
-from cnncalc.errors import require_torch
+from cnncalc.common.libraries import require_torch
 from cnncalc.render.result import protects_inputs
 from cnncalc.resolve import resolve
 

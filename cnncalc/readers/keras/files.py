@@ -7,8 +7,9 @@ import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cnncalc.common.libraries import require
 from cnncalc.common.text import shorten
-from cnncalc.errors import Error, LimitError, require, suggest
+from cnncalc.errors import Error, LimitError, suggest
 
 MAX_CONFIG_BYTES, MAX_CONFIG_VALUES = 32 * 2**20, 2_000_000
 

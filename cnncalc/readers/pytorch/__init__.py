@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from cnncalc.errors import require
+from cnncalc.common.libraries import require
 
 if TYPE_CHECKING:
     from torch import nn

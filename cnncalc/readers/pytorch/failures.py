@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 
+from cnncalc.common.libraries import library_error
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, MachineError
 
@@ -38,6 +39,8 @@ def _own_frames(problem: BaseException) -> list[str]:
 
 def explain(problem: BaseException, doing: str, help: str | None = None) -> Error:
     """`doing` ends the phrase "while": "running Net"."""
+    if error := library_error(problem):
+        return error
     if isinstance(problem, Error):
         headline, help = problem.message, help or problem.help
     else:

@@ -13,8 +13,9 @@ from typing import Any
 
 from torch import nn
 
+from cnncalc.common.libraries import require
 from cnncalc.common.text import shorten
-from cnncalc.errors import Error, require, suggest, unknown
+from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.tensor import Shape
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.importing import find_model

@@ -4,8 +4,8 @@ import re
 from functools import cache
 from typing import TYPE_CHECKING
 
+from cnncalc.common.libraries import require
 from cnncalc.common.text import printable
-from cnncalc.errors import require
 from cnncalc.render.document import Document, Table, as_cell
 from cnncalc.render.page.parts import Page
 

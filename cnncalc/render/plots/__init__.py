@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cnncalc.common.files import write_file
+from cnncalc.common.libraries import require
 from cnncalc.common.text import either
-from cnncalc.errors import Error, require
+from cnncalc.errors import Error
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
