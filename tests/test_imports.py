@@ -1,50 +1,85 @@
 """Imports run one way, inside functions too, and only the parts that run models import torch."""
 
 import ast
+import re
+import sys
+import tomllib
+from graphlib import TopologicalSorter
 
 import pytest
 
+from cnncalc.common.libraries import LIBRARIES
 from tests.support import ROOT
 
-PACKAGE = ROOT / "cnncalc"
-
-# A part may import those before it.
-ORDER = (
-    *("common", "errors", "graph", "spec", "readers", "resolve", "analysis"),
-    *("writers", "estimation", "runtime", "render", "commands", "cli"),
+# A part may import those of its own floor, and those of the floors before it.
+FLOORS = (
+    *("common errors", "graph", "spec", "readers", "resolve", "analysis"),
+    *("writers", "estimation", "runtime", "render", "commands", "__init__", "cli", "__main__"),
 )
-EXCEPTIONS = {
-    "common": {"errors"},
-    "analysis": {"render"},
-    "estimation": {"commands"},
-    "runtime": {"render"},
-    "render": {"commands"},
-    "commands": {"cli"},
+FLOOR_OF = {part: floor for floor, parts in enumerate(FLOORS) for part in parts.split()}
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "cnncalc").rglob("*.py")
 }
 
 
 def imports(node):
-    """Not those under TYPE_CHECKING, which never run."""
+    """Not those under TYPE_CHECKING, which never run. The version is a constant that any part may read."""
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.Import):
             yield from (alias.name for alias in child.names)
         elif isinstance(child, ast.ImportFrom):
-            yield from (f"{child.module}.{alias.name}" for alias in child.names)
+            for name in {f"{child.module}.{alias.name}" for alias in child.names} - {"cnncalc.__version__"}:
+                yield name if name in MODULES else child.module
         elif not (isinstance(child, ast.If) and ast.unparse(child.test) == "TYPE_CHECKING"):
             yield from imports(child)
 
 
-@pytest.mark.parametrize(
-    "part", sorted({path.stem for path in PACKAGE.glob("[a-z]*") if path.suffix in ("", ".py")} - {"zoo"})
-)
-def test_imports(part):
-    allowed = {*ORDER[: ORDER.index(part) + 1], *EXCEPTIONS.get(part, ()), "__version__", ""}
-    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        for name in imports(ast.parse(path.read_text(encoding="utf-8"))):
-            top, _, rest = name.partition(".")
-            if top == "cnncalc":
-                assert rest.partition(".")[0] in allowed, f"{path} imports {name}"
-            elif top in ("torch", "fvcore"):
-                assert part == "runtime" or "pytorch" in path.parts or path.stem.startswith("run"), (
-                    f"{path} imports {name}"
-                )
+IMPORTS = {name: set(imports(ast.parse(path.read_text(encoding="utf-8")))) for name, path in MODULES.items()}
+OWN_IMPORTS = {name: imported & MODULES.keys() - {name} for name, imported in IMPORTS.items()}
+
+
+def part_of(module):
+    return (module + ".__init__").split(".")[1]
+
+
+def test_imports_run_downwards():
+    upward = [
+        (name, other)
+        for name, imported in OWN_IMPORTS.items()
+        for other in imported
+        if FLOOR_OF[part_of(other)] > FLOOR_OF[part_of(name)]
+    ]
+    assert not upward
+
+
+@pytest.mark.parametrize("prefix", ["", "cnncalc.commands."], ids=["modules", "commands"])
+def test_there_is_no_cycle(prefix):
+    def group(name):
+        return name.split(".")[2] if prefix else name
+
+    graph = {}
+    for name, imported in OWN_IMPORTS.items():
+        if name.startswith(prefix):
+            others = {group(other) for other in imported if other.startswith(prefix)}
+            graph.setdefault(group(name), set()).update(others - {group(name)})
+    assert set(TopologicalSorter(graph).static_order()) == set(graph)  # a cycle raises, and names its members
+
+
+def test_only_the_parts_that_run_models_import_torch():
+    for name, imported in IMPORTS.items():
+        if {other.partition(".")[0] for other in imported} & {"torch", "fvcore"}:
+            assert re.search(r"\.(runtime\.|pytorch\b|run\w*$)", name), name
+
+
+def test_the_dependencies_are_what_is_imported():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    required, optional = (
+        {re.match(r"[\w-]+", line)[0].lower() for line in lines}
+        for lines in (project["dependencies"], extras["onnx"] + extras["keras"])
+    )
+    tops = {other.partition(".")[0] for imported in IMPORTS.values() for other in imported}
+    imported = {LIBRARIES[top].lower() for top in tops - sys.stdlib_module_names - {"cnncalc"}}
+    # Protobuf comes with onnx, and torchvision is imported only for a model that the user names in it.
+    assert imported - {"protobuf", "torchvision"} == required | optional

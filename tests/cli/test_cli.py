@@ -16,7 +16,7 @@ HOSTILE = "[red]\x1b[2J=1+1|<b>_x_&{%}"
 
 
 @pytest.mark.parametrize(
-    "arguments", [["shapes", "resnet50"], ["compare", "vgg16", "resnet50"], ["check", "vgg11"], ["models"]]
+    "arguments", [["shapes", "resnet50"], ["compare", "vgg16", "resnet50"], ["check", "vgg11"], ["models"], ["--help"]]
 )
 def test_the_calculator_imports_nothing_heavy(process, arguments):
     status, out, err = process("-X", "importtime", "-m", "cnncalc", *arguments)

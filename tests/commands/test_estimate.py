@@ -333,3 +333,10 @@ def test_waiting_for_the_host_hides_no_untimed_op():
     row = first({"input": "2048x32x32", "layers": layers}, batch=1)
     assert row["inference_launch_bound"]
     assert any("dilated conv" in note for note in row["inference_notes"])
+
+
+def test_a_bound_is_marked_in_every_table_and_says_nothing_of_launches():
+    result = cnncalc.estimate("lenet5", "t4", 8)
+    assert result.to_dict()["results"][0]["inference_launch_bound"] is None
+    convs = [line for line in result.render("markdown").splitlines() if line.startswith("| conv")]
+    assert convs and all(line.count("=") == 2 for line in convs)

@@ -266,6 +266,32 @@ def test_ctrl_c_leaves_whole_json_of_the_designs_that_were_done():
     assert data["evaluated"] - len(data["rows"]) in (0, 1)  # the signal may fall between keeping a row and writing it
 
 
-def test_a_latency_that_is_only_a_bound_is_not_said_to_fit(cli):
-    out = cli("sweep", "lenet5", "--vary", "classes=2,3", "--gpu", "t4", "--max-latency", "5ms").out
-    assert out.count(">= ") == out.count("may fit") == 2
+def test_a_lower_bound_on_latency_can_fail_a_budget_and_cannot_pass_one(cli):
+    # At a batch of 1,000, 8 channels of 8x8 move about 1.4 MB, and 8,000 channels over 1 GB; a T4 moves 0.3 GB in 1 ms.
+    command = ["sweep", "net.yaml", "--vary", "width=8,8000", "--batch", "1000", "--gpu", "t4", "--max-latency", "1ms"]
+    status, out, _ = cli(*command)
+    assert status == 1 and out.count(">= ") == 2
+    assert "2 designs, 0 fit, 1 undecided" in out and "No design is known to fit at batch 1,000 in fp16." in out
+    data = json.loads(cli(*command, "--format", "json").out)
+    assert [(row["fits"], row["latency_basis"], row["reason"]) for row in data["rows"]] == [
+        (None, "bound", "latency unknown"),
+        (False, "bound", "latency over budget"),
+    ]
+    assert [data[key] for key in ("largest", "front", "fitting", "undecided", "batch")] == [None, [], 0, 1, 1000]
+    assert [row["fits"] for row in csv.DictReader(io.StringIO(cli(*command, "--format", "csv").out))] == ["", "false"]
+    assert cli(*command, "--plot", "sweep.svg").status == 1
+    with open("sweep.svg", encoding="utf-8") as file:
+        picture = file.read()
+    assert "0 of 2 designs fit, 1 undecided" in picture and "lower bound" in picture and "Pareto" not in picture
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--vary width=8 --batch 4 --precision bf16 --max-memory 1GiB", "at batch 4 in bf16."),
+        ("--vary batch=2,4 --max-macs 1", "No design fits at each design's batch in fp32."),
+        ("--vary batch=2 --gpu rtx4090 --max-memory 1GiB", "at batch 2, with memory in fp32 and latency in fp16."),
+    ],
+)
+def test_the_verdict_states_its_batch_and_precision(cli, options, words):
+    assert words in cli("sweep", "net.yaml", *options.split(), "--format", "markdown").out

@@ -75,6 +75,8 @@ def _spread(job: Job, numbers: Iterator[int], count: int, chunk: int) -> Iterato
             for future in pending:
                 yield from future.result()
         finally:
+            for future in pending:
+                future.cancel()
             pool.shutdown()
     except BrokenProcessPool:
         raise MachineError("a worker of the sweep stopped", "if memory ran out, use fewer with --jobs") from None
