@@ -1,6 +1,7 @@
 """Timings taken on the user's own device, and the card that is fitted to them."""
 
 import re
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.footprint import Conditions, DeviceKind, Precision
@@ -77,7 +78,7 @@ class Calibration(Result):
         return found
 
     def to_dict(self) -> dict[str, Any]:
-        return {"schema": SCHEMA, **self.card.to_dict(), **self.run.to_dict()}
+        return deepcopy({"schema": SCHEMA, **self.card.to_dict(), **self.run.to_dict()})
 
 
 def _fit_card(run: Run) -> Card:

@@ -1,5 +1,6 @@
 """The result of `cnncalc models`: the built-in models, blocks and layers."""
 
+from copy import deepcopy
 from dataclasses import MISSING
 from typing import Any, NamedTuple
 
@@ -43,5 +44,5 @@ class Catalog(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": SCHEMA} | {
-            name: [entry._asdict() for entry in found] for name, found in self.sections.items()
+            name: [deepcopy(entry._asdict()) for entry in found] for name, found in self.sections.items()
         }

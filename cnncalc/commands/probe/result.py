@@ -1,5 +1,6 @@
 """The results of `cnncalc probe`: each model's signals at initialisation, its flags, and its losses."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 from math import isfinite
 from typing import Any, Literal, NamedTuple
@@ -113,7 +114,7 @@ class Probe(Result):
         return {
             "schema": SCHEMA,
             "interrupted": self.interrupted,
-            "environment": self.environment,
+            "environment": deepcopy(self.environment),
             "settings": self.settings.to_dict(),
-            "results": [trial.to_dict() for trial in self.trials],
+            "results": [deepcopy(trial.to_dict()) for trial in self.trials],
         }
