@@ -88,7 +88,7 @@ def resolve_all(
         with nullcontext() if strict else suppress(Error):
             resolved = set_argument(resolved, str(name), read_value(given))
     resolved = [_with_arguments(model, stated) for model, (_, stated) in zip(resolved, opened)]
-    note_inputs(lambda: [file for request, model in zip(requests, resolved) for file in _files_of(request, model)])
+    note_inputs(lambda: [file for model in resolved for file in model.source_files()])
     return resolved
 
 
@@ -220,7 +220,3 @@ def _unknown_model(word: str) -> Error:
         if _is_file(word + suffix):
             return Error(f"unknown model '{shorten(word)}'", f"did you mean {word}{suffix}?")
     return unknown("model", word, [*builtin_names(), *SPEC_OPS], "give a spec file, or a name from cnncalc models")
-
-
-def _files_of(request: ModelRequest, model: Model) -> list[Path]:
-    return [Path("/dev/stdin")] if request.model == "-" else model.source_files()

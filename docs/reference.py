@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from cnncalc.commands.models import Catalog
+from cnncalc.commands.models.result import Catalog
 from cnncalc.spec.aliases import ARGUMENT_SPELLINGS, OP_SPELLINGS
 
 PAGE = Path(__file__).with_name("layers.md")

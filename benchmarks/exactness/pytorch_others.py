@@ -12,7 +12,7 @@ import cnncalc
 from benchmarks.tools.harness import Targets
 from cnncalc.resolve import resolve
 from cnncalc.runtime.counters import count_dispatched_macs
-from cnncalc.runtime.subject import subject_of
+from cnncalc.runtime.user_module import subject_of
 
 
 def models():

@@ -8,7 +8,8 @@ from torch.autograd.graph import saved_tensors_hooks
 import cnncalc
 from benchmarks.tools.harness import Targets
 from cnncalc.runtime.passes import Workload
-from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.subject import Subject
+from cnncalc.runtime.user_module import subject_of
 from cnncalc.spec.loading import zoo_models
 
 _NOT_CNNS = ("vit", "swin", "maxvit")

@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from cnncalc.graph.network import Graph, Node, Weight
-from cnncalc.readers.model import Model
 from cnncalc.runtime.build import Network, child
 from cnncalc.writers.foreign_modules import is_bound_to_batch
 
@@ -68,14 +67,6 @@ class Subject:
                 hooks.enter_context(layer.register_forward_pre_hook(partial(_enter, enter, node), prepend=True))
                 hooks.enter_context(layer.register_forward_hook(partial(_leave, leave, node)))
             yield
-
-
-def subject_of(model: Model, graph: Graph) -> Subject:
-    if not model.torch_model:
-        return Subject(graph)
-    from cnncalc.runtime.user_module import UserSubject
-
-    return UserSubject(model.torch_model, graph)  # type: ignore[arg-type]
 
 
 def _enter(enter: Enter, node: Node, module: nn.Module, inputs: Any) -> None:

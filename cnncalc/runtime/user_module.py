@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Weight
+from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.calls import Follower, left_untouched, walk
 from cnncalc.readers.pytorch.failures import explain
@@ -209,3 +210,8 @@ class UserSubject(Subject):
             yield
         finally:
             self.module.watcher = None
+
+
+def subject_of(model: Model, graph: Graph) -> Subject:
+    """The user's module if the model has one, and otherwise a module built from the graph."""
+    return UserSubject(model.torch_model, graph) if model.torch_model else Subject(graph)  # type: ignore[arg-type]

@@ -77,15 +77,31 @@ def test_the_file_of_an_interrupted_run(cli, monkeypatch):
     assert json.loads(Path("out.partial.partial.json").read_text())["evaluated"] == 1
 
 
-def test_a_file_that_is_imported_only_as_the_model_runs_is_kept_and_so_is_the_result(cli):
+def test_a_file_that_is_imported_only_as_the_model_runs(cli):
     Path("imported_late.py").write_text("SCALE = 2")
     Path("late.py").write_text(
-        "from torch import nn\nclass Net(nn.ReLU):\n"
-        "    def forward(self, x):\n        import imported_late\n        return x * imported_late.SCALE"
+        "from torch import nn\nclass Net(nn.ReLU):\n    def forward(self, x):\n"
+        "        return x * __import__('imported_late').SCALE if x.shape[-1] > 8 else x + 1"
     )
-    done = cli("shapes", "late.py:Net", "--input", "3x8x8", "--format", "json", "-o", "imported_late.py")
+    assert_refused(cli, "profile late.py:Net --input 3x9x9 --format json -o imported_late.py", "imported_late.py")
+    # Only the second design imports it, and by then there is a result to keep.
+    done = cli(
+        *[
+            "sweep",
+            "late.py:Net",
+            "--input",
+            "3x8x8",
+            "--vary",
+            "input=8,9",
+            "--format",
+            "json",
+            "-o",
+            "imported_late.py",
+        ]
+    )
     assert (done.status, Path("imported_late.py").read_text()) == (0, "SCALE = 2")
-    assert json.loads(Path("imported_late.result.py").read_text())["layers"] and "imported_late.result.py" in done.err
+    assert json.loads(Path("imported_late.result.py").read_text())["evaluated"] == 2
+    assert "imported_late.result.py" in done.err
 
 
 def test_what_an_earlier_call_read_may_be_replaced():

@@ -19,8 +19,9 @@ from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Cpu
 from cnncalc.runtime.passes import Pass, Workload
 from cnncalc.runtime.step import StepOptions
-from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.subject import Subject
 from cnncalc.runtime.timing import Timing, median_interval
+from cnncalc.runtime.user_module import subject_of
 
 NET = {
     "name": "tiny",

@@ -9,7 +9,8 @@ from cnncalc.analysis.report import Report
 from cnncalc.resolve import resolve
 from cnncalc.runtime.build import Network
 from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
-from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.subject import Subject
+from cnncalc.runtime.user_module import subject_of
 from tests.support.pytorch_cases import CASES, Lambda, conv
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning", "ignore::UserWarning")

@@ -20,7 +20,7 @@ from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
 from cnncalc.runtime.build import Network, initialise
 from cnncalc.runtime.conditioning import weighted_layers
 from cnncalc.runtime.device import default_device, explaining_refusals, open_device, require_memory
-from cnncalc.runtime.subject import subject_of
+from cnncalc.runtime.user_module import subject_of
 
 _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return only -1 and 1, and no gradient
 

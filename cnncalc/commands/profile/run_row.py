@@ -25,8 +25,9 @@ from cnncalc.runtime.findings import Finding
 from cnncalc.runtime.layer_times import time_layers
 from cnncalc.runtime.passes import Pass, Workload, capture
 from cnncalc.runtime.sampling import sample, time_calls
-from cnncalc.runtime.subject import Subject, subject_of
+from cnncalc.runtime.subject import Subject
 from cnncalc.runtime.timing import Timing
+from cnncalc.runtime.user_module import subject_of
 
 _STATISTICS_FROM = 64  # values per channel behind a batch norm's running statistics, if such a batch is affordable
 _FEWEST_VALUES = 4

@@ -8,7 +8,7 @@ from cnncalc.readers.pytorch.state import seeded
 from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
 from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
 from cnncalc.runtime.field_check import check_receptive_field
-from cnncalc.runtime.subject import subject_of
+from cnncalc.runtime.user_module import subject_of
 
 
 def verify_model(model: Model, report: Report) -> Verification:
