@@ -5,6 +5,8 @@ from math import floor, inf, sqrt
 from statistics import median, quantiles
 from typing import Any, NamedTuple
 
+from cnncalc.runtime.host import BUSY
+
 NOISY_SPREAD = 0.1
 _DRIFT = 0.1
 
@@ -26,7 +28,10 @@ class Timing(NamedTuple):
     calls_per_sample: int = 1  # a very short pass is averaged over several calls
     launch_bound: bool = False
     throttled: Sequence[str] = ()
-    reference_ms: float | None = None  # of a fixed workload run in between, where the host's speed matters
+    reference_ms: float | None = None  # of a fixed workload that ran on the host between the samples
+    host_bound: bool = False  # the host's speed decides the time: on a CPU, or when a GPU waits for launches
+    waiting: float = 0.0  # the share of the time in which other processes kept this one from running
+    turns_ms: Sequence[float] = ()  # if it alternated with another version of the pass, its median in each turn
 
     @property
     def median_ms(self) -> float:
@@ -49,6 +54,10 @@ class Timing(NamedTuple):
         return (self.spread or 0) > NOISY_SPREAD
 
     @property
+    def busy(self) -> bool:
+        return self.host_bound and self.waiting > BUSY
+
+    @property
     def slowing(self) -> bool:
         """Whether the last third ran clearly slower than the first, as on a machine that heats up or gets busy."""
         third = len(self.samples_ms) // 3
@@ -64,6 +73,8 @@ class Timing(NamedTuple):
             "slowing": self.slowing,
             "throttled": list(self.throttled),
             "launch_bound": self.launch_bound,
+            "host_bound": self.host_bound,
+            "waiting": self.waiting,
             "reference_ms": self.reference_ms,
             "calls_per_sample": self.calls_per_sample,
             "samples_ms": list(self.samples_ms),
@@ -74,5 +85,15 @@ class Timing(NamedTuple):
         samples = [float(sample) for sample in data["samples_ms"]]
         if not (samples and all(0 <= sample < inf for sample in samples) and median(samples)):
             raise ValueError("a pass has no usable samples")
-        reference = data["reference_ms"] and float(data["reference_ms"])
-        return Timing(samples, int(data["calls_per_sample"]), bool(data["launch_bound"]), data["throttled"], reference)
+        reference, waiting = float(data["reference_ms"] or 0), float(data.get("waiting", 0))
+        if not (0 <= reference < inf and 0 <= waiting <= 1):
+            raise ValueError("a pass has an impossible reference_ms or waiting")
+        return Timing(
+            samples,
+            int(data["calls_per_sample"]),
+            bool(data["launch_bound"]),
+            data["throttled"],
+            reference or None,
+            bool(data.get("host_bound", reference)),  # release 0.1.0 timed the reference only for such a pass
+            waiting,
+        )

@@ -9,13 +9,16 @@ import pytest
 import cnncalc
 from cnncalc.commands.profile import run_row as bench
 from cnncalc.commands.profile.verdicts import compare_timings
+from cnncalc.runtime.device import Cpu
 from cnncalc.runtime.timing import Timing
-from tests.commands.test_profile import NET, known_ceilings  # noqa: F401
+from tests.support.profiling import NET, known_ceilings  # noqa: F401
 
 
 def timing(ms, noise=0.002, count=30, reference=None):
     rng = random.Random(0)
-    return Timing([ms * (1 + noise * rng.gauss(0, 1)) for _ in range(count)], reference_ms=reference)
+    return Timing(
+        [ms * (1 + noise * rng.gauss(0, 1)) for _ in range(count)], reference_ms=reference, host_bound=bool(reference)
+    )
 
 
 @pytest.mark.parametrize(
@@ -34,6 +37,8 @@ def timing(ms, noise=0.002, count=30, reference=None):
         (timing(10, reference=1), timing(13, reference=1), 0.05, "slower"),
         (timing(10, reference=1), timing(13, reference=1.3), 0.05, "inconclusive"),  # the whole machine slowed
         (timing(10, reference=1), timing(20, reference=1.3), 0.05, "slower"),
+        (timing(20, reference=2), timing(20, reference=1), 0.05, "inconclusive"),  # the whole machine sped up
+        (timing(40, reference=4), timing(19, reference=1), 0.05, "inconclusive"),
     ],
 )
 def test_verdict(old, new, allowed, verdict):
@@ -45,11 +50,11 @@ def clock(monkeypatch):
     """Inference takes each of these times in turn, and then the last for good; training always takes 10 ms."""
     times = [10]
 
-    def sample(device, work, max_seconds):
+    def sample(work):
         ms = 10 if "inference" not in work.phases else times.pop(0) if len(times) > 1 else times[0]
         return dict.fromkeys(work.phases, timing(ms))
 
-    monkeypatch.setattr(bench, "sample", sample)
+    monkeypatch.setattr(bench, "sample_in_turn", lambda device, passes, max_seconds: list(map(sample, passes)))
     return times
 
 
@@ -168,3 +173,23 @@ def test_latency_and_memory_budgets(gate, clock):
     assert gate("--max-memory", "1KiB").status == 1
     clock[:] = [10.4, 10]
     assert gate("--max-latency", "10.2ms").status == 0
+
+
+def test_a_model_that_the_baseline_lacks_is_new(gate):
+    status, out, _ = gate("net.json", "lenet5(input=32)", "--format", "json")
+    assert (status, [row["baseline"]["verdict"] for row in json.loads(out)["results"]]) == (0, ["same", "new"])
+    assert "1 same, 1 new" in gate("--batch", "2,3").out
+
+
+@pytest.mark.parametrize(
+    ("stated", "batch", "precision"), [("", 1, "fp32"), ('batch = 3\nprecision = "bf16"', 3, "bf16")]
+)
+def test_a_memory_budget_means_the_same_to_check_and_profile(cli, clock, monkeypatch, stated, batch, precision):
+    monkeypatch.setattr(Cpu, "default_batch", 64)  # as on a GPU
+    Path("net.json").write_text(json.dumps(NET))
+    Path("pyproject.toml").write_text(f'[tool.cnncalc]\nmodels = ["net.json"]\nmax-memory = "500KiB"\n{stated}')
+    for command in "check", "profile":
+        status, out, _ = cli(command, "--device", "cpu", "--format", "json")
+        (verdict,) = (verdict for row in json.loads(out)["results"] for verdict in row["budgets"])
+        assert (status, verdict["batch"], verdict["precision"]) == (0, batch, precision)
+        assert cli(command, "--device", "cpu", "--batch", "64").status == 1

@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-from itertools import count, cycle
+from itertools import count
 
 import pytest
 import torch
@@ -11,37 +11,19 @@ from torch.utils.flop_counter import FlopCounterMode
 import cnncalc
 from cnncalc.commands.profile import run as profiling
 from cnncalc.commands.profile import run_row as bench
-from cnncalc.commands.profile.plan import Plan
+from cnncalc.commands.profile.plan import open_plan
 from cnncalc.readers.pytorch.state import flag
 from cnncalc.resolve import resolve
-from cnncalc.runtime import sampling
+from cnncalc.runtime import ceilings, host
 from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import Cpu
-from cnncalc.runtime.passes import Pass, Workload
+from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.step import StepOptions
 from cnncalc.runtime.subject import Subject
-from cnncalc.runtime.timing import Timing, median_interval
 from cnncalc.runtime.user_module import subject_of
+from tests.support.profiling import NET, Custom, known_ceilings, torch_state  # noqa: F401
 
-NET = {
-    "name": "tiny",
-    "input": "3x16x16",
-    "layers": [
-        {"conv": {"out": 8, "kernel": 3, "padding": 1, "norm": "batch", "act": "relu", "name": "stem"}},
-        {"basic": {"out": 16, "stride": 2, "name": "block"}},
-        "global_avg_pool",
-        {"linear": {"out": 10, "name": "head"}},
-    ],
-}
 QUICK = ("--device", "cpu", "--max-time", "0.02")
-
-
-@pytest.fixture(autouse=True)
-def known_ceilings(request, monkeypatch):
-    """Measuring them takes longer than timing the tiny network does."""
-    if "real_ceilings" not in request.node.name:
-        monkeypatch.setattr(profiling, "measure_flops_per_s", lambda device, precision: 1e12)
-        monkeypatch.setattr(profiling, "measure_bytes_per_s", lambda device: 1e11)
 
 
 @pytest.fixture
@@ -52,13 +34,6 @@ def net(folder):
 
 def profile(model=NET, **options):
     return cnncalc.profile(model, "cpu", **{"precision": "fp32", "max_time": 0.02} | options)
-
-
-def torch_state():
-    backends = torch.backends
-    owners = backends, backends.cudnn, backends.cudnn.conv, backends.cuda.matmul, backends.mkldnn.matmul
-    flags = backends.cudnn.benchmark, backends.cudnn.enabled, torch.is_grad_enabled(), torch.get_num_threads()
-    return [owner.fp32_precision for owner in owners], flags, torch.get_rng_state().tolist()
 
 
 def test_rows_and_their_figures_with_real_ceilings():
@@ -96,14 +71,15 @@ def test_cuda_never_falls_back_but_the_default_does(cli, net):
 
 
 def test_models_come_from_the_project_or_else_are_the_classics(cli, folder, net, monkeypatch):
-    unset = dict.fromkeys(["max_latency", "max_memory", "max_slowdown", "baseline"])
-    assert [model.name for model in Plan([], None, None, unset).models] == ["vgg16", "resnet50"]
+    unset = dict.fromkeys(["max_latency", "max_memory", "max_slowdown", "baseline", "against"])
+    with open_plan([], None, None, unset) as plan:
+        assert [target.model.name for target in plan.targets] == ["vgg16", "resnet50"]
     (folder / "pyproject.toml").write_text('[tool.cnncalc]\nmodels = ["net.json"]\nmax-latency = "1us"\n')
     (folder / "below").mkdir()
     monkeypatch.chdir(folder / "below")
     status, out, _ = cli("profile", *QUICK, "--precision", "fp32")
     assert status == 1
-    assert "tiny fp32 batch 1" in out
+    assert "over budget" in out
 
 
 def test_every_format_fits_and_agrees(cli, net):
@@ -173,10 +149,65 @@ def test_ctrl_c_keeps_the_finished_rows():
 
 
 def test_a_pass_that_beats_physics_fails(monkeypatch):
-    monkeypatch.setattr(profiling, "measure_flops_per_s", lambda device, precision: 1e3)
+    monkeypatch.setattr(ceilings, "measure_flops_per_s", lambda device, precision: 1e3)
+    monkeypatch.setattr(host, "waited_ms", lambda: 0.0)
     result = profile()
     assert result.exit_status == 1
     assert result.to_dict()["results"][0]["checks"]["roofline"]["passed"] is False
+
+
+def test_a_rate_that_was_once_measured_too_low_is_measured_again(monkeypatch):
+    rates = iter([1e3, 1e12])
+    monkeypatch.setattr(ceilings, "measure_flops_per_s", lambda device, precision: next(rates))
+    monkeypatch.setattr(host, "waited_ms", lambda: 0.0)
+    result = profile()
+    assert (result.exit_status, result.to_dict()["results"][0]["ceilings"]["flops_per_s"]) == (0, 1e12)
+
+
+def test_a_rate_that_was_measured_on_a_busy_machine_fails_nothing(monkeypatch):
+    monkeypatch.setattr(ceilings, "measure_flops_per_s", lambda device, precision: 1e3)
+    monkeypatch.setattr(host, "waited_ms", host.now_ms)
+    result = profile()
+    (row,) = result.to_dict()["results"]
+    assert (result.exit_status, row["checks"]["roofline"]["passed"], row["inference"]["floor_ms"]) == (0, None, None)
+    assert "kept the machine busy" in " ".join(str(result).split())
+
+
+@pytest.mark.parametrize("stalled_size", range(4))
+def test_a_stall_does_not_end_the_search_for_real_ceilings(monkeypatch, stalled_size):
+    """The device multiplies at 100 GFLOP/s, and both kinds of product take 40 ms longer at one size."""
+
+    def best_ms(device, run):
+        size = len(run.args[1])
+        return 2 * size**3 / 1e8 + 40 * (size == 128 << stalled_size) + 0.5
+
+    monkeypatch.setattr(ceilings, "_best_ms", best_ms)
+    assert ceilings.measure_flops_per_s(Cpu(), "fp32") == pytest.approx(1e11, rel=0.03)
+
+
+@pytest.mark.parametrize(("disturbed", "is_known"), [(2, True), (3, False)])
+def test_layer_times_that_do_not_add_up_are_measured_again(monkeypatch, disturbed, is_known):
+    attempts = count()
+
+    def time_layers(device, subject, work, runs):
+        return [[1e4 if next(attempts) < disturbed else 1e-3] * len(subject.graph.nodes)] * 2
+
+    monkeypatch.setattr(bench, "time_layers", time_layers)
+    monkeypatch.setattr(host, "waited_ms", lambda: 0.0)
+    text = " ".join(str(profile(layers=True)).split())
+    assert ("unattributed" in text, "did not add up" in text) == (is_known, not is_known)
+
+
+def test_the_report_opens_with_one_table_of_every_row():
+    result = profile([NET, "lenet5"], precision="fp32,fp16")
+    opening = str(result).split("\n\n")
+    assert " ".join(opening[1].split()) == "The speed-up is of inference, over FP32 with TF32 off."
+    for line, row in zip(opening[0].splitlines()[-4:], result.to_dict()["results"], strict=True):
+        precision, batch, *times, speedup, _, _, verdict = line.removeprefix(row["model"]).split()
+        assert (precision, batch, verdict) == (row["precision"], "1", "ok")
+        medians = [row[name]["median_ms"] for name in ("inference", "forward", "backward")]
+        assert [float(text.replace(",", "")) for text in times] == pytest.approx(medians, rel=0.01)
+        assert (speedup == "-") == (precision == "fp32")
 
 
 def test_layer_times_find_the_costly_layer():
@@ -241,74 +272,6 @@ def test_weights_are_cast_on_every_call():
     assert len(casts) >= 2 * 5  # four convs and a linear layer
 
 
-class Ticking(Cpu):
-    """A clock on which each pass takes the next of some given times."""
-
-    def __init__(self, times):
-        self.times = times
-
-    def elapsed_ms(self, start, end):
-        return next(self.times)
-
-
-def test_sampling_stops_when_tight_and_otherwise_at_the_limit(monkeypatch):
-    monkeypatch.setattr(sampling, "_reference_ms", lambda device: 1.0)
-    lengths = []
-    for times in [500], [400, 500, 600, 450, 550, 350]:
-        monkeypatch.setattr(sampling.time, "perf_counter", count(step=0.05).__next__)
-        lengths.append(len(sampling.sample(Ticking(cycle(times)), Pass({"pass": int}), 20)["pass"].samples_ms))
-    assert 6 <= lengths[0] < 10
-    assert lengths[1] > 30
-
-
-class Queueing(Cpu):
-    """A simulated GPU. The host needs time to launch a kernel, which runs once those before it have."""
-
-    is_asynchronous = True
-    host_ms = gpu_ms = 0.0
-
-    def phase(self, kernels, launch_ms, kernel_ms):
-        def run():
-            for _ in range(kernels):
-                self.host_ms += launch_ms
-                self.gpu_ms = self.mark() + kernel_ms
-
-        return run
-
-    def mark(self):
-        return max(self.host_ms, self.gpu_ms)
-
-    def elapsed_ms(self, start, end):
-        self.host_ms = max(self.host_ms, end)
-        return end - start
-
-    def synchronize(self):
-        self.host_ms = self.mark()
-
-
-@pytest.mark.parametrize("scale", [0.01, 1, 10])
-@pytest.mark.parametrize(("kernel_ms", "medians", "launch_bound"), [(0.4, [5, 40], False), (0.01, [10, 10], True)])
-def test_a_gpu_is_timed_as_in_a_loop_that_keeps_it_busy(monkeypatch, scale, kernel_ms, medians, launch_bound):
-    """On an idle GPU the forward phase would wait for its 10 ms of launches; a slow backward phase hides them."""
-    gpu = Queueing()
-    monkeypatch.setattr(sampling.time, "perf_counter", lambda: gpu.host_ms / 1e3)
-    monkeypatch.setattr(sampling, "_reference_ms", lambda device: device.synchronize() or 1.0)
-    forward, backward = (gpu.phase(100, 0.1 * scale, ms * scale) for ms in (0.05, kernel_ms))
-    timings = sampling.sample(gpu, Pass({"forward": forward, "backward": backward}), 10).values()
-    assert [timing.median_ms / scale for timing in timings] == pytest.approx(medians, rel=0.01)
-    assert [timing.launch_bound for timing in timings] == [launch_bound] * 2
-    assert gpu.gpu_ms <= gpu.host_ms < 10_000
-
-
-def test_the_median_s_interval_is_the_textbook_one():
-    # From binomial tables: ranks 2 and 9 of 10, 6 and 15 of 20, 40 and 61 of 100.
-    assert [median_interval(range(1, n + 1)) for n in (10, 20, 100)] == [(2, 9), (6, 15), (40, 61)]
-    assert Timing([1.0]).to_dict()["spread"] is None
-    assert Timing([1, 1.3, 0.8, 1.1, 0.9]).noisy
-    assert Timing([1] * 10 + [1.5] * 10).slowing
-    assert not Timing([1, 1.01] * 10).slowing
-
-
 def test_a_pass_slower_than_the_limit_runs_once(monkeypatch):
     monkeypatch.setattr(bench, "_COLD_IS_WARM_SECONDS", 0)
     (row,) = profile(max_time=1e-6).to_dict()["results"]
@@ -317,11 +280,11 @@ def test_a_pass_slower_than_the_limit_runs_once(monkeypatch):
 
 
 def test_ctrl_c_does_not_cost_an_earlier_baseline(cli, net, folder, monkeypatch):
-    def interrupt(self, row):
+    def interrupt(jobs):
         raise KeyboardInterrupt
 
     (folder / "base.json").write_text("earlier")
-    monkeypatch.setattr(bench.Bench, "measure", interrupt)
+    monkeypatch.setattr(profiling, "measure", interrupt)
     assert cli("profile", net, *QUICK, "-o", "base.json").status == 130
     assert (folder / "base.json").read_text() == "earlier"
     assert json.loads((folder / "base.partial.json").read_text())["interrupted"]
@@ -366,15 +329,6 @@ def test_training_figures_are_of_the_training_pass():
     assert row["predicted_memory"]["training"] > 2 * 4 * 2 * 64 * 32 * 32  # the side conv's output and its gradient
 
 
-class Custom(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.conv, self.function, self.offset = nn.Conv2d(3, 4, 1), function, torch.ones(())
-
-    def forward(self, x):
-        return self.function(self, x)
-
-
 def test_a_module_that_writes_over_its_input_is_given_the_same_one_each_time():
     module = Custom(lambda self, x: self.conv(x.mul_(2)))
     (row,) = profile(module, input="3x4x4", precision="fp16").to_dict()["results"]
@@ -402,7 +356,7 @@ def test_a_precision_that_the_device_lacks_spoils_only_its_row(monkeypatch):
             raise RuntimeError("CUDA error: CUBLAS_STATUS_NOT_SUPPORTED")
         return 1e12
 
-    monkeypatch.setattr(profiling, "measure_flops_per_s", rate)
+    monkeypatch.setattr(ceilings, "measure_flops_per_s", rate)
     result = profile(precision="bf16,fp32")
     assert [row["status"] for row in result.to_dict()["results"]] == ["cannot_run", "ok"]
     assert "cannot run" in str(result)

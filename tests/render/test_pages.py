@@ -75,7 +75,8 @@ def test_other_results_get_a_page_of_their_tables(cli):
 def test_a_profile_page_times_each_layer(cli):
     options = "--input 3x8x8 --device cpu --precision fp32 --max-time 10ms --format html"
     page = Page(cli("profile", "conv(out=4, kernel=3, act=relu)", *options.split()).out)
-    assert "forward ms" in page.texts and "conv1.act" in page.values("title") and page.count("svg") == 3
+    assert any("by layer" in text for text in page.texts)
+    assert "conv1.act" in page.values("title") and page.count("svg") == 3
 
 
 SESSION = """<script>

@@ -9,7 +9,7 @@ import cnncalc
 from cnncalc.readers.pytorch.state import flag, fp32_precision
 from cnncalc.runtime.passes import Workload, capture
 from cnncalc.runtime.subject import Subject
-from tests.commands.test_profile import NET, Custom, torch_state
+from tests.support.profiling import NET, Custom, torch_state
 
 pytestmark = pytest.mark.cuda
 

@@ -1,6 +1,6 @@
 """Time real inference, forward and backward passes, and cross-check the calculator.
 
-With no MODEL it takes `models` from `[tool.cnncalc]` in pyproject.toml, or else vgg16 and resnet50.
+With no MODEL it takes the models of `[tool.cnncalc]` in pyproject.toml, or else vgg16 and resnet50.
 """
 
 import os
@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 from cnncalc.commands.measuring import STEP, ClipNorm, ClipValue, Progress, RunDevice, StepOptimizer, WeightDecay
-from cnncalc.commands.options import Args, Flag, Input, Models
+from cnncalc.commands.options import Against, Args, Flag, Input, Models
 from cnncalc.common.libraries import require_torch
 from cnncalc.common.units import Quantity
 from cnncalc.render.result import protects_inputs
@@ -53,6 +53,7 @@ def profile(
     baseline: Annotated[
         str | os.PathLike[str] | None, Flag("FILE", "Compare with the JSON of an earlier run.", _GATING)
     ] = None,
+    against: Against = None,
     max_slowdown: Annotated[str | None, Flag("PERCENT", "Smallest slowdown that fails. Default: 5%.", _GATING)] = None,
     progress: Progress | None = None,
 ) -> "Profile":
@@ -62,10 +63,10 @@ def profile(
     PyTorch's flags and random state are left as they were. After Ctrl-C it returns the rows that had finished.
     """
     options = dict(locals())
-    from cnncalc.commands.profile.plan import Plan
+    from cnncalc.commands.profile.plan import open_plan
 
-    plan = Plan(several(model), input, args, options)
-    require_torch()
-    from cnncalc.commands.profile.run import Profiler
+    with open_plan(several(model), input, args, options) as plan:
+        require_torch()
+        from cnncalc.commands.profile.run import Profiler
 
-    return Profiler(plan, progress).run()
+        return Profiler(plan, progress).run()

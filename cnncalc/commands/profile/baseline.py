@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cnncalc.analysis.diff import LayerSummary, Pair, align, summarise
 from cnncalc.commands.profile.result import PASSES, Row
-from cnncalc.commands.profile.settings import STEP_OPTIONS, read_options
+from cnncalc.commands.profile.settings import DEFAULT_PRECISIONS, STEP_OPTIONS, read_options
 from cnncalc.commands.profile.verdicts import Culprit, Judgement, compare_timings
 from cnncalc.common.files import note_inputs
 from cnncalc.common.text import either
@@ -21,13 +21,35 @@ _MUST_MATCH = {"device": "device", "torch": "torch version", "cudnn": "cuDNN ver
 _MOST_CULPRITS = 5
 
 
-class StoredRow(NamedTuple):
+class EarlierRow(NamedTuple):
+    """What a row is judged against: from a stored baseline, or measured beside it at a git revision."""
+
     layout: str
     inputs: list[list[int]]
     timings: dict[str, Timing]
     peak_memory: dict[str, int]
     layers: list[LayerSummary]
     layers_ms: dict[str, float]  # forward and backward together, if they were timed
+
+    @staticmethod
+    def of(row: Row) -> "EarlierRow":
+        layers_ms = _layers_ms(row.layer_records())
+        return EarlierRow(row.layout, row.inputs, row.timings, row.peak_memory, summarise(row.report), layers_ms)
+
+    def judge(self, row: Row, least_effect: float) -> Judgement:
+        now = EarlierRow.of(row)
+        changes = {
+            name: compare_timings(self.timings[name], timing, least_effect)
+            for name, timing in now.timings.items()
+            if name in self.timings
+        }
+        pairs = align(self.layers, now.layers)
+        shared = [name for name in now.peak_memory if name in self.peak_memory]
+        memory = (self.peak_memory[shared[-1]], now.peak_memory[shared[-1]]) if shared else None
+        # cuDNN may pick another workspace from run to run, so memory counts only against a model that changed.
+        has_changed = any(pair.change != "same" for pair in pairs)
+        is_bigger = has_changed and memory is not None and memory[1] > memory[0] * (1 + least_effect)
+        return Judgement(changes, memory, is_bigger, _culprits(pairs, self.layers_ms, now.layers_ms)[:_MOST_CULPRITS])
 
 
 def _layers_ms(records: list[dict[str, Any]]) -> dict[str, float]:
@@ -42,11 +64,11 @@ def _stored_layer(data: dict[str, Any]) -> LayerSummary:
     return LayerSummary(name, op, label, settings, shape, int(data["params"]), macs)
 
 
-def _stored_row(data: dict[str, Any]) -> StoredRow:
+def _stored_row(data: dict[str, Any]) -> EarlierRow:
     inputs, layers = list(map(list, data["inputs"])), list(map(_stored_layer, data["layers"]))
     timings = {name: Timing.from_dict(data[name]) for name in PASSES if data[name]}
     peaks = {name: int(peak) for name, peak in data["peak_memory"].items() if peak and peak >= 1}
-    return StoredRow(data["layout"], inputs, timings, peaks, layers, _layers_ms(data["layers"]))
+    return EarlierRow(data["layout"], inputs, timings, peaks, layers, _layers_ms(data["layers"]))
 
 
 class Baseline:
@@ -67,6 +89,8 @@ class Baseline:
         self.environment = dict(data["environment"])
         self.was_interrupted = data["interrupted"]
         self.options = read_options(data["settings"])
+        if self.options.get("precision") == DEFAULT_PRECISIONS:  # written out although it was not stated
+            del self.options["precision"]
         self.device = self.options["device"]
         self.request = {key: data["settings"][key] for key in ("models", "input", "args")}
         models, input, args = self.request.values()
@@ -94,42 +118,31 @@ class Baseline:
         old, new = self.environment.get("driver"), environment["driver"]
         return [] if old == new else [f"the baseline was taken with driver {old}, and this is {new}"]
 
-    def check_row(self, row: Row, input_is_stated: bool) -> None:
-        stored = self.rows.get((row.report.name, row.precision, row.batch))
-        if not (stored and stored.timings):
-            if self.was_interrupted:
+    def find(self, row: Row) -> EarlierRow | None:
+        return self.rows.get((row.report.name, row.precision, row.batch))
+
+    def check_rows(self, rows: list[Row], input_is_stated: bool) -> None:
+        """A row that the baseline lacks is new. But if it has none of them, it would judge nothing."""
+        for row in rows:
+            stored = self.find(row)
+            if not stored and self.was_interrupted:
                 raise Error(f"the baseline {self.path} was interrupted before it reached {row.title}", _RECORD_AGAIN)
-            have = ["{} {} batch {}".format(*key) for key, found in self.rows.items() if found.timings]
-            help = f"it has {either(have[:12], 'and')}" if have else _RECORD_AGAIN
-            raise Error(f"the baseline {self.path} has no row for {row.title}", help)
-        if stored.layout != row.layout:
-            raise self._conflict("--layout", stored.layout, row.layout)
-        inputs = [list(tensor.type.shape) for tensor in row.report.graph.inputs]
-        if input_is_stated and stored.inputs != inputs:
-            theirs, ours = (", ".join(format_sizes(shape[1:]) for shape in side) for side in (stored.inputs, inputs))
-            raise self._conflict("--input", theirs, ours)
+            if stored and stored.layout != row.layout:
+                raise self._conflict("--layout", stored.layout, row.layout)
+            if stored and input_is_stated and stored.inputs != row.inputs:
+                sides = stored.inputs, row.inputs
+                raise self._conflict("--input", *(", ".join(format_sizes(x[1:]) for x in side) for side in sides))
+        if not any(stored.timings for stored in map(self.find, rows) if stored):
+            timed = ["{} {} batch {}".format(*key) for key, stored in self.rows.items() if stored.timings]
+            help = f"it has {either(timed[:12], 'and')}" if timed else _RECORD_AGAIN
+            others = ", nor for any other row of this run" * (len(rows) > 1)
+            raise Error(f"the baseline {self.path} has no row for {rows[0].title}{others}", help)
 
     def _conflict(self, what: str, theirs: object, ours: object) -> Error:
         return Error(
             f"the baseline {self.path} differs in {what}: it was taken {_with(theirs)}, and this run is {_with(ours)}",
             f"match it, or {_RECORD_AGAIN}",
         )
-
-    def judge(self, row: Row, least_effect: float) -> Judgement:
-        stored = self.rows[row.report.name, row.precision, row.batch]
-        changes = {
-            name: compare_timings(stored.timings[name], timing, least_effect)
-            for name, timing in row.timings.items()
-            if name in stored.timings
-        }
-        pairs = align(stored.layers, summarise(row.report))
-        shared = [name for name in row.peak_memory if name in stored.peak_memory]
-        memory = (stored.peak_memory[shared[-1]], row.peak_memory[shared[-1]]) if shared else None
-        # cuDNN may pick another workspace from run to run, so memory counts only against a model that changed.
-        has_changed = any(pair.change != "same" for pair in pairs)
-        is_bigger = has_changed and memory is not None and memory[1] > memory[0] * (1 + least_effect)
-        culprits = _culprits(pairs, stored.layers_ms, _layers_ms(row.layer_records()))
-        return Judgement(changes, memory, is_bigger, culprits[:_MOST_CULPRITS])
 
 
 def _culprits(pairs: list[Pair], old_ms: dict[str, float], new_ms: dict[str, float]) -> list[Culprit]:
@@ -140,7 +153,7 @@ def _culprits(pairs: list[Pair], old_ms: dict[str, float], new_ms: dict[str, flo
     gains = [
         (pair, new_ms[pair.new.name] - (old_ms.get(pair.old.name, 0) if pair.old else 0)) for pair in pairs if pair.new
     ]
-    return [Culprit(pair, gain) for pair, gain in sorted(gains, key=lambda found: -found[1]) if gain > 0]
+    return [Culprit(pair, gain) for pair, gain in sorted(gains, key=lambda entry: -entry[1]) if gain > 0]
 
 
 def _with(value: object) -> str:

@@ -21,7 +21,7 @@ def page(profile: Profile, depth: int | None = None) -> Page:
 
 def time_tree(row: Row, depth: int | None) -> Tree:
     graph, works, halves = row.report.graph, row.work("forward"), row.layer_times.values()
-    whole = sum(half.whole_ms for half in halves)
+    whole = sum(half.total_ms for half in halves)
 
     def figures(fold: Fold) -> list[Figure]:
         times = [sum(half.layers_ms[fold.start : fold.stop]) for half in halves]

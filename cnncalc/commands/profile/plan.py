@@ -2,53 +2,106 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
 
-from cnncalc.commands.budgets import read_limits
+from cnncalc.analysis.footprint import Precision
+from cnncalc.analysis.report import Report
+from cnncalc.commands.budgets import Limits, memory_batch, read_limits
 from cnncalc.commands.config import load_config
 from cnncalc.commands.profile.baseline import Baseline
-from cnncalc.commands.profile.settings import DEFAULT_MODELS, STEP_OPTIONS, read_options
+from cnncalc.commands.profile.result import Row
+from cnncalc.commands.profile.settings import DEFAULT_MODELS, DEFAULT_PRECISIONS, STEP_OPTIONS, Settings, read_options
+from cnncalc.commands.targets import Target, open_targets
 from cnncalc.common.units import parse_percent
 from cnncalc.errors import Error
-from cnncalc.resolve import ArgsLike, InputLike, ModelLike, read_input_request, resolve_all
+from cnncalc.resolve import ArgsLike, InputLike, ModelLike, read_input_request
 from cnncalc.spec.cli_values import read_value
 from cnncalc.spec.values import show
 
+_BUDGETS = ("max_latency", "max_memory")
 
-class Plan:
+
+class Plan(NamedTuple):
+    targets: list[Target]
+    options: dict[str, Any]  # those that are stated, as `Settings` holds them
+    limits: Limits  # those that are given as options
+    baseline: Baseline | None
+    against: str | None
+    max_slowdown: float
+    input_is_stated: bool
+    request: dict[str, Any]  # the models, input and args as text, for a later run to take from this one's JSON
+
+    def rows_of(self, target: Target, settings: Settings, default_batch: int) -> list[Row]:
+        """Blank rows, each with the budgets that it is held to.
+
+        A memory budget means what it does to `check`. So where no batch or precision is stated, it holds at the ones
+        that `check` takes, which get a row of their own if the defaults for timing lack them.
+        """
+        model = target.model
+        batches: tuple[int, ...] | None = settings.batch or (target.batch and (target.batch,)) or None
+        precisions: tuple[Precision, ...] | None = self.options.get("precision") or (
+            target.precision and (target.precision,)
+        )
+        if not batches and default_batch == 1:
+            default_batch = memory_batch(model)
+        timed = [(b, p) for b in batches or (default_batch,) for p in precisions or DEFAULT_PRECISIONS]
+        limits = target.limits | self.limits
+        held_to = {"max_latency": timed, "max_memory": []}
+        if "max_memory" in limits:
+            held_to["max_memory"] = [(b, p) for b in batches or (memory_batch(model),) for p in precisions or ("fp32",)]
+        cases = dict.fromkeys(timed + held_to["max_memory"])
+        settings._replace(precision=tuple(precision for _, precision in cases)).checked()
+        reports = {batch: Report(model.graph(batch), model=model) for batch in dict(list(cases))}
+        return [
+            Row(
+                reports[batch],
+                settings.conditions(precision),
+                settings.layout_for(precision),
+                {key: limits[key] for key in _BUDGETS if key in limits and (batch, precision) in held_to[key]},
+            )
+            for batch, precision in cases
+        ]
+
+
+@contextmanager
+def open_plan(models: list[ModelLike], input: InputLike, args: ArgsLike, given: Mapping[str, Any]) -> Iterator[Plan]:
     """Every fault of the input shows here, before torch is imported."""
-
-    def __init__(self, models: list[ModelLike], input: InputLike, args: ArgsLike, given: Mapping[str, Any]) -> None:
-        config = load_config()
-        self.options = read_options(given)
-        if self.options.keys() & set(STEP_OPTIONS):
-            self.options.setdefault("train_step", True)
-        self.limits = read_limits({key: given[key] for key in ("max_latency", "max_memory")}, config)
-        slowdown = given["max_slowdown"]
-        self.max_slowdown = parse_percent(config.get("max_slowdown", "5%") if slowdown is None else slowdown)
-        self.baseline = None if given["baseline"] is None else Baseline(given["baseline"])
-        self.input_is_stated = bool(input)
-        models = models or [model.request for model in config.get("models", [])]
-        if self.baseline:
-            self.options = self.baseline.fill(self.options)
-            stored = self.baseline.request
-            models = models or stored["models"]
-            input, args = input or stored["input"] or None, args or stored["args"]
-            if not models:
-                raise Error(f"the baseline {self.baseline.path} was taken from Python objects", "name the models")
-        elif slowdown is not None:
-            raise Error("--max-slowdown needs a baseline to compare with", "add --baseline FILE.json")
-        models = models or list(DEFAULT_MODELS)
-        self.models = resolve_all(models, input, args)
-        for model in self.models:
-            model.graph()
-        name, count = Counter(model.name for model in self.models).most_common(1)[0]
+    options = read_options(given)
+    if options.keys() & set(STEP_OPTIONS):
+        options.setdefault("train_step", True)
+    limits = read_limits({key: given[key] for key in _BUDGETS}, {})
+    slowdown, against, input_is_stated = given["max_slowdown"], given["against"], bool(input)
+    max_slowdown = parse_percent(load_config().get("max_slowdown", "5%") if slowdown is None else slowdown)
+    if against is not None and given["baseline"] is not None:
+        raise Error("--against and --baseline each give something to compare with", "give one of them")
+    baseline = None if given["baseline"] is None else Baseline(given["baseline"])
+    if baseline:
+        options = baseline.fill(options)
+        input, args = input or baseline.request["input"] or None, args or baseline.request["args"]
+    elif slowdown is not None and against is None:
+        raise Error("--max-slowdown needs something to compare with", "add --against HEAD or --baseline FILE.json")
+    with ExitStack() as stack:
+        targets = stack.enter_context(open_targets(models, input, args, against))
+        if not targets:
+            models = (baseline.request["models"] or []) if baseline else list(DEFAULT_MODELS)
+            if baseline and not models:
+                raise Error(f"the baseline {baseline.path} does not say how to read its models", "name the models")
+            targets = stack.enter_context(open_targets(models, input, args, against))
+        for target in targets:
+            target.model.graph()
+        name, count = Counter(target.model.name for target in targets).most_common(1)[0]
         if count > 1:
-            raise Error(f"two models are named {name}, and rows go by name", "give each spec a name: of its own")
-        names = [os.fspath(model) for model in models if isinstance(model, str | os.PathLike) and model != "-"]
-        self.request = {
-            "models": names if len(names) == len(models) else None,
-            "input": [f"{name or ''}={show(shape)}".lstrip("=") for name, shape in read_input_request(input).items()],
-            "args": {key: show(read_value(value)) for key, value in (args or {}).items()},
-        }
+            raise Error(f"two models are named {name}, and rows go by name", "give each a name of its own")
+        request = _as_text(models, input, args)
+        yield Plan(targets, options, limits, baseline, against, max_slowdown, input_is_stated, request)
+
+
+def _as_text(models: list[ModelLike], input: InputLike, args: ArgsLike) -> dict[str, Any]:
+    names = [os.fspath(model) for model in models if isinstance(model, str | os.PathLike) and model != "-"]
+    return {
+        "models": names if names and len(names) == len(models) else None,
+        "input": [f"{name or ''}={show(shape)}".lstrip("=") for name, shape in read_input_request(input).items()],
+        "args": {key: show(read_value(value)) for key, value in (args or {}).items()},
+    }

@@ -11,7 +11,7 @@ from cnncalc.analysis.footprint import FULL, Conditions
 from cnncalc.analysis.memory import optimizer_bytes
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, Work, backward_work, floor_ms, forward_work, physical_limit_ms
-from cnncalc.commands.budgets import Verdict
+from cnncalc.commands.budgets import Limits, Verdict
 from cnncalc.commands.profile.settings import Settings
 from cnncalc.commands.profile.verdicts import Judgement
 from cnncalc.common.units import format_milliseconds
@@ -41,6 +41,11 @@ class LayerTimes(NamedTuple):
     whole_ms: float
 
     @property
+    def total_ms(self) -> float:
+        """What a layer's share is of. Tracing can make small layers add up to more than the untraced pass."""
+        return max(self.whole_ms, sum(self.layers_ms))
+
+    @property
     def unattributed_ms(self) -> float:
         return self.whole_ms - sum(self.layers_ms)
 
@@ -50,6 +55,7 @@ class Row:
     eval_report: Report
     conditions: Conditions
     layout: str
+    limits: Limits = field(default_factory=dict)  # the budgets that this row is held to
     findings: list[Finding] = field(default_factory=list)
     timings: dict[str, Timing] = field(default_factory=dict)
     peak_memory: dict[str, int] = field(default_factory=dict)  # for inference, training and train_step
@@ -62,6 +68,9 @@ class Row:
     budgets: list[Verdict] = field(default_factory=list)
     judgement: Judgement | None = None
 
+    def blank_copy(self) -> "Row":
+        return Row(self.eval_report, self.conditions, self.layout, self.limits)
+
     @property
     def precision(self) -> str:
         return self.conditions.precision
@@ -69,6 +78,10 @@ class Row:
     @property
     def batch(self) -> int:
         return self.report.graph.batch
+
+    @property
+    def inputs(self) -> list[list[int]]:
+        return [list(tensor.type.shape) for tensor in self.report.graph.inputs]
 
     @property
     def title(self) -> str:
@@ -154,19 +167,49 @@ class Row:
         return Finding.of("roofline", "no pass may beat the device's measured matmul rate", mismatches)
 
     @property
-    def is_too_slow(self) -> bool:
-        late = any(verdict.budget.key == "max_latency" and not verdict.passed for verdict in self.budgets)
-        return late or bool(self.judgement and self.judgement.verdict == "slower")
+    def beats_roofline(self) -> bool:
+        return any(finding.check == "roofline" and finding.passed is False for finding in self.findings)
+
+    @property
+    def is_over_budget(self) -> bool:
+        return not all(verdict.passed for verdict in self.budgets)
+
+    @property
+    def fails_by_measurement(self) -> bool:
+        """As opposed to a cross-check of shapes or counts, which would fail the same way every time."""
+        return self.beats_roofline or self.is_over_budget or bool(self.judgement and self.judgement.fails)
 
     @property
     def passed(self) -> bool:
-        within = all(verdict.passed for verdict in self.budgets)
-        return all_passed(self.findings) and within and not (self.judgement and self.judgement.fails)
+        return all_passed(self.findings) and not self.fails_by_measurement
+
+    @property
+    def verdict(self) -> str:
+        """The gravest thing to say of the row."""
+        if self.stop:
+            return self.stop.status.replace("_", " ")
+        if not all_passed(self.findings):
+            return "check failed"
+        if self.is_over_budget:
+            return "over budget"
+        return self.judgement.summary if self.judgement else "ok"
+
+    def keep_passes_of(self, previous: "Row") -> None:
+        """What passed in an earlier measurement of this row does not fail now."""
+        if self.stop:
+            return
+        self.budgets = [
+            old if old.passed and not new.passed else new for old, new in zip(previous.budgets, self.budgets)
+        ]
+        if self.beats_roofline and not previous.beats_roofline:
+            self.findings = previous.findings
+        if previous.judgement and self.judgement:
+            self.judgement = previous.judgement.confirmed_by(self.judgement)
 
     def layer_records(self) -> list[dict[str, Any]]:
         """Times are there only with --layers; the rest lets a later run tell which layers changed."""
         records = [summary.to_dict() for summary in summarise(self.report)]
-        if self.layer_times and self.ceilings:
+        if self.layer_times:
             for index, (record, work) in enumerate(zip(records, self.work("forward"))):
                 record |= {f"{name}_ms": times.layers_ms[index] for name, times in self.layer_times.items()}
                 rate = 2e3 * work.macs / record["forward_ms"] if record["forward_ms"] else None
@@ -177,8 +220,10 @@ class Row:
         return records
 
 
-def bound_of(works: list[Work], ceilings: Ceilings) -> str | None:
+def bound_of(works: list[Work], ceilings: Ceilings | None) -> str | None:
     """Whether compute-bound or memory-bound layers make up more of the roofline floor."""
+    if not ceilings:
+        return None
     times = [(work.compute_ms(ceilings), work.memory_ms(ceilings)) for work in works]
     balance = sum(compute if compute > memory else -memory for compute, memory in times)
     return None if not balance else "compute" if balance > 0 else "memory"
@@ -190,13 +235,18 @@ class Profile(Result):
     request: dict[str, Any]  # the models, input and args, where they were given as text
     environment: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
-    max_slowdown: float | None = None  # set when there is a baseline
+    against: str | None = None  # a git revision
+    max_slowdown: float | None = None  # set when there is a baseline or a revision to compare with
     cautions: list[str] = field(default_factory=list)
     interrupted: bool = False
 
     @property
     def passed(self) -> bool:
         return self.exit_status == 0
+
+    @property
+    def yardstick(self) -> str:
+        return self.against or "the baseline"
 
     @property
     def exit_status(self) -> int:
@@ -214,7 +264,7 @@ class Profile(Result):
             if row.stop:
                 found.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
             if row.judgement and row.judgement.verdict == "inconclusive":
-                found.append(f"{row.title} is inconclusive against the baseline, which does not fail the run")
+                found.append(f"{row.title} is inconclusive against {self.yardstick}, which does not fail the run")
         if self.interrupted:
             found.append("interrupted: only the rows that had finished are reported")
         return list(dict.fromkeys(found))
@@ -236,7 +286,9 @@ class Profile(Result):
             "passed": self.passed,
             "interrupted": self.interrupted,
             "environment": deepcopy(self.environment),
-            "settings": deepcopy(self.request) | settings | {"max_slowdown": self.max_slowdown},
+            "settings": deepcopy(self.request)
+            | settings
+            | {"against": self.against, "max_slowdown": self.max_slowdown},
             "results": list(map(self._row_dict, self.rows)),
         }
 
@@ -247,8 +299,9 @@ class Profile(Result):
             "precision": row.precision,
             "batch": row.batch,
             "layout": row.layout,
-            "inputs": [list(tensor.type.shape) for tensor in row.report.graph.inputs],
+            "inputs": row.inputs,
             "status": row.stop.status if row.stop else "ok",
+            "verdict": row.verdict,
             "stop": row.stop and row.stop._asdict(),
             "complete": row.eval_report.complete and row.report.complete,
             "params": totals.params,

@@ -1,20 +1,19 @@
-"""`cnncalc profile`: plans the rows, measures each, and holds it to the budgets and the baseline."""
+"""Runs a profile: measures each row, and holds it to its budgets and to the earlier version of the model."""
 
-from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
-from cnncalc.analysis.roofline import Ceilings
 from cnncalc.commands.budgets import BUDGETS
 from cnncalc.commands.measuring import Progress
+from cnncalc.commands.profile.baseline import EarlierRow
 from cnncalc.commands.profile.plan import Plan
 from cnncalc.commands.profile.result import Profile, Row
-from cnncalc.commands.profile.run_row import Bench
-from cnncalc.commands.profile.settings import Settings
+from cnncalc.commands.profile.run_row import Bench, measure
+from cnncalc.commands.profile.settings import MOST_MEASUREMENTS, Settings
+from cnncalc.commands.profile.verdicts import Judgement
+from cnncalc.errors import Error
 from cnncalc.readers.model import Model
-from cnncalc.readers.pytorch.state import fp32_precision
-from cnncalc.runtime.ceilings import measure_bytes_per_s, measure_flops_per_s
+from cnncalc.runtime.ceilings import CeilingMeter
 from cnncalc.runtime.device import default_device, open_device
-
-_MOST_MEASUREMENTS = 3  # of a row that seems too slow
+from cnncalc.runtime.findings import Finding
 
 
 class Profiler:
@@ -23,79 +22,97 @@ class Profiler:
         self.progress = progress
         self.settings = Settings(default_device())._replace(**plan.options).checked()
         self.device = open_device(self.settings.device)
-        self.result = Profile(self.settings, plan.request, self.device.environment())
-        self.rows = [(model, self._rows_of(model)) for model in plan.models]
-        self._flops_per_s: dict[str, float] = {}
-        self._bytes_per_s = 0.0
-        if baseline := plan.baseline:
+        self.ceilings = CeilingMeter(self.device)
+        self.result = Profile(self.settings, plan.request, self.device.environment(), against=plan.against)
+        self.blanks = [plan.rows_of(target, self.settings, self.device.default_batch) for target in plan.targets]
+        if plan.baseline or plan.against:
             self.result.max_slowdown = plan.max_slowdown
+        if baseline := plan.baseline:
             self.result.cautions += baseline.check_environment(self.result.environment)
-            for _, rows in self.rows:
-                for row in rows:
-                    baseline.check_row(row, plan.input_is_stated)
+            baseline.check_rows([row for rows in self.blanks for row in rows], plan.input_is_stated)
         if "device" not in plan.options and not self.settings.on_cuda:
             self.result.cautions.append("there is no CUDA device, so these are the CPU's figures")
-
-    def _rows_of(self, model: Model) -> list[Row]:
-        batches = self.settings.batch or (self.device.default_batch,)
-        if not self.settings.batch and values_per_channel(model.graph(batches[0], training=True)) == 1:
-            batches = (2,)  # batch norm cannot train on one value
-        reports = [Report(model.graph(batch), model=model) for batch in batches]
-        return [
-            Row(report, self.settings.conditions(p), self.settings.layout_for(p))
-            for report in reports
-            for p in self.settings.precision
-        ]
 
     def run(self) -> Profile:
         try:
             with self.device.current():
-                for model, rows in self.rows:
-                    bench = Bench(model, self.device, self.settings, self._announce, self._ceilings)
-                    for row in rows:
-                        self.result.rows.append(self._settled(bench, row))
+                for target, blanks in zip(self.plan.targets, self.blanks):
+                    bench = self._bench(target.model)
+                    earlier = self._bench(target.before, is_earlier_version=True) if target.before else None
+                    for blank in blanks:
+                        self.result.rows.append(self._settled(blank, bench, earlier, target.why_no_before))
         except KeyboardInterrupt:
             self.result.interrupted = True
         return self.result
 
+    def _bench(self, model: Model, is_earlier_version: bool = False) -> Bench:
+        return Bench(model, self.device, self.settings, self.ceilings, self._announce, is_earlier_version)
+
     def _announce(self, activity: str) -> None:
         if self.progress:
-            self.progress(activity, len(self.result.rows), sum(len(rows) for _, rows in self.rows))
+            self.progress(activity, len(self.result.rows), sum(map(len, self.blanks)))
 
-    def _settled(self, bench: Bench, blank: Row) -> Row:
-        """Noise only ever adds time, so a row is too slow only if it is every time."""
-        row = self._measured(bench, blank)
-        for attempt in range(2, _MOST_MEASUREMENTS + 1):
-            if row.stop or not row.is_too_slow:
+    def _settled(self, blank: Row, bench: Bench, earlier: Bench | None, why_no_earlier: str | None) -> Row:
+        """No single measurement decides: a row fails only for what it fails in every one of them."""
+        row = self._measured(blank, bench, earlier)
+        for attempt in range(2, MOST_MEASUREMENTS + 1):
+            if row.stop or not row.fails_by_measurement:
                 break
-            self._announce(f"{row.title} seems too slow: measurement {attempt} of {_MOST_MEASUREMENTS}")
-            earlier, row = row, self._measured(bench, blank)
-            if earlier.judgement and row.judgement:
-                row.judgement = earlier.judgement.confirmed_by(row.judgement)
+            self._announce(f"{row.title} seems to fail: measurement {attempt} of {MOST_MEASUREMENTS}")
+            if row.beats_roofline:
+                self.ceilings.at(row.precision, measure_again=True)
+            previous, row = row, self._measured(blank, bench, earlier)
+            row.keep_passes_of(previous)
+        if why_no_earlier:
+            row.judgement = Judgement(is_new=why_no_earlier == "new")
+            row.notes += [] if row.judgement.is_new else [why_no_earlier]
         return row
 
-    def _measured(self, bench: Bench, blank: Row) -> Row:
-        row = Row(blank.eval_report, blank.conditions, blank.layout)
-        bench.measure(row)
+    def _measured(self, blank: Row, bench: Bench, earlier: Bench | None) -> Row:
+        if earlier:
+            row = self._measured_in_turn(blank, bench, earlier)
+        else:
+            measure([(bench, row := blank.blank_copy())])
+        if baseline := self.plan.baseline:
+            stored = baseline.find(row)
+            row.judgement = stored.judge(row, self.plan.max_slowdown) if stored else Judgement(is_new=True)
         if row.timings:
-            row.findings.append(row.roofline_finding())
-        latency = row.timings["inference"].median_ms if row.timings else None
-        peak = None if row.stop else row.budgeted_peak
-        values = {"max_latency": latency, "max_memory": peak}
+            row.findings.append(self._roofline(row))
+        values = {
+            "max_latency": row.timings["inference"].median_ms if row.timings else None,
+            "max_memory": None if row.stop else row.budgeted_peak,
+        }
         row.budgets = [
             BUDGETS[key].judge(row.report.name, limit, values[key], row.batch, row.precision)
-            for key, limit in self.plan.limits.items()
+            for key, limit in row.limits.items()
         ]
-        if self.plan.baseline:
-            row.judgement = self.plan.baseline.judge(row, self.plan.max_slowdown)
         return row
 
-    def _ceilings(self, precision: str) -> Ceilings:
-        """A device that emulates half precision may well do so by way of FP32, so that rate counts too."""
-        for name in precision, "fp32":
-            if name not in self._flops_per_s:
-                self._announce(f"measuring the device's {name} rate")
-                with fp32_precision(self.device.torch_device, tf32=name == "tf32"):
-                    self._flops_per_s[name] = measure_flops_per_s(self.device, name)
-        self._bytes_per_s = self._bytes_per_s or measure_bytes_per_s(self.device)
-        return Ceilings(max(self._flops_per_s[precision], self._flops_per_s["fp32"]), self._bytes_per_s)
+    def _measured_in_turn(self, blank: Row, bench: Bench, earlier: Bench) -> Row:
+        """A fault of the earlier version fails nothing, since the change may be what mends it."""
+        row, revision = blank.blank_copy(), self.plan.against
+        try:
+            old = Row(Report(earlier.model.graph(row.batch), model=earlier.model), row.conditions, row.layout)
+        except Error as error:
+            measure([(bench, row)])
+            row.notes.append(f"at {revision} it cannot take this batch: {error.message}")
+            row.judgement = Judgement()
+            return row
+        measure([(bench, row), (earlier, old)])
+        if row.stop or old.stop:  # perhaps only because the two do not fit in memory together
+            row, old = row.blank_copy(), old.blank_copy()
+            measure([(bench, row)])
+            measure([(earlier, old)])
+        if old.stop:
+            row.notes.append(f"at {revision} it stopped in {old.stop.stage}: {old.stop.reason}")
+        row.judgement = EarlierRow.of(old).judge(row, self.plan.max_slowdown)
+        return row
+
+    def _roofline(self, row: Row) -> Finding:
+        finding = row.roofline_finding()
+        if finding.passed or self.ceilings.is_reliable(row.precision):
+            return finding
+        reason = "other processes kept the machine busy while its matmul rate was measured"
+        row.notes.append(f"the floors are unknown, since {reason}")
+        row.ceilings = None
+        return Finding(finding.check, None, reason)

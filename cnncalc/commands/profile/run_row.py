@@ -1,9 +1,11 @@
-"""Measures the rows of one model on one device."""
+"""Measures one row: a model at one precision and batch, alone or in turn with an earlier version of itself."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil
+from typing import TypeAlias
 
 import torch
 from torch import Tensor
@@ -11,20 +13,21 @@ from torch.backends import cudnn
 
 from cnncalc.analysis.batch_statistics import values_per_channel
 from cnncalc.analysis.report import Report
-from cnncalc.analysis.roofline import Ceilings
 from cnncalc.commands.measuring import affordable_batch
 from cnncalc.commands.profile.result import LayerTimes, Row, Stop
-from cnncalc.commands.profile.settings import Settings
+from cnncalc.commands.profile.settings import MOST_MEASUREMENTS, Settings
 from cnncalc.errors import Error
 from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
+from cnncalc.runtime.ceilings import CeilingMeter
 from cnncalc.runtime.checks import check_macs, check_params, check_shapes
 from cnncalc.runtime.conditioning import condition
 from cnncalc.runtime.device import REFUSALS, Device, reason_for, require_memory
 from cnncalc.runtime.findings import Finding
+from cnncalc.runtime.host import Stopwatch
 from cnncalc.runtime.layer_times import time_layers
 from cnncalc.runtime.passes import Pass, Workload, capture
-from cnncalc.runtime.sampling import sample, time_calls
+from cnncalc.runtime.sampling import sample, sample_in_turn, time_calls
 from cnncalc.runtime.subject import Subject
 from cnncalc.runtime.timing import Timing
 from cnncalc.runtime.user_module import subject_of
@@ -32,48 +35,87 @@ from cnncalc.runtime.user_module import subject_of
 _STATISTICS_FROM = 64  # values per channel behind a batch norm's running statistics, if such a batch is affordable
 _FEWEST_VALUES = 4
 _TRACES = 5
+_LAYERS_TOLERANCE = 0.2  # between the sum of the layers and the whole pass
+_TRACING_MS = 0.03  # the most that tracing adds to a layer
 _COLD_IS_WARM_SECONDS = 3.0  # in a pass this long, what only the first call pays is lost in the rest
+
+Timings = dict[str, Timing]
+# The measuring of a row, as a generator that pauses at each pass to be sampled and is sent that pass's timings.
+# So two rows can be brought to the same pass and sampled in turn. It yields None for a pass too slow to run again.
+Stages: TypeAlias = Generator[Pass | None, Timings, None]
+
+
+def measure(jobs: Sequence[tuple["Bench", Row]]) -> None:
+    """Fills in rows of one precision, as far as this machine can."""
+    bench, row = jobs[0]
+    where = bench.device.torch_device
+    with seeded(where), fp32_precision(where, tf32=row.precision == "tf32"), flag(cudnn, "benchmark", True):
+        _run_together([bench.stages(row) for bench, row in jobs], bench.device, bench.settings.max_time)
+    # Only here is any exception gone, and with it the tensors that its frames held.
+    if bench.settings.mode == "compile":
+        torch.compiler.reset()
+    gc.collect()
+    bench.device.release_memory()
+
+
+def _run_together(rows: list[Stages], device: Device, max_seconds: float) -> None:
+    paused: dict[Stages, Pass | None] = {}
+    for stages in rows:
+        with suppress(StopIteration):
+            paused[stages] = next(stages)
+    while paused:
+        passes = {stages: work for stages, work in paused.items() if work}
+        try:
+            timings = dict(zip(passes, sample_in_turn(device, list(passes.values()), max_seconds)))
+        except (*REFUSALS, Error) as problem:
+            for stages in paused:
+                with suppress(StopIteration):
+                    stages.throw(problem)
+            return
+        passes.clear()  # a finished pass may hold the memory of its CUDA graphs
+        for stages in list(paused):
+            del paused[stages]
+            with suppress(StopIteration):
+                paused[stages] = stages.send(timings.get(stages, {}))
 
 
 @dataclass
 class Bench:
+    """What the rows of one model share."""
+
     model: Model
     device: Device
     settings: Settings
+    ceilings: CeilingMeter
     announce: Callable[[str], None]
-    ceilings_at: Callable[[str], Ceilings]  # a precision
+    is_earlier_version: bool = False  # it is only a yardstick, so it is not cross-checked and its faults are no error
     stage: str = ""
     _master: tuple[Subject, list[Finding]] | None = None
     _fp32_outputs: dict[int, list[Tensor]] = field(default_factory=dict)  # by batch
 
-    def measure(self, row: Row) -> None:
-        """Fills the row in, as far as this machine can."""
+    def stages(self, row: Row) -> Stages:
         try:
-            with seeded(self.device.torch_device):
-                self._measure(row)
+            yield from self._stages(row)
         except REFUSALS as refusal:
             row.stop = Stop(self.stage, reason_for(refusal))
         except Error as error:
-            if not self._master:
+            if not (self._master or self.is_earlier_version):
                 raise
             row.stop = Stop(self.stage, error.message)  # the user's code has run, but not at this precision or mode
-        # Only here is the exception gone, and with it the tensors that its frames held.
-        if self.settings.mode == "compile":
-            torch.compiler.reset()
-        gc.collect()
-        self.device.release_memory()
 
     def _begin(self, stage: str, row: Row) -> None:
         self.stage = stage
-        self.announce(f"{row.title}: {stage}")
+        if not self.is_earlier_version:
+            self.announce(f"{row.title}: {stage}")
 
     def _require(self, row: Row, name: str) -> None:
         require_memory(self.device, row.predicted_memory[name] or row.eval_report.memory.weights)
 
-    def _measure(self, row: Row) -> None:
+    def _stages(self, row: Row) -> Stages:
         self._begin("set-up", row)
         where = self.device.torch_device
-        row.ceilings = self.ceilings_at(row.precision)
+        self.device.require_precision(row.precision)
+        row.ceilings = self.ceilings.at(row.precision)
         self._require(row, "inference")
         master, findings = self._master = self._master or self._build()
         row.findings += findings
@@ -83,14 +125,13 @@ class Bench:
         expected = self._expected_outputs(subject, inputs, row.batch) if row.precision != "fp32" else None
         workload = Workload(subject, inputs, row.precision, row.layout, compile=self.settings.mode == "compile")
         del inputs
-        with fp32_precision(where, tf32=row.precision == "tf32"), flag(cudnn, "benchmark", True):
-            self._time_inference(workload, row, expected)
-            if not row.why_untrainable:
-                self._time_training(workload, row)
-                return
-            row.notes.append(row.why_untrainable)
-            if self.settings.layers:
-                self._time_layers(workload, workload.inference(), row)
+        yield from self._time_inference(workload, row, expected)
+        if not row.why_untrainable:
+            yield from self._time_training(workload, row)
+            return
+        row.notes.append(row.why_untrainable)
+        if self.settings.layers:
+            self._time_layers(workload, workload.inference(), row)
 
     def _build(self) -> tuple[Subject, list[Finding]]:
         """The module that every row copies, cross-checked and conditioned. It waits on the CPU, out of the peaks."""
@@ -102,11 +143,10 @@ class Bench:
             subject.module.to(where).eval()
             condition(subject.module, subject.at(self.model.graph(_conditioning_batch(report))).inputs(where))
             inputs = subject.inputs(where)
-            findings = [
-                check_shapes(subject, inputs),
-                check_params(subject, report),
-                check_macs(subject, report, inputs),
-            ]
+            findings: list[Finding] = []
+            if not self.is_earlier_version:
+                findings += check_shapes(subject, inputs), check_params(subject, report)
+                findings.append(check_macs(subject, report, inputs))
         subject.module.cpu()
         return subject, findings
 
@@ -118,7 +158,7 @@ class Bench:
             self._fp32_outputs[batch] = [output.cpu() for output in outputs]
         return self._fp32_outputs[batch]
 
-    def _time_inference(self, workload: Workload, row: Row, expected: list[Tensor] | None) -> None:
+    def _time_inference(self, workload: Workload, row: Row, expected: list[Tensor] | None) -> Stages:
         self._begin("inference", row)
         work = workload.inference()
         cold = self._warm_up(workload, work, row, "inference")
@@ -131,10 +171,10 @@ class Bench:
             exact = torch.cat([output.flatten() for output in expected]).double()
             if exact.shape == outputs.shape and exact.any():
                 row.error = float((outputs - exact).norm() / exact.norm())
-        row.timings |= cold or sample(self.device, self._in_mode(work), self.settings.max_time)
+        row.timings |= cold | (yield None if cold else self._in_mode(work))
         workload.clear()
 
-    def _time_training(self, workload: Workload, row: Row) -> None:
+    def _time_training(self, workload: Workload, row: Row) -> Stages:
         self._begin("training", row)
         self._require(row, "train_step" if self.settings.train_step else "training")
         eager = workload.training()
@@ -145,13 +185,13 @@ class Bench:
                 break
             cold = self._warm_up(workload, eager, row, "training")
         row.loss_scale = workload.scaler.get_scale() if workload.scaler.is_enabled() else None
-        row.timings |= cold or sample(self.device, self._in_mode(eager), self.settings.max_time)
+        row.timings |= cold | (yield None if cold else self._in_mode(eager))
         if self.settings.layers:
             self._time_layers(workload, eager, row)
         if self.settings.train_step:
-            self._time_step(workload, eager, row)
+            yield from self._time_step(workload, eager, row)
 
-    def _time_step(self, workload: Workload, training: Pass, row: Row) -> None:
+    def _time_step(self, workload: Workload, training: Pass, row: Row) -> Stages:
         self._begin("the training step", row)
         step = workload.train_step(training, self.settings.step_options)
         step()  # makes the optimiser's state
@@ -161,44 +201,59 @@ class Bench:
             step()
         for _ in range(3):
             scale = workload.scaler.get_scale()
-            row.timings |= cold or sample(self.device, step, self.settings.max_time)
+            row.timings |= cold | (yield None if cold else step)
             if workload.scaler.get_scale() == scale:
                 return
-            cold = None  # the scaler skipped a step, which made that one quicker
+            cold = {}  # the scaler skipped a step, which made that one quicker
         row.notes.append("the loss scaler keeps skipping steps, so the training step may seem quicker than it is")
 
     def _time_layers(self, workload: Workload, work: Pass, row: Row) -> None:
         self._begin("layers", row)
-        compiled, workload.call = workload.call, workload.module  # fused kernels belong to no one layer
-        if self.settings.mode == "eager":
-            whole = {name: row.timings[name] for name in work.phases}
-        else:
-            work()
-            whole = sample(self.device, work, self.settings.max_time)
-        pass_seconds = sum(timing.median_ms for timing in whole.values()) / 1e3
-        runs = max(min(int(self.settings.max_time / pass_seconds), _TRACES), 1)
-        halves = time_layers(self.device, workload.subject, work, runs)
-        workload.call = compiled
-        if not any(halves[0]):  # as in TorchScript, or where the GPU may not be traced
-            row.notes.append("torch.profiler gave no layer any time, so the times by layer are unknown")
-            return
-        for name, times, timing in zip(("forward", "backward"), halves, whole.values()):
-            row.layer_times[name] = LayerTimes(times, timing.median_ms)
+        with flag(workload, "call", workload.module):  # not compiled, since fused kernels belong to no one layer
+            for attempt in range(MOST_MEASUREMENTS):
+                if self.settings.mode == "eager" and not attempt:
+                    whole = [row.timings[name] for name in work.phases]
+                else:
+                    work()
+                    whole = list(sample(self.device, work, self.settings.max_time).values())
+                pass_seconds = sum(timing.median_ms for timing in whole) / 1e3
+                runs = max(min(int(self.settings.max_time / pass_seconds), _TRACES), 1)
+                halves = time_layers(self.device, workload.subject, work, runs)
+                if not any(halves[0]):  # as in TorchScript, or where the GPU may not be traced
+                    row.notes.append("torch.profiler gave no layer any time, so the times by layer are unknown")
+                    return
+                if all(map(_add_up, halves, whole)):
+                    times = (LayerTimes(layers_ms, timing.median_ms) for layers_ms, timing in zip(halves, whole))
+                    row.layer_times = dict(zip(("forward", "backward"), times))
+                    return
+        row.notes.append(
+            f"the times by layer are unknown: in {MOST_MEASUREMENTS} measurements they did not add up to the whole "
+            "pass, as happens on a busy machine"
+        )
 
-    def _warm_up(self, workload: Workload, work: Pass, row: Row, name: str) -> dict[str, Timing] | None:
+    def _warm_up(self, workload: Workload, work: Pass, row: Row, name: str) -> Timings:
         """Runs the pass and records its peak memory. If that alone used up the time, returns it as the only sample."""
         if self.device.is_asynchronous or self.settings.mode == "compile":
             work()  # tuning tries workspaces far larger than the one that it keeps
         workload.clear()
         calls: list[list[float]] = []
+        stopwatch = Stopwatch()
         peak = self.device.peak_bytes(lambda: calls.extend(time_calls(self.device, work, 1)))
         row.peak_memory[name] = workload.resident_bytes() + peak
         if sum(calls[0]) < 1e3 * max(self.settings.max_time, _COLD_IS_WARM_SECONDS):
-            return None
-        return {phase: Timing([ms]) for phase, ms in zip(work.phases, calls[0])}
+            return {}
+        alone = Timing((), host_bound=not self.device.is_asynchronous, waiting=stopwatch.waiting_share())
+        return {phase: alone._replace(samples_ms=[ms]) for phase, ms in zip(work.phases, calls[0])}
 
     def _in_mode(self, work: Pass) -> Pass:
         return capture(work) if self.settings.mode == "graph" else work
+
+
+def _add_up(layers_ms: list[float], whole: Timing) -> bool:
+    """Python and launch gaps belong to no layer, so a small sum is a fault only if the whole pass was disturbed."""
+    if whole.busy and sum(layers_ms) < (1 - _LAYERS_TOLERANCE) * whole.median_ms:
+        return False
+    return sum(layers_ms) <= (1 + _LAYERS_TOLERANCE) * whole.median_ms + _TRACING_MS * len(layers_ms)
 
 
 def _conditioning_batch(report: Report) -> int:

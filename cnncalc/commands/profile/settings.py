@@ -15,12 +15,14 @@ Mode = Literal["eager", "graph", "compile"]
 Layout = Literal["auto", "contiguous", "channels_last"]
 
 DEFAULT_MODELS = ("vgg16", "resnet50")
+DEFAULT_PRECISIONS: tuple[Precision, ...] = ("fp32", "fp16")
+MOST_MEASUREMENTS = 3  # of a row that seems to fail, or of layer times that do not add up
 STEP_OPTIONS = StepOptions._fields
 
 
 class Settings(NamedTuple):
     device: str
-    precision: tuple[Precision, ...] = ("fp32", "fp16")
+    precision: tuple[Precision, ...] = DEFAULT_PRECISIONS
     batch: tuple[int, ...] | None = None  # None: by the kind of device
     mode: Mode = "eager"
     layout: Layout = "auto"

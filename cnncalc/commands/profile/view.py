@@ -7,7 +7,7 @@ from typing import Any
 from cnncalc.commands.check.view import budget_section
 from cnncalc.commands.figures import inputs_text
 from cnncalc.commands.profile.result import PASSES, Profile, Row
-from cnncalc.commands.profile.view_baseline import baseline_section
+from cnncalc.commands.profile.view_baseline import baseline_section, verdict_word
 from cnncalc.commands.profile.view_layers import layer_section
 from cnncalc.commands.verify.view import mismatch_table
 from cnncalc.common.units import format_bytes, format_percent, format_rate, format_ratio, significant
@@ -24,18 +24,37 @@ _MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
 
 def document(profile: Profile, depth: int | None = None) -> Document:
-    parts: Document = []
-    # What decides the exit status comes first, where a reviewer looks.
+    parts: Document = [heading(str(profile.environment["device"])), *_overview(profile)]
+    # What decides the exit status comes next, where a reviewer looks.
     if profile.max_slowdown is not None:
         parts += baseline_section(profile)
     if budgets := [verdict for row in profile.rows for verdict in row.budgets]:
         parts += budget_section(budgets)
-    parts += [heading(str(profile.environment["device"])), Text(_conditions(profile), "dim")]
     for _, members in groupby(profile.rows, lambda row: row.report.name):
         parts += _model_section(profile, list(members))
     for row in profile.rows:
         parts += layer_section(row, depth)
-    return parts
+    return [*parts, Text(_conditions(profile), "dim")]
+
+
+def _overview(profile: Profile) -> Document:
+    """One line for each model, precision and batch."""
+    lines: list[list[Cell | str]] = []
+    for previous, row in zip([None, *profile.rows], profile.rows):
+        name = "" if previous and previous.report.name == row.report.name else row.report.name
+        times = (significant(row.timings[key].median_ms) if key in row.timings else "-" for key in PASSES[:3])
+        speedup = (profile.speedup(row) or {}).get("inference")
+        peak = row.training_peak or row.peak_memory.get("inference")
+        figures = [*times, format_ratio(speedup) if speedup else "-", format_bytes(peak) if peak else "-"]
+        lines.append([name, row.precision, str(row.batch), *figures, verdict_word(row.verdict)])
+    titles = ("batch", "inference ms", "forward ms", "backward ms", "speed-up", "peak memory")
+    table = Table([words("model"), words(""), *map(Column, titles), words("verdict")], lines)
+    if not any(map(profile.speedup, profile.rows)):
+        return [table]
+    legend = "The speed-up is of inference, over FP32 with TF32 off."
+    if profile.settings.on_cuda:
+        legend += " By default PyTorch runs FP32 convs in TF32 where a card has it; --precision tf32 times TF32."
+    return [table, Text(legend, "dim")]
 
 
 def _conditions(profile: Profile) -> str:
@@ -122,6 +141,8 @@ def _remarks(row: Row, mode: str) -> Iterator[str]:
         yield f"too slow for more than two samples in {names}; raise --max-time for a spread"
     if names := passes(lambda timing: timing.noisy):
         yield f"noisy in {names}, with a spread over {NOISY_SPREAD:.0%}"
+    if names := passes(lambda timing: timing.busy):
+        yield f"other processes kept the machine busy during {names}, so these times are too long"
     if names := passes(lambda timing: timing.slowing):
         yield f"the machine slowed down during {names}"
     if names := passes(lambda timing: timing.throttled):
@@ -143,7 +164,10 @@ def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
             continue
         for name in filter(row.get, PASSES):
             figures = _without(row[name], "samples_ms", "interval_ms")
-            change = _without((row["baseline"] or {}).get(name, {}), "interval")
+            judgement = row["baseline"] or {}
+            change = _without(
+                judgement.get(name) or ({"verdict": judgement["verdict"]} if judgement else {}), "interval"
+            )
             peak = row["peak_memory"].get(name, row["peak_memory"]["training"])
             extras = {"peak_memory": peak, "error": row["error"], "checks_passed": row["checks"]["passed"]}
             found.append(lead | {"pass": name} | figures | extras | change)

@@ -1,4 +1,4 @@
-"""A profile against its baseline."""
+"""A profile against its baseline, or against a git revision."""
 
 from collections import Counter
 
@@ -8,20 +8,31 @@ from cnncalc.commands.profile.verdicts import Judgement
 from cnncalc.common.units import format_bytes, format_milliseconds, significant
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, words
 
-_STYLES = {"slower": "bold red", "bigger": "bold red", "inconclusive": "yellow", "faster": "green", "same": ""}
+_STYLES = {
+    "slower": "bold red",
+    "bigger": "bold red",
+    "inconclusive": "yellow",
+    "faster": "green",
+    "same": "",
+    "new": "",
+}
+
+
+def verdict_word(word: str) -> Cell:
+    return Cell(word, style="green" if word == "ok" else _STYLES.get(word, "bold red"))
 
 
 def baseline_section(profile: Profile) -> Document:
     judged = [(row, row.judgement) for row in profile.rows if row.judgement]
-    counts = Counter("bigger" if j.is_bigger and j.verdict != "slower" else j.verdict for _, j in judged)
+    counts = Counter(judgement.summary for _, judgement in judged)
     tally = ", ".join(f"{counts[word]} {word}" for word in _STYLES if counts[word]) or "no rows"
-    rows = [line for row, judgement in judged for line in _lines(row, judgement)]
-    columns = [words("row"), words("pass"), *map(Column, ("baseline", "now", "change")), words("verdict")]
-    parts: Document = [heading(f"Against the baseline, with {100 * (profile.max_slowdown or 0):g}% allowed: {tally}")]
-    parts.append(Table(columns, rows))
-    if counts["inconclusive"]:
-        meaning = "Inconclusive: noise or too few samples could hide or explain the change. It fails no run."
-        parts.append(Text(meaning, "yellow"))
+    allowed = f"{100 * (profile.max_slowdown or 0):g}%"
+    parts: Document = [heading(f"Against {profile.yardstick}, with {allowed} allowed: {tally}")]
+    columns = [words("row"), words("pass"), *map(Column, ("before", "now", "change")), words("verdict")]
+    if rows := [line for row, judgement in judged for line in _lines(row, judgement)]:
+        parts.append(Table(columns, rows))
+    for doubt in dict.fromkeys(doubt for _, judgement in judged for doubt in judgement.doubts):
+        parts.append(Text(f"Inconclusive, which fails no run: {doubt}.", "yellow"))
     for row, judgement in judged:
         if judgement.fails:
             parts += _blame(row, judgement)
@@ -30,7 +41,7 @@ def baseline_section(profile: Profile) -> Document:
 
 def _lines(row: Row, judgement: Judgement) -> list[list[Cell | str]]:
     def line(name: str, old: str, new: str, ratio: float, verdict: str) -> list[Cell | str]:
-        return ["", name.replace("_", " "), old, new, f"{ratio - 1:+.1%}", Cell(verdict, style=_STYLES[verdict])]
+        return ["", name.replace("_", " "), old, new, f"{ratio - 1:+.1%}", verdict_word(verdict)]
 
     lines = [
         line(name, format_milliseconds(change.old_ms), format_milliseconds(change.new_ms), change.ratio, change.verdict)
@@ -39,8 +50,8 @@ def _lines(row: Row, judgement: Judgement) -> list[list[Cell | str]]:
     if judgement.memory and judgement.is_bigger:
         old, new = judgement.memory
         lines.append(line("memory", format_bytes(old), format_bytes(new), new / old, "bigger"))
-    if lines:
-        lines[0][0] = row.title
+    lines = lines or [["", "", "-", "-", "-", verdict_word(judgement.verdict)]]
+    lines[0][0] = row.title
     return lines
 
 
@@ -48,7 +59,7 @@ def _blame(row: Row, judgement: Judgement) -> Document:
     times = f", in each of {judgement.measurements} measurements" if judgement.verdict == "slower" else ""
     parts: Document = [heading(f"{row.title} is {'slower' if times else 'bigger'}{times}")]
     if not judgement.culprits:
-        advice = "No layer was added or changed. To see which take longer, record the baseline with --layers."
+        advice = "No layer was added or changed. To see which take longer, time both versions with --layers."
         return [*parts, Text(advice)]
     is_timed = judgement.culprits[0].extra_ms is not None
     rows = [

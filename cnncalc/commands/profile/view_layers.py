@@ -7,12 +7,12 @@ from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, head
 
 
 def layer_section(row: Row, depth: int | None) -> Document:
-    if not (row.layer_times and row.ceilings):
+    if not row.layer_times:
         return []
     halves, works = row.layer_times.values(), row.work("forward")
     folds = fold_layers(row.report.graph, depth)
     times = [[sum(half.layers_ms[fold.start : fold.stop]) for half in halves] for fold in folds]
-    whole = sum(half.whole_ms for half in halves)
+    whole = sum(half.total_ms for half in halves)
     largest = max(map(sum, times))
     decimals = 1 if largest >= 100 else 2 if largest >= 10 else 3
 
