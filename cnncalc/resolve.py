@@ -21,7 +21,7 @@ from cnncalc.spec.inputs import InputRequest
 from cnncalc.spec.loading import builtin_names, find_builtin, find_zoo_model, load_source, load_tree
 from cnncalc.spec.model import SpecModel
 from cnncalc.spec.primitives import find_primitive
-from cnncalc.spec.single_layer import LoneLayer
+from cnncalc.spec.single_layer import SingleLayer
 from cnncalc.spec.values import Value
 from cnncalc.spec.yaml_tree import MAX_FILE_BYTES, Source, from_python, read_source
 
@@ -183,8 +183,8 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
         found = SpecModel(variant.model.name, variant, {})
     elif target := find_primitive(word) or find_builtin(word):
         stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
-        lone = LoneLayer(word, target, with_positional(target, positional, keywords))
-        return SpecModel(text, lone.variant({}), {}, lone=lone), stated
+        single_layer = SingleLayer(word, target, with_positional(target, positional, keywords))
+        return SpecModel(text, single_layer.variant({}), {}, single_layer=single_layer), stated
     elif _is_file(word) or isinstance(model, os.PathLike):
         found = _spec_model(_load_file(Path(word)), None)
     else:

@@ -1,4 +1,4 @@
-"""How much a batch norm has to take its statistics from."""
+"""How many values a batch norm computes its statistics from."""
 
 from cnncalc.graph.network import Graph
 

@@ -20,7 +20,7 @@ class Totals(NamedTuple):
 
 
 class Costs(NamedTuple):
-    """The lists run beside `graph.nodes`."""
+    """Each list has one entry for each node, in the order of `graph.nodes`."""
 
     params: list[int]
     backward_macs: list[int]
@@ -34,17 +34,17 @@ def count(graph: Graph) -> Costs:
     other_ops: dict[str, int] = {}
     depths = dict.fromkeys(graph.inputs, 0)
     for node in graph.nodes:
-        own = 0
+        node_params = 0
         for weight in node.weights:
             if weight not in seen and not weight.computed_from:
                 seen.add(weight)
                 if weight.is_buffer:
                     buffers += weight.elements
                 else:
-                    own += weight.elements
+                    node_params += weight.elements
                     if weight.frozen:
                         frozen += weight.elements
-        params.append(own)
+        params.append(node_params)
         depth = 0
         for tensor in node.reads:
             if depths[tensor] > depth:
@@ -69,10 +69,10 @@ def count(graph: Graph) -> Costs:
 def backward_macs(graph: Graph) -> list[int]:
     """Each product runs again for each of its sides that needs a gradient, in the layers that feed an output."""
     needing, reached = graph.gradients
-    found = [0] * len(graph.nodes)
+    backward = [0] * len(graph.nodes)
     for index, node in enumerate(graph.nodes):
         if node.facts.macs and index in reached:
             operands = set(needing[index])
             for macs, left, right in node.facts.products:
-                found[index] += macs * (2 - operands.isdisjoint(left) - operands.isdisjoint(right))
-    return found
+                backward[index] += macs * (2 - operands.isdisjoint(left) - operands.isdisjoint(right))
+    return backward

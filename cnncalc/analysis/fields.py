@@ -14,7 +14,7 @@ from cnncalc.graph.tensor import BATCH, CHANNEL, UNKNOWN, TensorType
 
 
 class Extent(NamedTuple):
-    """A field in figures, per spatial axis of the input."""
+    """The size and stride of a receptive field, for each spatial axis of the input."""
 
     span: tuple[int, ...]
     span_min: tuple[int, ...]
@@ -93,7 +93,7 @@ def _stride(reach: Reach) -> float:
 
 
 def last_with_field(graph: Graph, fields: dict[Tensor, Field]) -> Tensor | None:
-    """The tensor whose field stands for the network's: the last with one on the way to the first output.
+    """The last tensor with a local field on the way to the first output. Its field is reported as the network's.
 
     The search stops at a map whose field is unknown, since that of an earlier layer would be too small.
     """

@@ -39,7 +39,7 @@ class _Change(NamedTuple):
     shift: int = 0
 
     def apply(self, size: int) -> int:
-        """0 if pixels are lost."""
+        """The size after this change, or 0 if the stride leaves pixels unread."""
         window = self.window
         if self.is_same:
             (window,) = windows((size,), (window.kernel,), (window.stride,), (window.dilation,), "same")
@@ -55,10 +55,10 @@ _NO_CHANGE = _Change()
 
 
 class _Program(NamedTuple):
-    """Size 0 is the input's, and step n makes size n + 1 from an earlier one."""
+    """A network's sizes along one axis. Size 0 is the input's, and step n makes size n + 1 from an earlier one."""
 
     steps: tuple[tuple[int, _Change], ...]
-    merges: frozenset[frozenset[int]]
+    merges: frozenset[frozenset[int]]  # sets of sizes that have to be equal
 
     def works(self, size: int) -> bool:
         sizes = [size]
@@ -76,23 +76,23 @@ def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule
     network is read once more, at another of the rule's sizes, to be sure.
     """
     maps = [tensor for tensor in graph.inputs if SPATIAL in tensor.type.roles]
-    if len(maps) != 1 or not any(map(_is_particular, graph.nodes)):
+    if len(maps) != 1 or not any(map(_restricts_sizes, graph.nodes)):
         return None
-    own = _spatial_sizes(maps[0])
-    found = [_rule(program) if (program := _program(graph, maps[0], axis)) else None for axis in range(len(own))]
-    rules = [rule for rule in found if rule]
-    if len(rules) < len(own) or all(rule.step == 1 for rule in rules):
+    given = _spatial_sizes(maps[0])
+    by_axis = [_rule(program) if (program := _program(graph, maps[0], axis)) else None for axis in range(len(given))]
+    rules = [rule for rule in by_axis if rule]
+    if len(rules) < len(given) or all(rule.step == 1 for rule in rules):
         return None
-    for steps in range(5):  # the smallest may leave a norm one position
+    for steps in range(5):  # the smallest size may leave a norm a single position, which it refuses
         sizes = tuple(rule.firsts[0] + steps * rule.step for rule in rules)
-        if all(map(ne, sizes, own)):
+        if all(map(ne, sizes, given)):
             with suppress(Error):
                 read_at(sizes)
                 return rules
     return None
 
 
-def _is_particular(node: Node) -> bool:
+def _restricts_sizes(node: Node) -> bool:
     op = node.op
     if type(op) is Conv:
         may_be_valid = op.padding == "valid" if isinstance(op.padding, str) else (0, 0) in op.padding

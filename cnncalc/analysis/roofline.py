@@ -22,7 +22,7 @@ class Ceilings(NamedTuple):
 class Work(NamedTuple):
     macs: int
     bytes: int
-    fewest_macs: float  # by the cleverest algorithm
+    fewest_macs: float  # with Winograd's algorithm or FFTs
 
     def compute_ms(self, ceilings: Ceilings) -> float:
         return 2e3 * self.macs / ceilings.flops_per_s
@@ -37,11 +37,12 @@ def _work(node: Node, macs: int, moved: int) -> Work:
 
 
 def forward_work(report: Report, conditions: Conditions) -> list[Work]:
-    """Beside `graph.nodes`. A compiler may drop a layer that feeds no output, so it need take no time."""
+    """One entry for each node. A compiler may drop a layer that feeds no output, so its fewest MACs are 0."""
     graph = report.graph
     unused = set(graph.unused())
     works = [
-        _work(node, node.facts.macs, own.moved_bytes) for node, own in zip(graph.nodes, footprints(graph, conditions))
+        _work(node, node.facts.macs, footprint.moved_bytes)
+        for node, footprint in zip(graph.nodes, footprints(graph, conditions))
     ]
     return [work._replace(fewest_macs=0) if node in unused else work for node, work in zip(graph.nodes, works)]
 
@@ -50,8 +51,10 @@ def backward_work(report: Report, conditions: Conditions) -> list[Work]:
     """A gradient is the size of its tensor, so a backward pass moves about as much as the forward one, or more."""
     reached = report.graph.gradients.reached
     return [
-        _work(node, macs, own.moved_bytes if index in reached and not node.op.passes_gradient_on else 0)
-        for index, ((node, _, macs, *_), own) in enumerate(zip(report.layers, footprints(report.graph, conditions)))
+        _work(node, macs, footprint.moved_bytes if index in reached and not node.op.passes_gradient_on else 0)
+        for index, ((node, _, macs, *_), footprint) in enumerate(
+            zip(report.layers, footprints(report.graph, conditions))
+        )
     ]
 
 
@@ -61,5 +64,5 @@ def floor_ms(works: list[Work], ceilings: Ceilings) -> float:
 
 
 def physical_limit_ms(works: list[Work], ceilings: Ceilings) -> float:
-    """What nothing can beat: the fewest multiplications at a generous rate, with memory traffic free."""
+    """A lower bound on any run: the fewest multiplications at a generous rate, with no time for memory traffic."""
     return 2e3 * sum(work.fewest_macs for work in works) / (_RATE_MARGIN * ceilings.flops_per_s)

@@ -24,7 +24,7 @@ class Fold(NamedTuple):
 
 
 def fold_layers(graph: Graph, depth: int | None = None, most: int = SCREEN) -> list[Fold]:
-    """By the first `depth` parts of each name; without a depth, as deep as fits in `most` rows."""
+    """Groups layers by the first `depth` parts of their names. The default is the deepest that fits in `most` rows."""
     paths = [node.name.split(".") for node in graph.nodes]
     if depth is not None or len(paths) <= most:
         return _by_depth(graph, paths, depth or ALL)
@@ -69,7 +69,7 @@ def _by_depth(graph: Graph, paths: list[list[str]], depth: int) -> list[Fold]:
 
 
 def _label(graph: Graph, start: int, stop: int) -> str:
-    """A conv with its norm and activation goes by the conv."""
+    """A conv with its norm and activation is labelled as the conv."""
     nodes = graph.nodes
     if stop - start <= 3 and all(nodes[n].op.kind in ("norm", "activation") for n in range(start + 1, stop)):
         return nodes[start].describe()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, suggest
 from cnncalc.spec.aliases import ARGUMENT_ALIASES, fold, op_spelling
-from cnncalc.spec.expressions import Constant, Formula, compile_item
+from cnncalc.spec.expressions import ConstantFormula, Formula, compile_item
 from cnncalc.spec.primitives import Primitive, find_primitive
 from cnncalc.spec.yaml_tree import Item
 
@@ -32,18 +32,18 @@ class Binding(NamedTuple):
     first: dict[str, Formula]  # for the first copy
 
 
-class Call:
+class LayerCall:
     def __init__(self, item: Item, spec: "Spec", within: str | None = None) -> None:
         self.item = item
         self.spec = spec
         self.word, self.value, entries = _split(item)
         if not self.word:
             raise item.error("a layer needs the name of an op or a block", "cnncalc models lists them")
-        # In a block named after an op, that name is still the op.
-        is_own_block = fold(self.word) in spec.blocks and not (fold(self.word) == within and find_primitive(self.word))
-        self.is_residual = not is_own_block and fold(self.word) == "residual"
-        self.is_use = not is_own_block and fold(self.word) == "use"
-        self.primitive = None if is_own_block else find_primitive("add" if self.is_residual else self.word)
+        # Inside a block that is named after an op, that name means the op, so that the block does not call itself.
+        is_user_block = fold(self.word) in spec.blocks and not (fold(self.word) == within and find_primitive(self.word))
+        self.is_residual = not is_user_block and fold(self.word) == "residual"
+        self.is_use = not is_user_block and fold(self.word) == "use"
+        self.primitive = None if is_user_block else find_primitive("add" if self.is_residual else self.word)
         self.rank = op_spelling(self.word)[1] if self.primitive else None
 
         self.given = _by_folded_name(entries)
@@ -58,8 +58,8 @@ class Call:
         self.first = _by_folded_name(first.entries("first")) if (first := take("first")) else {}
         self.branches = self._parse_branches(within)
         self.block_choice = self._parse_block_choice() if self.is_use else None
-        own = self.value, condition, repeat, frozen, first, *(item for _, item in self.given.values())
-        self.length = sum([item.length for item in own if item])  # of what is worked out each time that it runs
+        evaluated = self.value, condition, repeat, frozen, first, *(item for _, item in self.given.values())
+        self.length = sum([item.length for item in evaluated if item])  # in characters, as a measure of its cost
         self._bindings: dict[Target, Binding] = {}
         if self.sources == []:
             raise item.error("from names no layer")
@@ -69,7 +69,7 @@ class Call:
     def _take(self, key: str) -> Item | None:
         return self.given.pop(key)[1] if key in self.given else None
 
-    def _parse_branches(self, within: str | None) -> "list[list[Call]] | None":
+    def _parse_branches(self, within: str | None) -> "list[list[LayerCall]] | None":
         is_merge = self.primitive and self.primitive.name in MERGES
         if self.is_residual:
             body = self._take("body") or self.value
@@ -84,7 +84,8 @@ class Call:
                 self.sources, self.value = [part.text("from") for part in self.value.content], None
             return None
         return [
-            [Call(layer, self.spec, within) for layer in part.one_or_more() if layer.content != ""] for part in lists
+            [LayerCall(layer, self.spec, within) for layer in part.one_or_more() if layer.content != ""]
+            for part in lists
         ]
 
     def _parse_block_choice(self) -> Formula:
@@ -101,8 +102,8 @@ class Call:
             return "block" if self.is_use else "residual"
         return self.primitive.name if self.primitive else self.word.lower()
 
-    def walk(self) -> "Iterator[Call]":
-        """The layers of its branches, then itself: running order."""
+    def walk(self) -> "Iterator[LayerCall]":
+        """Yields the layers of its branches and then itself, which is the order that they run in."""
         for branch in self.branches or ():
             for call in branch:
                 yield from call.walk()
@@ -133,7 +134,7 @@ class Call:
             if name in arguments:
                 raise item.error(f"{name} is given twice")
             is_name = name in _NAMING_ARGUMENTS and isinstance(item.content, str) and "$" not in item.content
-            arguments[name] = Constant(item.text(name) or None) if is_name else compile_item(item)
+            arguments[name] = ConstantFormula(item.text(name) or None) if is_name else compile_item(item)
         return arguments
 
 
@@ -156,15 +157,15 @@ def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> st
     folded, spellings = fold(typed), target.spellings
     if name := spellings.get(typed) or spellings.get(folded) or spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):
         return name
-    own = [*target.parameters, *also]
-    help = suggest(typed, [*own, *COMMON_KEYS], f"it takes {', '.join(own) or 'no arguments'}")
-    if folded == "dim" and "axis" in own:
+    accepted = [*target.parameters, *also]
+    help = suggest(typed, [*accepted, *COMMON_KEYS], f"it takes {', '.join(accepted) or 'no arguments'}")
+    if folded == "dim" and "axis" in accepted:
         help = "PyTorch's dim=1 is axis: channels, the default; an index here leaves out the batch"
     raise Error(f"{target.name} has no argument '{shorten(typed)}'", help)
 
 
 def _split(item: Item) -> tuple[str, Item | None, dict[str, Item]]:
-    """The word, its bare value and its keyed arguments, from `op`, `op: VALUE` or `op: {arguments}`."""
+    """Splits `op`, `op: VALUE` or `op: {arguments}` into the op's name, the value and the arguments."""
     if isinstance(item.content, str) and item.content:
         return item.content, None, {}
     if not isinstance(item.content, dict) or not item.content:
@@ -184,12 +185,12 @@ def _split(item: Item) -> tuple[str, Item | None, dict[str, Item]]:
 
 
 def _by_folded_name(entries: dict[str, Item]) -> dict[str, tuple[str, Item]]:
-    found: dict[str, tuple[str, Item]] = {}
+    folded: dict[str, tuple[str, Item]] = {}
     for typed, item in entries.items():
-        if fold(typed) in found:
+        if fold(typed) in folded:
             raise item.error(f"{shorten(typed)} is given twice")
-        found[fold(typed)] = typed, item
-    return found
+        folded[fold(typed)] = typed, item
+    return folded
 
 
 def check_name(name: str, item: Item, reserved: tuple[str, ...] = ("prev", "input")) -> str:
@@ -198,7 +199,7 @@ def check_name(name: str, item: Item, reserved: tuple[str, ...] = ("prev", "inpu
     return name
 
 
-def name_layers(layers: list[Call], inputs: list[str]) -> None:
+def name_layers(layers: list[LayerCall], inputs: list[str]) -> None:
     """Number the unnamed layers of one scope. A layer that `if` turns off keeps its number, so names are stable."""
     calls = [call for layer in layers for call in layer.walk()]
     taken = set(inputs)

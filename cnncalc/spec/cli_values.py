@@ -4,7 +4,7 @@ import re
 
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error
-from cnncalc.spec.expressions import Constant, compile_item
+from cnncalc.spec.expressions import ConstantFormula, compile_item
 from cnncalc.spec.values import Value
 from cnncalc.spec.yaml_tree import Item, Source, from_python, parse
 
@@ -14,15 +14,10 @@ _NOWHERE = Source("")
 
 
 def read_value(given: object) -> Value:
-    item = (
-        given
-        if isinstance(given, Item)
-        else read_item(given)
-        if isinstance(given, str)
-        else from_python(given, _NOWHERE)
-    )
-    formula = compile_item(item)
-    if not isinstance(formula, Constant):
+    if not isinstance(given, Item):
+        given = read_item(given) if isinstance(given, str) else from_python(given, _NOWHERE)
+    formula = compile_item(given)
+    if not isinstance(formula, ConstantFormula):
         raise Error("$variables have a meaning only inside a spec", "give the value itself")
     return formula.value
 

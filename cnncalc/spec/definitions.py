@@ -9,7 +9,7 @@ from cnncalc.errors import Error, NotFoundError, unknown
 from cnncalc.graph.network import MAX_LAYERS, too_many_layers
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.spec.aliases import fold
-from cnncalc.spec.calls import COMMON_KEYS, Call, check_name, name_layers
+from cnncalc.spec.calls import COMMON_KEYS, LayerCall, check_name, name_layers
 from cnncalc.spec.expressions import Formula, compile_item
 from cnncalc.spec.yaml_tree import Item
 
@@ -20,7 +20,7 @@ _FILE_KEYS = (*_BLOCK_KEYS, "version", "name", "input", "outputs", "blocks", "in
 
 
 class Library(NamedTuple):
-    """Where a spec turns for what it does not define itself."""
+    """How a spec loads the files that it includes, and looks up built-in blocks."""
 
     include: Callable[[Item], "Spec"]
     find: Callable[[str], "Block | None"]
@@ -42,7 +42,9 @@ class Block:
             if fold(argument) in COMMON_KEYS and not is_model:
                 raise item.error(f"every layer takes '{argument}', so an argument cannot be named that", "rename it")
         self.parameters = [*self.default_items, *(["until"] if is_model else [])]
-        self.spellings = {spell(name): name for spell in (fold, str) for name in self.parameters}  # C and c may differ
+        self.spellings = {
+            spell(name): name for spell in (fold, str) for name in self.parameters
+        }  # C and c may both exist
         self.args_length = sum([len(name) + item.length for name, item in self.default_items.items()])
 
     @cached_property
@@ -54,12 +56,12 @@ class Block:
         }
 
     @cached_property
-    def layers(self) -> list[Call]:
+    def layers(self) -> list[LayerCall]:
         within = None if self.is_model else fold(self.name)
         items = self.entries["layers"].items("layers")
         if len(items) > MAX_LAYERS:
             raise items[MAX_LAYERS].place(too_many_layers())
-        calls = [Call(item, self.spec, within) for item in items]
+        calls = [LayerCall(item, self.spec, within) for item in items]
         name_layers(calls, self.inputs)
         return calls
 
@@ -102,11 +104,11 @@ class Spec:
             included = library.include(item)
             self.blocks |= included.blocks
             self.files |= included.files
-        own = self._section("blocks")
-        self.own_blocks = [self._parse_block(name, item) for name, item in own.items()]
-        if len({fold(name) for name in own}) < len(own):
+        block_items = self._section("blocks")
+        self.local_blocks = [self._parse_block(name, item) for name, item in block_items.items()]
+        if len({fold(name) for name in block_items}) < len(block_items):
             raise self.entries["blocks"].error("two blocks have names that differ only in case or underscores")
-        self.blocks |= {fold(block.name): block for block in self.own_blocks}
+        self.blocks |= {fold(block.name): block for block in self.local_blocks}
 
         self.inputs = {"input": self.entries["input"]} if "input" in self.entries else self._section("inputs")
         for name, item in self.inputs.items():
@@ -158,7 +160,7 @@ class Spec:
         return arguments, others
 
     def check(self) -> None:
-        for block in self.own_blocks:
+        for block in self.local_blocks:
             block.check()
         if "layers" in self.entries:
             self.model.check()

@@ -7,7 +7,7 @@ from cnncalc.errors import Error, LimitError, suggest
 from cnncalc.graph.network import MAX_LAYERS, Graph, Tensor
 from cnncalc.graph.op import Op
 from cnncalc.graph.tensor import TensorType
-from cnncalc.spec.calls import Call, Target
+from cnncalc.spec.calls import LayerCall, Target
 from cnncalc.spec.definitions import Block, Spec
 from cnncalc.spec.primitives import Primitive, make_recipe
 from cnncalc.spec.scope import Arguments, Layer, Record, Scope
@@ -16,13 +16,13 @@ from cnncalc.spec.targets import appended_layer, find_target
 from cnncalc.spec.values import Value, as_flag, show
 from cnncalc.spec.yaml_tree import MAX_NESTING, nesting_error
 
-# Blocks, copies and skipped layers take time although they add no node. So do long lines and names, and many inputs.
+# A limit on the work of expanding. Blocks, copies, skipped layers, long lines and many inputs all count as steps.
 _MAX_STEPS = 4 * MAX_LAYERS
 _STEP_CHARACTERS, _STEP_INPUTS = 100, 10
 
 
 class _Reached(Exception):
-    """The layer that an `until` names is done."""
+    """Raised to stop the expansion once the layer that `until` names has been added."""
 
     def __init__(self, layer: Layer) -> None:
         self.layer = layer
@@ -34,9 +34,9 @@ class Expansion:
         self.record = Record()
         self.steps = 0
         self.ops: list[Op] = []  # for each node, the op as the spec wrote it
-        self.origins: list[Call | None] = []  # for each node, the line to blame for it
+        self.origins: list[LayerCall | None] = []  # for each node, the line that made it
         self.last_inputs: list[Tensor] = []  # of the primitive that was tried last
-        self._origin: Call | None = None  # the innermost line of the user's own, or else of the zoo
+        self._origin: LayerCall | None = None  # the innermost line in a user's file; if there is none, in the zoo
         self._depth = 0
         self._stops: set[str] = set()
 
@@ -51,7 +51,7 @@ class Expansion:
             raise model.entries["layers"].error(f"{model.name} has no layers to run")
         return self.graph
 
-    def _run_lines(self, calls: list[Call], scope: Scope, source: Tensor) -> Tensor:
+    def _run_lines(self, calls: list[LayerCall], scope: Scope, source: Tensor) -> Tensor:
         outer = self._origin
         keeps_outer = outer is not None and not outer.item.source.is_builtin
         self._depth += 1
@@ -71,13 +71,13 @@ class Expansion:
             self._depth -= 1
         return source
 
-    def _run_line(self, call: Call, scope: Scope, source: Tensor) -> Layer:
+    def _run_line(self, call: LayerCall, scope: Scope, source: Tensor) -> Layer:
         """One line of a `layers` list, with all its copies."""
         if self._depth > MAX_NESTING:
             raise nesting_error("does a block call itself?")
         inputs = scope.tensors(call.sources) if call.sources else [source]
-        twin = None if scope.twin_prefix is None else scope.twin_prefix + call.name
-        layer = Layer(scope.prefix + call.name, inputs, {}, scope.frozen, twin)
+        tied_to = None if scope.tied_prefix is None else scope.tied_prefix + call.name
+        layer = Layer(scope.prefix + call.name, inputs, {}, scope.frozen, tied_to)
         scope.subject = inputs[0]
         self.steps += call.length // _STEP_CHARACTERS
         if call.condition and not call.condition_per_copy and not as_flag(call.condition(scope)):
@@ -93,15 +93,15 @@ class Expansion:
                 self._run_copy(call, scope, layer, shared, is_first=True)
         return self._finish(layer)
 
-    def _run_copies(self, call: Call, scope: Scope, group: Layer, shared: Layer | None) -> None:
+    def _run_copies(self, call: LayerCall, scope: Scope, group: Layer, shared: Layer | None) -> None:
         originals = shared.copies if shared else None
         count = _repeat_count(call.repeat(scope)) if call.repeat else len(originals or ())
         if shared and originals is not None and count > len(originals):
             raise Error(f"{count} copies cannot share the weights of the {len(originals)} in {shared.path}")
         outer_index, group.copies = scope.index, []
         for index in range(count):
-            twin = group.twin and f"{group.twin}.{index}"
-            copy = Layer(f"{group.path}.{index}", [group.output, *group.inputs[1:]], {}, group.frozen, twin)
+            tied_to = group.tied_to and f"{group.tied_to}.{index}"
+            copy = Layer(f"{group.path}.{index}", [group.output, *group.inputs[1:]], {}, group.frozen, tied_to)
             scope.index, scope.subject = index, group.output
             self.steps += call.length // _STEP_CHARACTERS
             is_off = call.condition and call.condition_per_copy and not as_flag(call.condition(scope))
@@ -115,7 +115,7 @@ class Expansion:
         label = self.graph.groups.get(f"{group.path}.0", call.stem)
         self.graph.groups[group.path] = f"{label} x{count}" if count > 1 else label
 
-    def _run_copy(self, call: Call, scope: Scope, layer: Layer, shared: Layer | None, is_first: bool) -> None:
+    def _run_copy(self, call: LayerCall, scope: Scope, layer: Layer, shared: Layer | None, is_first: bool) -> None:
         if call.block_choice:
             target, formulas, first = call.bind(find_target(call.spec, (*scope.files,), show(call.block_choice(scope))))
         else:
@@ -126,10 +126,10 @@ class Expansion:
             if shared and frozen != shared.frozen:
                 raise Error(f"shared weights are frozen or not as {shared.path}'s are", f"set frozen on {shared.path}")
             layer.frozen |= frozen
-        own_twin = layer.twin
+        inherited_tie = layer.tied_to
         if shared:
             layer.arguments = inherited_arguments(shared, target) | stated
-            layer.twin, layer.frozen = shared.path, shared.frozen
+            layer.tied_to, layer.frozen = shared.path, shared.frozen
         if call.branches is not None:
             layer.inputs = self._run_branches(call, scope, layer)
         if call.rank and len(layer.inputs[0].type.shape) - 2 not in (call.rank, 0 if "norm" in call.stem else None):
@@ -137,29 +137,33 @@ class Expansion:
                 f"{call.word} is for {call.rank}D maps, but gets {layer.inputs[0].type}",
                 f"check the input, or write {call.stem}, which takes any",
             )
-        # A norm that a sharing layer states again is its own.
-        self._run_target(target, call, scope, layer, norm_twin=own_twin if "norm" in stated else layer.twin)
+        # A layer with `share` that states a norm again gets new weights for that norm.
+        self._run_target(target, call, scope, layer, norm_tied_to=inherited_tie if "norm" in stated else layer.tied_to)
 
-    def _run_branches(self, call: Call, scope: Scope, layer: Layer) -> list[Tensor]:
+    def _run_branches(self, call: LayerCall, scope: Scope, layer: Layer) -> list[Tensor]:
         if len(layer.inputs) > 1:
             raise Error("branches all read one layer, but from names several", "use from or branches, not both")
-        if call.repeat:  # each copy needs names of its own
+        if call.repeat:  # each copy is a new scope for names
             outer, scope = scope, Scope(self.record, f"{layer.path}.", scope.inputs, scope.arguments, scope.files)
-            scope.outer, scope.index, scope.twin_prefix = outer, outer.index, layer.twin and f"{layer.twin}."
+            scope.outer, scope.index, scope.tied_prefix = outer, outer.index, layer.tied_to and f"{layer.tied_to}."
             self.graph.groups[layer.path] = call.stem
         was_frozen, scope.frozen = scope.frozen, layer.frozen
         ends = [self._run_lines(branch, scope, layer.inputs[0]) for branch in call.branches or ()]
         scope.frozen = was_frozen
         return ends
 
-    def _run_target(self, target: Target, call: Call, scope: Scope, layer: Layer, norm_twin: str | None = None) -> None:
+    def _run_target(
+        self, target: Target, call: LayerCall, scope: Scope, layer: Layer, norm_tied_to: str | None = None
+    ) -> None:
         if isinstance(target, Primitive):
-            self._run_primitive(target, call, scope, layer, norm_twin)
+            self._run_primitive(target, call, scope, layer, norm_tied_to)
         else:
             self.graph.groups[layer.path] = target.name
             layer.output = next(iter(self._run_block(target, layer, scope.files).values()))
 
-    def _run_primitive(self, target: Primitive, call: Call, scope: Scope, layer: Layer, norm_twin: str | None) -> None:
+    def _run_primitive(
+        self, target: Primitive, call: LayerCall, scope: Scope, layer: Layer, norm_tied_to: str | None
+    ) -> None:
         arguments, inputs = layer.arguments, layer.inputs
         if arguments.get("like") is not None:
             if arguments.get("size") is not None:
@@ -174,7 +178,7 @@ class Expansion:
             )
         is_group = appended or (call.repeat and call.branches is not None)
         path = f"{layer.path}.{op.part or op.name}" if is_group else layer.path
-        weights = shared_weights(op, layer, self.record.layers.get(layer.twin)) if layer.twin else None
+        weights = shared_weights(op, layer, self.record.layers.get(layer.tied_to)) if layer.tied_to else None
         self.last_inputs = inputs
         layer.node = self.graph.add(path, op, inputs, weights, layer.frozen)
         layer.output = layer.node.outputs[0]
@@ -187,9 +191,9 @@ class Expansion:
         self._finish(bare)
         for role, value in appended:
             part_target, part_arguments, frozen = appended_layer(call.spec, (*scope.files,), role, value)
-            twin = norm_twin if role == "norm" else layer.twin
-            part_twin = twin and f"{twin}.{role}"
-            part = Layer(f"{layer.path}.{role}", [layer.output], part_arguments, layer.frozen or frozen, part_twin)
+            tied_to = norm_tied_to if role == "norm" else layer.tied_to
+            part_tied_to = tied_to and f"{tied_to}.{role}"
+            part = Layer(f"{layer.path}.{role}", [layer.output], part_arguments, layer.frozen or frozen, part_tied_to)
             self._run_target(part_target, call, scope, part)
             layer.output = self._finish(part).output
 
@@ -203,7 +207,7 @@ class Expansion:
         self.steps += block.args_length // _STEP_CHARACTERS
         named_inputs = {"input": inputs[0], **dict(zip(names, inputs))}
         scope = Scope(self.record, layer.path and f"{layer.path}.", named_inputs, {}, files)
-        scope.frozen, scope.twin_prefix = layer.frozen, layer.twin and f"{layer.twin}."
+        scope.frozen, scope.tied_prefix = layer.frozen, layer.tied_to and f"{layer.tied_to}."
         if block.is_model:
             scope.files = files | {block.spec: scope.arguments}
         elif block.spec in files:

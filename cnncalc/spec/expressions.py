@@ -28,7 +28,7 @@ class Variables(Protocol):
 Formula = Callable[[Variables], Value]
 
 
-class Constant:
+class ConstantFormula:
     """A formula with no variables, so that callers can work it out once."""
 
     __slots__ = ("value",)
@@ -123,14 +123,14 @@ def compile_item(item: Item) -> Formula:
 
 
 def _gather(parts: list[Formula], join: Callable[[list[Value]], Value]) -> Formula:
-    constants = [part.value for part in parts if isinstance(part, Constant)]
+    constants = [part.value for part in parts if isinstance(part, ConstantFormula)]
     if len(constants) == len(parts):
-        return Constant(join(constants))
+        return ConstantFormula(join(constants))
     return lambda variables: join(_bounded([part(variables) for part in parts]))
 
 
 def _bounded(values: list[Value]) -> list[Value]:
-    """Lists made of variables could double with every line."""
+    """Limits the size of nested lists, since a list of variables could double with every line."""
     level, room = values, _MAX_NESTED_VALUES
     for _ in range(MAX_NESTING):
         lists = [value for value in level if isinstance(value, tuple)]
@@ -146,7 +146,7 @@ def _bounded(values: list[Value]) -> list[Value]:
 def compile_text(text: str) -> Formula:
     text = text.strip()
     if text.lower() in _WORDS or _BARE_WORD.fullmatch(text):
-        return Constant(_WORDS.get(text.lower(), text))
+        return ConstantFormula(_WORDS.get(text.lower(), text))
     if atom := _ATOM.fullmatch(text):
         return _atom(atom)
     return _Compiler(text).compile()
@@ -155,11 +155,11 @@ def compile_text(text: str) -> Formula:
 def _atom(match: re.Match[str]) -> Formula:
     text = match[0]
     if match.lastgroup == "number":
-        return Constant(_read_number(text))
+        return ConstantFormula(_read_number(text))
     if match.lastgroup == "sizes":
-        return Constant(tuple(_read_number(size.strip()) for size in re.split("[xX×]", text)))
+        return ConstantFormula(tuple(_read_number(size.strip()) for size in re.split("[xX×]", text)))
     if match.lastgroup == "word":
-        return Constant(_WORDS.get(text.lower(), text))
+        return ConstantFormula(_WORDS.get(text.lower(), text))
     name, *path = text[1:].split(".")
     if not path:
         return lambda variables: variables.variable(name)
@@ -174,8 +174,8 @@ class _Compiler:
         self.atoms: dict[str, Formula] = {}
 
     def compile(self) -> Formula:
-        # Atoms stand aside while Python parses, so that 0x3 stays a size and 0.1 stays exact.
-        skeleton = " ".join(_ATOM.sub(self._set_aside, self.text).split())
+        # Atoms are replaced by names while Python parses, so that 0x3 stays a size and 0.1 stays exact.
+        skeleton = " ".join(_ATOM.sub(self._placeholder, self.text).split())
         if not re.fullmatch(r"[\w\s()\[\],+*/%<>=!-]*", skeleton, re.ASCII):
             raise self._unreadable()
         try:
@@ -185,9 +185,9 @@ class _Compiler:
         except (RecursionError, MemoryError):
             raise nesting_error() from None
         formula = self._visit(tree.body, 0)
-        return formula if "$" in self.text else Constant(formula(None))  # type: ignore[arg-type]
+        return formula if "$" in self.text else ConstantFormula(formula(None))  # type: ignore[arg-type]
 
-    def _set_aside(self, match: re.Match[str]) -> str:
+    def _placeholder(self, match: re.Match[str]) -> str:
         if match[0] in _KEYWORDS:
             return f" {match[0]} "
         name = f"_{len(self.atoms)}"
@@ -218,7 +218,7 @@ class _Compiler:
             case ast.UnaryOp(sign, operand):
                 return self._calculation(_ARITHMETIC[type(sign)], visit(operand))
             case ast.Call(ast.Name(name), arguments, []):
-                word = show(called.value) if isinstance(called := self.atoms[name], Constant) else self.text
+                word = show(called.value) if isinstance(called := self.atoms[name], ConstantFormula) else self.text
                 if word not in _FUNCTIONS:
                     raise Error(f"unknown function '{shorten(word)}'", f"choose from {either(_FUNCTIONS)}")
                 return self._calculation(_FUNCTIONS[word], visit(*arguments))

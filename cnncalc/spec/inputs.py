@@ -54,7 +54,7 @@ def change_inputs(declared: Inputs, request: InputRequest, batch: int) -> Inputs
     if not declared:
         return {name or "input": read_input(value, batch) for name, value in request.items()}
     if None in request:
-        # Among several inputs, a new size is for the maps; a vector beside them keeps its own.
+        # Among several inputs, a new size applies to the maps, and vectors stay as they are.
         maps = [name for name, type in declared.items() if type.roles != VECTOR] or list(declared)
         inputs |= {name: change_input(declared[name], request[None]) for name in maps}
     for name, value in request.items():
@@ -66,7 +66,7 @@ def change_inputs(declared: Inputs, request: InputRequest, batch: int) -> Inputs
 
 
 def layout_doubt(inputs: Inputs) -> str | None:
-    """What to say of a map that looks channels-last, or as if it had a batch axis or no channels."""
+    """A warning for an input that seems to be channels-last, to include the batch, or to lack channels."""
     for type in inputs.values():
         if SPATIAL in type.roles and (meant := _likelier_shape(type.shape[1:])):
             _, channels, *sizes = type.shape

@@ -23,7 +23,7 @@ def load_source(source: Source) -> Spec:
 
 @lru_cache(maxsize=8)
 def _load_unchanged(name: str, data: bytes, path: Path | None) -> Spec | None:
-    """The same bytes give the same spec, unless they include files that may have changed since."""
+    """Caches a spec by its bytes. None for a spec that includes other files, since those may change."""
     root = parse(Source(name, data, path))
     includes = isinstance(root.content, dict) and any(key.lower() == "include" for key in root.content)
     return None if includes else load_tree(root)
@@ -95,7 +95,7 @@ def find_builtin(word: str) -> Block | None:
 
 
 def builtin_blocks() -> list[Block]:
-    return [block for spec in zoo_specs("blocks") for block in spec.own_blocks]
+    return [block for spec in zoo_specs("blocks") for block in spec.local_blocks]
 
 
 def zoo_models() -> dict[str, Variant]:

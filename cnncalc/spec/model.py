@@ -1,4 +1,4 @@
-"""A spec with its arguments chosen: what the resolver hands to everything else."""
+"""The `Model` for a spec, with its arguments and input sizes chosen."""
 
 from collections.abc import Hashable
 from contextlib import suppress
@@ -14,7 +14,7 @@ from cnncalc.spec.expressions import compile_item
 from cnncalc.spec.inputs import InputRequest, Inputs, change_inputs, layout_doubt, read_input
 from cnncalc.spec.resizing import TEMPLATES
 from cnncalc.spec.scope import Arguments, Record, Scope
-from cnncalc.spec.single_layer import LoneLayer
+from cnncalc.spec.single_layer import SingleLayer
 from cnncalc.spec.size_hints import size_help
 from cnncalc.spec.values import Keywords, Value
 
@@ -24,7 +24,7 @@ class SpecModel(NamedTuple):
     variant: Variant
     arguments: Arguments
     requests: tuple[InputRequest, ...] = ()
-    lone: LoneLayer | None = None
+    single_layer: SingleLayer | None = None
 
     @property
     def is_spec(self) -> bool:
@@ -44,9 +44,10 @@ class SpecModel(NamedTuple):
         return self._replace(requests=(*self.requests, request))
 
     def with_argument(self, name: str, value: Value) -> "SpecModel":
-        target = self.lone.target if self.lone else self.variant.model
+        target = self.single_layer.target if self.single_layer else self.variant.model
         arguments = self.arguments | {parameter_name(target, name): value}
-        return self._replace(arguments=arguments, variant=self.lone.variant(arguments) if self.lone else self.variant)
+        variant = self.single_layer.variant(arguments) if self.single_layer else self.variant
+        return self._replace(arguments=arguments, variant=variant)
 
     def graph(self, batch: int = 1, explain_sizes: bool = True, training: bool = False) -> Graph:
         """With `explain_sizes`, a size clash is followed by a search for input sizes that work."""

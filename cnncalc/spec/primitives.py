@@ -26,7 +26,7 @@ class Primitive:
 
     @cached_property
     def parameters(self) -> list[str]:
-        """The documented arguments, first one first."""
+        """The documented arguments. A bare value, as in `conv: 64`, is for the first."""
         return [*self.fields, *(["like"] if self.op.takes_like else []), *self.op.appends]
 
     @cached_property

@@ -16,15 +16,15 @@ Arguments = dict[str, Value]
 class Layer:
     """One call of an op or block, kept for the later lines that name it."""
 
-    __slots__ = ("arguments", "copies", "frozen", "inputs", "is_skipped", "node", "output", "path", "twin")
-
-    def __init__(self, path: str, inputs: list[Tensor], arguments: Arguments, frozen: bool, twin: str | None) -> None:
+    def __init__(
+        self, path: str, inputs: list[Tensor], arguments: Arguments, frozen: bool, tied_to: str | None
+    ) -> None:
         self.path = path
         self.inputs = inputs
         self.output = inputs[0]
         self.arguments = arguments
         self.frozen = frozen
-        self.twin = twin  # the path of the layer whose weights it uses
+        self.tied_to = tied_to  # the path of the layer whose weights it uses
         self.node: Node | None = None  # of a primitive
         self.copies: list[Layer] | None = None  # of a repeated layer
         self.is_skipped = False
@@ -39,19 +39,7 @@ class Record:
 
 
 class Scope:
-    __slots__ = (
-        "arguments",
-        "files",
-        "frozen",
-        "index",
-        "inputs",
-        "outer",
-        "prefix",
-        "prev",
-        "record",
-        "subject",
-        "twin_prefix",
-    )
+    """One run of one block."""
 
     def __init__(
         self,
@@ -65,15 +53,16 @@ class Scope:
         self.prefix = prefix
         self.inputs = inputs
         self.arguments = arguments
-        self.files = files  # the file-level arguments of each spec on the way here
-        self.prev = self.subject = inputs.get("input")  # the layer above; the first input of the layer being read
+        self.files = files  # the file-level arguments of each spec in the chain of calls
+        self.prev = inputs.get("input")  # the output of the layer above
+        self.subject = self.prev  # the first input of the layer being run, whose channels are $channels
         self.index: int | None = None
         self.frozen = False
-        self.twin_prefix: str | None = None  # where the layers are whose weights these ones share
-        self.outer: Scope | None = None  # around one copy of a repeated merge
+        self.tied_prefix: str | None = None  # the path of the block whose weights this one shares
+        self.outer: Scope | None = None  # for one copy of a repeated merge, the scope around it
 
     def fill_arguments(self, block: Block, given: Arguments) -> None:
-        """In order, since a default may use the arguments before it."""
+        """Evaluates the defaults in order, since one may use the arguments before it."""
         for name, default in block.defaults.items():
             if name in given:
                 self.arguments[name] = given[name]
@@ -89,8 +78,8 @@ class Scope:
     def layer(self, name: str) -> Layer:
         scope: Scope | None = self
         while scope:
-            if found := scope.record.layers.get(scope.prefix + name):
-                return found
+            if layer := scope.record.layers.get(scope.prefix + name):
+                return layer
             scope = scope.outer
         known = [path.removeprefix(self.prefix) for path in self.record.layers if path.startswith(self.prefix)]
         help = suggest(name, [*known[-2000:], *self.inputs], "a layer can name only those above it in the same block")
@@ -107,17 +96,17 @@ class Scope:
         return (self.prev if name == "prev" else self.inputs.get(name)) or self.layer(name).output
 
     def tensors(self, names: list[str]) -> list[Tensor]:
-        found = []
+        tensors = []
         for name in names:
             if not name.endswith(".*"):
-                found.append(self.tensor(name))
+                tensors.append(self.tensor(name))
             elif not (group := self.layer(name[:-2])).is_skipped:
                 if group.copies is None:
                     raise Error(f"{shorten(name[:-2])} is not repeated", f"write from: {shorten(name[:-2])}")
-                found += [copy.output for copy in group.copies if not copy.is_skipped]
-        if not found:
+                tensors += [copy.output for copy in group.copies if not copy.is_skipped]
+        if not tensors:
             raise Error(f"{shorten(', '.join(names))} has no copies to read")
-        return found
+        return tensors
 
     def map_sizes(self, name: str) -> Shape:
         self.record.reads_sizes = True
@@ -144,9 +133,9 @@ class Scope:
             if path[-1].isdigit():
                 self.variable(path[0])
             raise unknown("size", path[-1], AXIS_NAMES)
-        found = self.tensor(".".join(path[:-1])).type
+        tensor_type = self.tensor(".".join(path[:-1])).type
         self.record.reads_sizes |= path[-1] != "channels"
-        return found.shape[found.axis(path[-1])]
+        return tensor_type.shape[tensor_type.axis(path[-1])]
 
 
 def _item(value: Value, key: str, path: Sequence[str]) -> Value:

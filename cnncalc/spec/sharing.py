@@ -1,4 +1,4 @@
-"""What `share` brings from the layer that it names."""
+"""The arguments and weights that a layer with `share` takes from the layer that it names."""
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Weight
@@ -17,17 +17,19 @@ def inherited_arguments(shared: Layer, target: Target) -> Arguments:
     return {name: value for name, value in arguments.items() if name in target.parameters}
 
 
-def shared_weights(op: Op, layer: Layer, twin: Layer | None) -> list[Weight]:
-    theirs = twin.node.named_weights() if twin and twin.node else {}
+def shared_weights(op: Op, layer: Layer, original: Layer | None) -> list[Weight]:
+    shared = original.node.named_weights() if original and original.node else {}
     weights = []
     for name, shape, _ in apply(op, tuple(tensor.type for tensor in layer.inputs)).weights:
-        if name not in theirs:
-            raise Error(f"{layer.twin} has no {name} to share", "both layers must be of one kind, with like arguments")
-        if theirs[name].shape != shape:
+        if name not in shared:
             raise Error(
-                f"cannot share the {format_sizes(theirs[name].shape)} {name} of {layer.twin}: "
+                f"{layer.tied_to} has no {name} to share", "both layers must be of one kind, with like arguments"
+            )
+        if shared[name].shape != shape:
+            raise Error(
+                f"cannot share the {format_sizes(shared[name].shape)} {name} of {layer.tied_to}: "
                 f"this layer needs {format_sizes(shape)}",
                 "the two layers need the same channels, in and out, and the same kernel",
             )
-        weights.append(theirs[name])
+        weights.append(shared[name])
     return weights

@@ -10,10 +10,10 @@ from cnncalc.spec.values import Value, show
 from cnncalc.spec.yaml_tree import Item, Source
 
 
-class LoneLayer(NamedTuple):
+class SingleLayer(NamedTuple):
     word: str
     target: Target
-    stated: dict[str, Item]  # in its brackets, which win over what is set later
+    stated: dict[str, Item]  # the arguments in its brackets, which take precedence over `--set`
 
     def variant(self, later: dict[str, Value]) -> Variant:
         source = Source(self.word)

@@ -1,4 +1,4 @@
-"""After a size clash: the nearest input sizes that work, and the stride that is to blame."""
+"""Help for a size error: the nearest input sizes that work, and the stride that caused it."""
 
 from collections.abc import Callable, Iterable
 
@@ -49,7 +49,7 @@ class _Search:
         anchor = self.first(dict.fromkeys(sizes for pair in shifted for sizes in pair))
         if anchor is None:
             return []
-        found = []
+        candidates = []
         for sign in -1, 1:
             sizes = []
             for axis, size in enumerate(self.sizes):
@@ -57,9 +57,9 @@ class _Search:
                 if hit := self.first(line):
                     sizes.append(hit[axis])
             if len(sizes) == rank:
-                found.append(tuple(sizes))
+                candidates.append(tuple(sizes))
         self.budget = _BUDGET
-        return list(filter(self.works, found)) or [anchor]
+        return list(filter(self.works, candidates)) or [anchor]
 
 
 def size_help(failed: Expansion, inputs: Inputs, expand: Callable[[Expansion, Inputs], object]) -> str | None:

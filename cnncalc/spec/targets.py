@@ -1,4 +1,4 @@
-"""Layers that are named by a value, and so known only once arguments are: `use`, `norm` and `act`."""
+"""Looks up the layers that `use`, `norm` and `act` name. These are values, so they are known only at run time."""
 
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ from cnncalc.spec.values import Keywords, Value, as_flag, show
 
 @lru_cache(maxsize=256)
 def find_target(spec: Spec, callers: tuple[Spec, ...], word: str) -> Target:
-    """`callers` come last, so that a user's own block can be handed to a zoo model and yet never changes the zoo."""
+    """`callers` are searched last, so that a user's block can be passed to a zoo model but never shadows the zoo's."""
     return spec.blocks.get(fold(word)) or find_primitive(word) or spec.find_block(word, callers)
 
 

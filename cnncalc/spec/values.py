@@ -14,7 +14,7 @@ from cnncalc.spec.aliases import WORD_ALIASES, fold
 
 
 class Keywords(tuple[tuple[str, Any], ...]):
-    """A mapping, kept as pairs so that values can be cache keys. As one, it is not a list, and its true is not 1."""
+    """A mapping, stored as pairs so that it can be a cache key. It never equals a list, and in it true is not 1."""
 
     __hash__ = tuple.__hash__
 
@@ -127,7 +127,7 @@ _PLAIN_TYPES: dict[object, str] = {bool: "true or false", int: "a whole number",
 
 
 def required_type(annotation: Any) -> Any:
-    """X, given X or X | None."""
+    """The type without any `| None`."""
     if get_origin(annotation) in (Union, UnionType):
         return next(option for option in get_args(annotation) if option is not NoneType)
     return annotation
@@ -141,7 +141,7 @@ def describe_type(annotation: Any) -> str:
 
 
 def reader_of(annotation: Any, what: str) -> Callable[[Value], Any]:
-    """Gives a value as a field of that type holds it."""
+    """A function that converts a spec's value to that type, or raises an Error that names `what`."""
     wanted = required_type(annotation)
     convert = partial(_choice, choices=get_args(wanted)) if get_origin(wanted) is Literal else _READERS[wanted]
 

@@ -18,7 +18,7 @@ _MAX_ITEMS = MAX_FILE_BYTES // 2  # a value and its comma take two bytes
 _TIGHT_PAIR = re.compile(r"(\w+)[:=]\s*(\S.*)")
 _SPECIAL_SPACE = r"^[^#]*(?:[^\S \t]|[\u200b-\u200d\u2060])"
 
-# Each is the likeliest cause of any error on its line.
+# Common typing mistakes. If one is on the line of an error, its help replaces the error's.
 _SLIPS = (
     (r"^ *\t", "indent with spaces, not tabs"),
     (_SPECIAL_SPACE, "this line has a non-breaking or invisible space; retype its spaces"),
@@ -92,7 +92,7 @@ class Item:
 
     @property
     def length(self) -> int:
-        """About how many characters it takes."""
+        """The approximate length of its text."""
         if isinstance(self.content, str):
             return len(self.content)
         return sum(
@@ -141,7 +141,7 @@ def parse(source: Source) -> Item:
 def _syntax_error(source: Source, problem: yaml.MarkedYAMLError) -> Error:
     if "nesting" in str(problem.problem):  # libyaml's own limit, which it can reach as it reads ahead
         return Item("", source, problem.problem_mark.line if problem.problem_mark else 0).place(nesting_error())
-    # What was left open is at the context's mark; anything else, at the problem's.
+    # An unclosed bracket or quote is at the context's mark, and any other error is at the problem's mark.
     left_open = problem.context and (
         "flow" in problem.context or "quoted" in problem.context or "simple key" in problem.context
     )
@@ -233,7 +233,7 @@ class _Composer:
             if value.content == "" and done.start.flow_style and (tight := _TIGHT_PAIR.fullmatch(name)):
                 name, value = tight[1], Item(tight[2], self.source, key.line)  # {kernel:3}
             if name == "<<":
-                for base in reversed(value.one_or_more()):  # the first has the last word
+                for base in reversed(value.one_or_more()):  # earlier mappings take precedence
                     merged |= base.entries("what << merges")
             elif name in entries:
                 raise key.error(f"the key '{shorten(name)}' appears twice", "remove one of them")

@@ -1,4 +1,4 @@
-"""Likely design mistakes. A rule says only what it can show, and keeps quiet about an op that it cannot follow."""
+"""Likely design mistakes. A rule reports only what it can prove, and nothing about an op that it cannot follow."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ _FOLD_FROM = 3
 
 class Advice(NamedTuple):
     rule: str
-    layers: tuple[str, ...]  # the reason and the fix speak of the first; the others are like it
+    layers: tuple[str, ...]  # the reason and the fix describe the first; the others have the same fault
     reason: str
     fix: str
 
@@ -34,15 +34,15 @@ class Advice(NamedTuple):
 
 
 def read_rules(given: str | Iterable[str]) -> set[str]:
-    """The rules that some names stand for. One text may hold several, with commas between."""
-    found: set[str] = set()
+    """Reads rule names, or `all`. One string may list several, separated by commas."""
+    rules: set[str] = set()
     for text in [given] if isinstance(given, str) else given:
         for word in str(text).split(","):
             name = word.strip().lower().replace("_", "-")
             if name not in (*RULES, "all"):
                 raise unknown("rule", word.strip(), [*RULES, "all"])
-            found.update(RULES if name == "all" else [name])
-    return found
+            rules.update(RULES if name == "all" else [name])
+    return rules
 
 
 def advise(report: Report, rules: Iterable[str] = RULES) -> list[Advice]:

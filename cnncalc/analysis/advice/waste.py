@@ -29,7 +29,7 @@ def unused_layers(wiring: Wiring) -> Iterator[Finding]:
     except Error:
         return  # an auxiliary head cannot be told from a mistake without the training pass
     in_training = {node.name for node in training.unused()}
-    # Each dead end takes the layers that feed it, walking back.
+    # Walking backward, each unused layer is grouped with the dead end that it feeds.
     ends: dict[Node | None, str] = {}
     branches: dict[str, list[Node]] = {}
     for node in reversed([node for node in unused if node.name in in_training]):
@@ -51,7 +51,7 @@ def unused_layers(wiring: Wiring) -> Iterator[Finding]:
 
 
 def _costs_something(node: Node) -> bool:
-    """An imported model may work out a mask or a size and drop it; such ops go by their framework's `function`."""
+    """An imported model may compute a mask or a size and never use it, which is not worth reporting."""
     return bool(parameters_of([node])) or (node.op.kind != "view" and "function" not in node.op.settings)
 
 
@@ -65,7 +65,7 @@ def unaligned_channels(wiring: Wiring) -> Iterator[Finding]:
     for node, out in dense:
         for width in {out, node.inputs[0].type.shape[-1 if isinstance(node.op, Linear) else 1]}:
             macs_by_width[width] += node.facts.macs
-    # The task fixes the counts of colours and classes, and whatever the last layers give.
+    # The task, not the designer, fixes the channels of the inputs, the outputs and the last layers.
     fixed = {tensor.type.channels for tensor in (*wiring.graph.inputs, *wiring.outputs) if tensor.type.shape}
     hidden = wiring.before(node for node in wiring.nodes if node.facts.macs)
     total = sum(node.facts.macs for node in wiring.nodes)
@@ -83,16 +83,16 @@ def unaligned_channels(wiring: Wiring) -> Iterator[Finding]:
 
 
 def heavy_head(wiring: Wiring) -> Iterator[Finding]:
-    """The head is what follows the last map. Pooling and then one layer to the classes is as small as a head gets."""
+    """The head is the layers after the last map. Pooling and one layer to the classes is never reported."""
     on_maps = [node for node in wiring.nodes if node.op.kind != "view" and positions(node.output.type) > 1]
     body = wiring.before(on_maps).union(on_maps)
     head = [node for node in wiring.nodes if node not in body and isinstance(node.op, Linear | Convolution)]
     if not any(node.facts.macs for node in body):
         return
-    total, held = wiring.report.totals.params, _size(parameters_of(head))
-    if 2 * held <= total:
+    total, in_head = wiring.report.totals.params, _size(parameters_of(head))
+    if 2 * in_head <= total:
         return
-    share = f"{format_count(held)} of the {format_count(total)} parameters ({held / total:.0%})"
+    share = f"{format_count(in_head)} of the {format_count(total)} parameters ({in_head / total:.0%})"
     flattening = [(node, size) for node in head if (size := _flattened_map(wiring, node))]
     if flattening:
         node, size = flattening[0]
@@ -104,7 +104,7 @@ def heavy_head(wiring: Wiring) -> Iterator[Finding]:
 
 
 def _flattened_map(wiring: Wiring, node: Node) -> str | None:
-    """The map that `node` has a weight for every value of, if there is one."""
+    """The shape of the map that `node` reads flattened, with a weight for each of its values; None if there is none."""
     tensor = node.inputs[0]
     while positions(tensor.type) == 1:
         producer = wiring.producer(tensor)

@@ -1,4 +1,4 @@
-"""What the rules share: who reads each tensor, who holds each weight, and the form of a finding."""
+"""What the advice rules share: the nodes that read each tensor and each weight, and the type of a finding."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ class Finding(NamedTuple):
     layer: str
     reason: str
     fix: str
-    kind: str = ""  # a rule's findings of one kind are alike, and fold into one
+    kind: str = ""  # a rule's findings of one kind are reported together
 
 
 class Wiring:
@@ -50,5 +50,5 @@ def parameters_of(nodes: Iterable[Node]) -> set[Weight]:
 
 
 def positions(tensor: TensorType) -> int:
-    """How many places of one sample hold a set of channels: 1 for a vector."""
+    """The number of pixels or tokens in one sample: 1 for a vector."""
     return prod(size for axis, size in enumerate(tensor.shape) if axis not in (0, tensor.channel_axis))

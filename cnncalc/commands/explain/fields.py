@@ -1,6 +1,6 @@
 """The working of a layer's receptive field.
 
-The engine follows intervals and has no closed formula, so a textbook sum is shown only where it is true of them.
+The engine follows intervals and has no closed formula, so the textbook formula is shown only where it agrees.
 """
 
 from fractions import Fraction
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from cnncalc.analysis.fields import extent_of
 from cnncalc.analysis.report import Report
-from cnncalc.commands.explain.steps import MOST_PARTS, Step, axis_words, by_axis
+from cnncalc.commands.explain.steps import MOST_PARTS, WorkingStep, axis_words, by_axis
 from cnncalc.commands.explain.symbolic import Term, largest, named
 from cnncalc.commands.explain.symbols import lettered_window
 from cnncalc.graph.field import Field
@@ -34,22 +34,22 @@ def along(field: Field, input_axis: int) -> Along | None:
     return Along(span, max(Fraction(track.reach.step, track.reach.period) for track in tracks), tracks[0].axis)
 
 
-def field_steps(report: Report, tensor: Tensor, node: Node | None = None) -> list[Step]:
+def field_steps(report: Report, tensor: Tensor, node: Node | None = None) -> list[WorkingStep]:
     """With the `node` that makes the tensor, the figures are worked out from those of its inputs."""
     field = report.fields[tensor]
     extent = extent_of(tensor, field)
     if extent is None:
-        return [Step("receptive_field", "Receptive field", None, why_no_field(field))]
+        return [WorkingStep("receptive_field", "Receptive field", None, why_no_field(field))]
     spans, strides = [], []
     for axis, least in enumerate(extent.span_min):
         after = along(field, axis)
         assert after
-        before = [found for source in (node.inputs if node else ()) if (found := along(report.fields[source], axis))]
+        before = [reach for source in (node.inputs if node else ()) if (reach := along(report.fields[source], axis))]
         span, how = _span(node, before, after) if node else (Term(after.span), "")
         notes = [how, f"as little as {least:,} at some positions" * (least < after.span), GLOBAL_NOTE * field.is_global]
-        spans.append(Step("receptive_field", "Receptive field", span, "; ".join(filter(None, notes)), (axis,)))
+        spans.append(WorkingStep("receptive_field", "Receptive field", span, "; ".join(filter(None, notes)), (axis,)))
         stride, how = _stride(before, after)
-        strides.append(Step("output_stride", "Output stride", stride, how, (axis,)))
+        strides.append(WorkingStep("output_stride", "Output stride", stride, how, (axis,)))
     words = axis_words(len(spans))
     return by_axis(spans, words) + by_axis(strides, words)
 
@@ -64,7 +64,7 @@ def _span(node: Node, before: list[Along], after: Along) -> tuple[Term, str]:
     if len(before) > MOST_PARTS:
         return Term(after.span), "all its inputs' fields together"
     if len(before) > 1:
-        widest = largest([named(own.span, f"R_{n}", f"field of path {n}") for n, own in enumerate(before, 1)])
+        widest = largest([named(path.span, f"R_{n}", f"field of path {n}") for n, path in enumerate(before, 1)])
         return (widest, "") if widest == after.span else (Term(after.span), "its inputs' fields are offset")
     if not before:
         return Term(after.span), ""

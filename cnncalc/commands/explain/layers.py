@@ -1,4 +1,4 @@
-"""The working of one layer: the engine's own formulas, run again on numbers that have letters."""
+"""The working of one layer. The engine's formulas are run again on `Term`s, which record what is done to them."""
 
 from copy import copy
 from dataclasses import replace
@@ -10,7 +10,7 @@ from cnncalc.analysis.footprint import FULL, Footprint, footprints, width_of
 from cnncalc.analysis.report import Report
 from cnncalc.commands.explain.fields import field_steps
 from cnncalc.commands.explain.sizes import size_steps
-from cnncalc.commands.explain.steps import MOST_PARTS, Section, Step, checked, may_hide_weights
+from cnncalc.commands.explain.steps import MOST_PARTS, Section, WorkingStep, checked, may_hide_weights
 from cnncalc.commands.explain.symbolic import Term, named
 from cnncalc.commands.explain.symbols import Lettered, with_letters
 from cnncalc.common.text import either
@@ -30,14 +30,14 @@ class LayerWorkings:
         self.report = report
         self.nodes = nodes = report.graph.nodes
         self.lettered = {index: with_letters(nodes[index]) for index in indices}
-        self.products = {index: own.op.products(own.inputs, own.output) for index, own in self.lettered.items()}
+        self.products = {index: layer.op.products(layer.inputs, layer.output) for index, layer in self.lettered.items()}
         self.backward = self._replay_backward()
         self.needing = report.graph.gradients.needing
         self.footprints = footprints(report.graph, report.conditions)
-        self.holders: dict[Weight, Node] = {weight: node for node in reversed(nodes) for weight in node.weights}
+        self.first_users: dict[Weight, Node] = {weight: node for node in reversed(nodes) for weight in node.weights}
 
     def _replay_backward(self) -> list[int]:
-        """The backward rule, run on a copy of the graph in which these layers' MACs have letters."""
+        """Counts backward MACs on a copy of the graph in which these layers' MACs are `Term`s."""
         graph = copy(self.report.graph)
         graph.nodes = list(self.nodes)
         for index, products in self.products.items():
@@ -64,18 +64,18 @@ class LayerWorkings:
         shapes = f"{either(sources, 'and')} to {results}" if sources else results
         return Section(node.name, "layer", f"{node.describe()}, {shapes}", steps)
 
-    def _weight_steps(self, index: int) -> list[Step]:
+    def _weight_steps(self, index: int) -> list[WorkingStep]:
         node, (op, inputs, _) = self.nodes[index], self.lettered[index]
         sizes: dict[Weight, tuple[str, int]] = {}
         notes = []
         for weight, (name, shape, _) in zip(node.weights, op.weights(inputs)):
             if weight.computed_from:
                 notes.append(f"{name} is computed by {weight.computed_from.name}, and counted before it")
-            elif self.holders[weight] is not node:
-                notes.append(f"weights shared with {self.holders[weight].name} are counted there")
+            elif self.first_users[weight] is not node:
+                notes.append(f"weights shared with {self.first_users[weight].name} are counted there")
             else:
                 sizes[weight] = name, prod(shape)
-        learned = {weight: own for weight, own in sizes.items() if not weight.is_buffer}
+        learned = {weight: entry for weight, entry in sizes.items() if not weight.is_buffer}
         kinds = list(dict.fromkeys(name.rpartition(".")[2].partition("_l")[0] for name, _ in learned.values()))
         if frozen := sum(weight.elements for weight in learned if weight.frozen):
             notes.insert(0, f"{frozen:,} frozen")
@@ -83,26 +83,33 @@ class LayerWorkings:
             notes.insert(0, either(kinds, "and"))
         params = checked(sum(size for _, size in learned.values()), self.report.layers[index].params)
         steps = [
-            Step("params", "Parameters", params, "; ".join(dict.fromkeys(notes)), is_lower_bound=may_hide_weights(node))
+            WorkingStep(
+                "params", "Parameters", params, "; ".join(dict.fromkeys(notes)), is_lower_bound=may_hide_weights(node)
+            )
         ]
-        if buffers := {weight: own for weight, own in sizes.items() if weight.is_buffer}:
+        if buffers := {weight: entry for weight, entry in sizes.items() if weight.is_buffer}:
             names, counts = zip(*buffers.values())
             total = checked(sum(counts), sum(weight.elements for weight in buffers))
-            steps.append(Step("buffers", "Buffers", total, either(names, "and") if len(names) > 1 else ""))
+            steps.append(WorkingStep("buffers", "Buffers", total, either(names, "and") if len(names) > 1 else ""))
         return steps
 
-    def _work_steps(self, index: int) -> list[Step]:
+    def _work_steps(self, index: int) -> list[WorkingStep]:
         node, (op, inputs, output), products = self.nodes[index], self.lettered[index], self.products[index]
         if not node.op.is_counted:
-            return [Step("macs", "MACs", None, _UNCOUNTED), Step("backward_macs", "Backward MACs", None, _UNCOUNTED)]
-        steps = [Step("macs", "MACs", checked(sum(product.macs for product in products), node.facts.macs))]
+            return [
+                WorkingStep("macs", "MACs", None, _UNCOUNTED),
+                WorkingStep("backward_macs", "Backward MACs", None, _UNCOUNTED),
+            ]
+        steps = [WorkingStep("macs", "MACs", checked(sum(product.macs for product in products), node.facts.macs))]
         if products:
             backward = checked(self.backward[index], self.report.layers[index].backward_macs)
-            steps.append(Step("backward_macs", "Backward MACs", backward, self._why_backward(node, products, backward)))
+            steps.append(
+                WorkingStep("backward_macs", "Backward MACs", backward, self._why_backward(node, products, backward))
+            )
         for name, elements in op.other_ops(inputs, output).items():
             note = f"values from {name}, which are not MACs"
             term = checked(elements, dict(node.facts.other_ops)[name])
-            steps.append(Step(f"other_ops.{name}", "Other ops", term, note))
+            steps.append(WorkingStep(f"other_ops.{name}", "Other ops", term, note))
         return steps
 
     def _why_backward(self, node: Node, products: tuple[Product, ...], backward: Term) -> str:
@@ -116,20 +123,24 @@ class LayerWorkings:
             return "for the weights' gradient; its input needs none"
         return "for the input's gradient; its weights are frozen"
 
-    def _memory_steps(self, index: int) -> list[Step]:
+    def _memory_steps(self, index: int) -> list[WorkingStep]:
         node, lettered, footprint = self.nodes[index], self.lettered[index], self.footprints[index]
         if any(str(tensor.type) == UNKNOWN for tensor in node.outputs):
-            return [Step("output_bytes", "Output memory", None, "unknown, as its shape is", is_bytes=True)]
+            return [WorkingStep("output_bytes", "Output memory", None, "unknown, as its shape is", is_bytes=True)]
         values = lettered.output.elements + sum(tensor.type.elements for tensor in node.outputs[1:])
         output = checked(_bytes_each(footprint.width) * values, footprint.output_bytes)
         note = "written over its input" if footprint.in_place else "a view" * footprint.aliases_in_inference
-        steps = [Step("output_bytes", "Output memory", output, note and f"{note}, so none of it is new", is_bytes=True)]
-        held = {weight for weight in node.weights if self.holders[weight] is node and not weight.computed_from}
-        if held:
-            weights = FULL * named(sum(weight.elements for weight in held), "Q", "parameters and buffers")
-            steps.append(Step("weight_bytes", "Weight memory", weights, is_bytes=True))
+        steps = [
+            WorkingStep(
+                "output_bytes", "Output memory", output, note and f"{note}, so none of it is new", is_bytes=True
+            )
+        ]
+        counted = {weight for weight in node.weights if self.first_users[weight] is node and not weight.computed_from}
+        if counted:
+            weights = FULL * named(sum(weight.elements for weight in counted), "Q", "parameters and buffers")
+            steps.append(WorkingStep("weight_bytes", "Weight memory", weights, is_bytes=True))
         saved, note = self._saved(node, lettered, footprint) if node.op.is_counted else (None, _UNCOUNTED)
-        return [*steps, Step("saved_bytes", "Saved for backward", saved, note, is_bytes=True)]
+        return [*steps, WorkingStep("saved_bytes", "Saved for backward", saved, note, is_bytes=True)]
 
     def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
         if node.output.producer not in self.needing:
@@ -150,7 +161,7 @@ class LayerWorkings:
         return total, either(kept, "and") if kept else "its gradient needs no values"
 
     def _extra_saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> int:
-        # A sliding op asks the cached `windows` about its input, which must therefore stay plain.
+        # A sliding op passes its input to the cached `windows`, so it needs plain numbers, which can be hashed.
         op, inputs = (node.op, node.facts.inputs) if isinstance(node.op, Sliding) else lettered[:2]
         width: Any = _bytes_each(footprint.width)
         needs, trains = needs_of(self.needing[node.output.producer], len(inputs))

@@ -6,7 +6,7 @@ from cnncalc.analysis.fields import extent_of, units_along
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.tracing import count_units
 from cnncalc.commands.explain.fields import GLOBAL_NOTE, why_no_field
-from cnncalc.commands.explain.steps import Section, Step
+from cnncalc.commands.explain.steps import Section, WorkingStep
 from cnncalc.commands.explain.symbolic import Term, named
 from cnncalc.commands.explain.tracing import pixels_seen
 from cnncalc.errors import Error
@@ -20,7 +20,7 @@ _USAGE = {1: "one number", 2: "ROW,COL", 3: "PLANE,ROW,COL"}
 
 
 class Seen(NamedTuple):
-    """Along one spatial axis of one input. Pixels count from 0, and both ends are included."""
+    """The pixels that a unit sees along one axis of one input. They count from 0, and both ends are included."""
 
     input: str
     axis: int
@@ -69,7 +69,7 @@ def sight_of(report: Report, tensor: Tensor, unit: tuple[int, ...]) -> Sight:
         axes.append(Seen(source.name, track.input_axis, track.reach.at(index), ends, count_units(runs)))
         steps += _steps(axes[-1], source, track.reach, index, len(report.graph.inputs) > 1)
     if field.is_global:
-        steps.append(Step("global", "Besides these", None, GLOBAL_NOTE))
+        steps.append(WorkingStep("global", "Besides these", None, GLOBAL_NOTE))
     section = Section(tensor.name, "unit", f"what the unit at {','.join(map(str, unit))} sees", steps)
     return Sight(tensor.name, unit, field.is_global, axes, section)
 
@@ -79,7 +79,7 @@ def _place(track: Track) -> tuple[int, int]:
     return track.axis, -track.packing.inner if track.packing else 0
 
 
-def _steps(seen: Seen, source: Tensor, reach: Reach, index: int, names_input: bool) -> list[Step]:
+def _steps(seen: Seen, source: Tensor, reach: Reach, index: int, names_input: bool) -> list[WorkingStep]:
     sizes = [source.type.shape[axis] for axis in source.type.axes(SPATIAL)]
     word = _WORDS[len(sizes)][seen.axis] if len(sizes) in _WORDS else f"axis {seen.axis} position"
     ending, axes = f" of {source.name}" * names_input, (seen.axis,)
@@ -89,8 +89,8 @@ def _steps(seen: Seen, source: Tensor, reach: Reach, index: int, names_input: bo
         if reach.period == 1:
             moved = named(reach.step, "", "output stride") * named(index, "", "index of the unit")
             term = moved + (named(abs(start), "", "") * (1 if start > 0 else -1) if start else 0)
-        steps.append(Step(end, f"{end.title()} {word}{ending}", term, axes=axes))
-    return [*steps, Step("pixels", f"{word.title()}s seen{ending}", None, _verdict(seen), axes)]
+        steps.append(WorkingStep(end, f"{end.title()} {word}{ending}", term, axes=axes))
+    return [*steps, WorkingStep("pixels", f"{word.title()}s seen{ending}", None, _verdict(seen), axes)]
 
 
 def _verdict(seen: Seen) -> str:

@@ -53,8 +53,8 @@ class Explanation(Result):
 def _find(graph: Graph, name: str) -> list[int]:
     """The layer of that name, or the layers of that group."""
     inside = name + "."
-    if found := [index for index, node in enumerate(graph.nodes) if (node.name + ".").startswith(inside)]:
-        return found
+    if indices := [index for index, node in enumerate(graph.nodes) if (node.name + ".").startswith(inside)]:
+        return indices
     paths = [node.name.split(".") for node in graph.nodes]
     known = dict.fromkeys(".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1))
     raise unknown("layer", name, known, None if len(known) <= 16 else "cnncalc shapes MODEL --all lists the layers")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cnncalc.commands.explain.steps import Step, axis_words, by_axis, checked
+from cnncalc.commands.explain.steps import WorkingStep, axis_words, by_axis, checked
 from cnncalc.commands.explain.symbolic import Term, named
 from cnncalc.commands.explain.symbols import Lettered, lettered_window
 from cnncalc.graph.network import Node
@@ -14,11 +14,11 @@ from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN
 _TITLES = {CHANNEL: "Output channels", TOKEN: "Output tokens"}
 
 
-def size_steps(node: Node, lettered: Lettered) -> list[Step]:
+def size_steps(node: Node, lettered: Lettered) -> list[WorkingStep]:
     output = node.output.type
     sizes = _replayed_sizes(node, lettered)
     steps = [
-        Step("shape", "Output size", checked(sizes[axis], output.shape[axis]), _note(node, sizes[axis]), (axis,))
+        WorkingStep("shape", "Output size", checked(sizes[axis], output.shape[axis]), _note(node, sizes[axis]), (axis,))
         for axis in sizes
     ]
     spatial = [step for step in steps if output.roles[step.axes[0]] == SPATIAL]
@@ -34,20 +34,20 @@ def size_steps(node: Node, lettered: Lettered) -> list[Step]:
 
 
 def _replayed_sizes(node: Node, lettered: Lettered) -> dict[int, Term]:
-    """By axis, where the size is computed."""
+    """The working of each output axis whose size is computed, and not copied from the input."""
     op = node.op
     if isinstance(op, Sliding):
         # `windows` is cached, so it gets plain numbers, and the letters go on what it returns.
         source = node.inputs[0].type
-        found = {}
+        sizes = {}
         for axis, window in enumerate(map(lettered_window, op.windows(source)), 2):
             size = named(source.shape[axis], "N", "input size")
             if isinstance(op, ConvTranspose):
                 extra = op.extras(source)[axis - 2]
-                found[axis] = window.transposed_size(size, extra and named(extra, "P_out", "output padding"))
+                sizes[axis] = window.transposed_size(size, extra and named(extra, "P_out", "output padding"))
             else:
-                found[axis] = window.output_size(size)
-        return found
+                sizes[axis] = window.output_size(size)
+        return sizes
     if isinstance(op, Slice):
         axis = node.output.type.axis(op.axis)
         return {axis: Term(node.output.type.shape[axis])}

@@ -11,12 +11,12 @@ from cnncalc.graph.network import Node
 MOST_PARTS = 12  # of a sum that is written out
 
 
-class Step(NamedTuple):
+class WorkingStep(NamedTuple):
     figure: str  # its name in the JSON of `shapes`, where it has one
     title: str
     term: Term | None  # None where there is no number to give; the note says why
     note: str = ""
-    axes: tuple[int, ...] = ()  # those that it holds for: of the shape for a size, and of the image for a field
+    axes: tuple[int, ...] = ()  # that it applies to: the tensor's for a size, and the image's for a field
     is_bytes: bool = False
     is_lower_bound: bool = False
 
@@ -57,7 +57,7 @@ class Section(NamedTuple):
     name: str
     kind: str  # layer, group, model or unit
     summary: str
-    steps: list[Step]
+    steps: list[WorkingStep]
     parts: Sequence[Part] = ()
 
     def to_dict(self) -> dict[str, Any]:
@@ -92,8 +92,8 @@ def axis_words(rank: int) -> tuple[str, ...]:
     return ("length",) if rank == 1 else ("depth", "height", "width")[-rank:]
 
 
-def by_axis(steps: list[Step], words: Sequence[str]) -> list[Step]:
-    """One step where the axes agree, and otherwise one for each, with the axis in its title."""
+def by_axis(steps: list[WorkingStep], words: Sequence[str]) -> list[WorkingStep]:
+    """Joins the steps of all axes into one if they agree, and otherwise adds its axis to each title."""
     if len({(step.term is not None and step.term.key, step.note) for step in steps}) == 1:
         return [steps[0]._replace(axes=tuple(axis for step in steps for axis in step.axes))]
     return [step._replace(title=f"{step.title}, {word}") for step, word in zip(steps, words)]

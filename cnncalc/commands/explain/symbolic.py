@@ -1,11 +1,12 @@
 """A number that records its working, so that the engine's formulas can be replayed and then printed.
 
-Each operation tidies as a person would: plain numbers are worked out, like terms are collected, and repeated factors
+Each operation simplifies its result: plain numbers are worked out, like terms are collected, and repeated factors
 become powers. Only named numbers stay apart.
 """
 
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from functools import total_ordering
 from math import ceil, floor, prod
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -21,6 +22,7 @@ class Symbol(NamedTuple):
     meaning: str
 
 
+@total_ordering
 class Term:
     """`parts` pairs each addend of a sum with its coefficient, and each factor of a product with its power.
 
@@ -120,15 +122,6 @@ class Term:
     def __lt__(self, other: Operand) -> bool:
         return self.value < as_term(other).value
 
-    def __le__(self, other: Operand) -> bool:
-        return self.value <= as_term(other).value
-
-    def __gt__(self, other: Operand) -> bool:
-        return self.value > as_term(other).value
-
-    def __ge__(self, other: Operand) -> bool:
-        return self.value >= as_term(other).value
-
 
 def as_term(number: Operand) -> Term:
     return number if isinstance(number, Term) else Term(number)
@@ -143,17 +136,17 @@ def largest(terms: list[Term]) -> Term:
 
 
 def listed_sum(values: Iterable[Number]) -> Term:
-    """A sum that shows each of its values but the zeros, even where two are equal."""
+    """A sum that is written out in full, even where two values are equal. Zeros are left out."""
     parts = [(named(max(value, -value), "", ""), 1 if value > 0 else -1) for value in values if value]
     total = sum(part.value * sign for part, sign in parts)
     return Term(total, "sum", parts) if len(parts) > 1 else Term(total)
 
 
 def _collect(parts: list[tuple[Term, Number]]) -> list[tuple[Term, Number]]:
-    found: dict[object, tuple[Term, Number]] = {}
+    by_key: dict[object, tuple[Term, Number]] = {}
     for part, count in parts:
-        found[part.key] = part, count + (found[part.key][1] if part.key in found else 0)
-    return [pair for pair in found.values() if pair[1]]
+        by_key[part.key] = part, count + (by_key[part.key][1] if part.key in by_key else 0)
+    return [pair for pair in by_key.values() if pair[1]]
 
 
 def _sum(*addends: tuple[Term, int]) -> Term:
@@ -184,7 +177,7 @@ def _product(*factors: tuple[Term, int]) -> Term:
         if term.is_plain:
             constant *= _power(term.value, power)
         elif term.form == "product":
-            parts += [(part, power * own) for part, own in term.parts]
+            parts += [(part, power * inner) for part, inner in term.parts]
             constant *= _power(term.constant, power)
         else:
             parts.append((term, power))
@@ -201,5 +194,5 @@ def _power(value: Number, power: int) -> Number:
 
 
 def _rank(factor: Term) -> int:
-    found = _FACTOR_ORDER.find(factor.symbol.name[:1]) if factor.symbol else -1
-    return found if found >= 0 else len(_FACTOR_ORDER)
+    rank = _FACTOR_ORDER.find(factor.symbol.name[:1]) if factor.symbol else -1
+    return rank if rank >= 0 else len(_FACTOR_ORDER)

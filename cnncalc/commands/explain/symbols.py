@@ -1,4 +1,4 @@
-"""Gives the numbers of a layer their letters, ready to go through the engine's formulas."""
+"""Replaces a layer's sizes and settings by `Term`s with letters, to be passed through the engine's formulas."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -28,7 +28,7 @@ _SPATIAL_LETTERS = {"depth": "Z", "height": "H", "width": "W", "length": "W"}
 
 
 class Lettered(NamedTuple):
-    """An op and its tensors, with recording numbers in place of whole ones."""
+    """An op and its tensors, with `Term`s in place of integers."""
 
     op: Op
     inputs: Types
@@ -48,7 +48,7 @@ def with_letters(node: Node) -> Lettered:
 def _name_numbers(node: Node) -> Lettered:
     op, inputs, output = node.op, node.facts.inputs, node.output.type
     several = len({source.shape for source in inputs}) > 1
-    own = _symbols(output)
+    output_symbols = _symbols(output)
     sources = []
     for index, source in enumerate(inputs):
         symbols = _symbols(source)
@@ -59,24 +59,26 @@ def _name_numbers(node: Node) -> Lettered:
                 symbols[axis] = Symbol(_subscripted(name, str(index + 1)), f"{meaning} of input {index + 1}")
             elif name == "K":
                 symbols[axis] = Symbol(name, "input channels")
-            elif isinstance(op, Sliding) or (symbols[axis], source.shape[axis]) not in zip(own, output.shape):
+            elif isinstance(op, Sliding) or (symbols[axis], source.shape[axis]) not in zip(
+                output_symbols, output.shape
+            ):
                 symbols[axis] = Symbol(_subscripted(name, "in"), f"input {meaning}")
             elif name in _SPATIAL_LETTERS.values():
                 symbols[axis] = Symbol(name, f"output {meaning}")
         sources.append(_lettered(source, symbols))
-    for axis, (name, meaning) in enumerate(own):
+    for axis, (name, meaning) in enumerate(output_symbols):
         is_kept = bool(inputs) and (inputs[0].roles, inputs[0].shape[axis : axis + 1]) == (
             output.roles,
             output.shape[axis : axis + 1],
         )
         if name == "K" and ("out" in op.settings or not is_kept):
-            own[axis] = _OUT
+            output_symbols[axis] = _OUT
         elif is_kept and (several or name == "K"):
             size: Any = sources[0].shape[axis]
-            own[axis] = size.symbol if isinstance(size, Term) and size.symbol else own[axis]
+            output_symbols[axis] = size.symbol if isinstance(size, Term) and size.symbol else output_symbols[axis]
         elif name in _SPATIAL_LETTERS.values():
-            own[axis] = Symbol(name, f"output {meaning}")
-    return Lettered(_lettered_op(op), tuple(sources), _lettered(output, own))
+            output_symbols[axis] = Symbol(name, f"output {meaning}")
+    return Lettered(_lettered_op(op), tuple(sources), _lettered(output, output_symbols))
 
 
 def _subscripted(name: str, subscript: str) -> str:
@@ -87,13 +89,13 @@ def _symbols(tensor: TensorType) -> list[Symbol]:
     spatial = tensor.axes(SPATIAL)
     words = dict(zip(spatial, axis_words(len(spatial))))
     by_role = {BATCH: Symbol("B", "batch"), CHANNEL: Symbol("K", "channels"), TOKEN: Symbol("T", "tokens")}
-    found = []
+    symbols = []
     for axis, role in enumerate(tensor.roles):
         if words.get(axis) in _SPATIAL_LETTERS:
-            found.append(Symbol(_SPATIAL_LETTERS[words[axis]], words[axis]))
+            symbols.append(Symbol(_SPATIAL_LETTERS[words[axis]], words[axis]))
         else:
-            found.append(by_role.pop(role, Symbol(f"A_{axis}", f"size of axis {axis}")))
-    return found
+            symbols.append(by_role.pop(role, Symbol(f"A_{axis}", f"size of axis {axis}")))
+    return symbols
 
 
 def _lettered(tensor: TensorType, symbols: list[Symbol]) -> TensorType:

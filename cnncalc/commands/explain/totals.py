@@ -7,7 +7,7 @@ from cnncalc.analysis.footprint import FULL, width_of
 from cnncalc.analysis.report import LayerFigures, Report
 from cnncalc.analysis.rows import Fold, fold_layers
 from cnncalc.commands.explain.fields import field_steps
-from cnncalc.commands.explain.steps import MOST_PARTS, Part, Section, Step, may_hide_weights
+from cnncalc.commands.explain.steps import MOST_PARTS, Part, Section, WorkingStep, may_hide_weights
 from cnncalc.commands.explain.symbolic import listed_sum, named
 
 
@@ -27,7 +27,7 @@ def model_section(report: Report) -> Section:
     parts = [_part(fold, layers) for fold in folds]
     steps = _sums(parts, layers)
     flops = 2 * named(report.totals.macs, "M", "forward MACs")
-    steps.insert(2, Step("flops", "FLOPs", flops, is_lower_bound=not report.complete))
+    steps.insert(2, WorkingStep("flops", "FLOPs", flops, is_lower_bound=not report.complete))
     tensor = report.field_tensor or next(iter(report.graph.outputs.values()))
     steps += [_with_growth(step, folds, report) for step in field_steps(report, tensor)]
     return Section("Totals", "model", f"{len(layers):,} layers", steps + _memory_steps(report), parts)
@@ -40,17 +40,17 @@ def _folds(report: Report, layers: list[LayerFigures]) -> list[Fold]:
 
 
 def _part(fold: Fold, layers: list[LayerFigures]) -> Part:
-    own = layers[fold.start : fold.stop]
-    params = sum(layer.params for layer in own)
-    if not all(layer.node.op.is_counted for layer in own):
+    members = layers[fold.start : fold.stop]
+    params = sum(layer.params for layer in members)
+    if not all(layer.node.op.is_counted for layer in members):
         return Part(fold.name, fold.label, params, None, None)
-    macs, backward = sum(layer.node.facts.macs for layer in own), sum(layer.backward_macs for layer in own)
+    macs, backward = sum(layer.node.facts.macs for layer in members), sum(layer.backward_macs for layer in members)
     return Part(fold.name, fold.label, params, macs, backward)
 
 
-def _sums(parts: list[Part], layers: list[LayerFigures]) -> list[Step]:
+def _sums(parts: list[Part], layers: list[LayerFigures]) -> list[WorkingStep]:
     may_be_more = any(may_hide_weights(layer.node) for layer in layers)
-    steps = [Step("params", "Parameters", listed_sum(part.params for part in parts), is_lower_bound=may_be_more)]
+    steps = [WorkingStep("params", "Parameters", listed_sum(part.params for part in parts), is_lower_bound=may_be_more)]
     is_partial = any(part.macs is None for part in parts)
     for figure, title, total in (
         ("macs", "MACs", sum(layer.node.facts.macs for layer in layers)),
@@ -58,12 +58,14 @@ def _sums(parts: list[Part], layers: list[LayerFigures]) -> list[Step]:
     ):
         known = [getattr(part, figure) or 0 for part in parts]
         note = "without the ops that cannot be counted" * is_partial
-        steps.append(Step(figure, title, listed_sum([*known, total - sum(known)]), note, is_lower_bound=is_partial))
+        steps.append(
+            WorkingStep(figure, title, listed_sum([*known, total - sum(known)]), note, is_lower_bound=is_partial)
+        )
     return steps
 
 
-def _with_growth(step: Step, folds: list[Fold], report: Report) -> Step:
-    """The field as one pixel and what each part adds to it, where it never shrinks from one part to the next."""
+def _with_growth(step: WorkingStep, folds: list[Fold], report: Report) -> WorkingStep:
+    """Writes the field as 1 plus what each part adds, provided that it never shrinks from one part to the next."""
     if step.figure != "receptive_field" or step.term is None or not report.field_tensor:
         return step
     last = report.field_tensor.producer or 0
@@ -76,25 +78,25 @@ def _with_growth(step: Step, folds: list[Fold], report: Report) -> Step:
     return step._replace(note="; ".join(filter(None, [where, step.note])))
 
 
-def _memory_steps(report: Report) -> list[Step]:
+def _memory_steps(report: Report) -> list[WorkingStep]:
     totals, memory = report.totals, report.memory
     weights = FULL * named(totals.params + totals.buffers, "Q", "parameters and buffers")
-    steps = [Step("memory.weights", "Weight memory", weights)]
+    steps = [WorkingStep("memory.weights", "Weight memory", weights)]
     if memory.inference_peak is None or memory.training_peak is None:
         note = "unknown: some ops cannot be counted"
-        steps.append(Step("memory.inference_peak", "Inference peak", None, note))
-        steps.append(Step("memory.training_peak", "Training peak", None, note))
+        steps.append(WorkingStep("memory.inference_peak", "Inference peak", None, note))
+        steps.append(WorkingStep("memory.training_peak", "Training peak", None, note))
     else:
         inputs = sum(tensor.type.elements * width_of(tensor.type.dtype) for tensor in report.graph.inputs)
-        held = {"weights": memory.weights, "input": inputs}
-        steps.append(_peak("inference", memory.inference_peak, held, "the most tensors alive at once"))
+        resident = {"weights": memory.weights, "input": inputs}
+        steps.append(_peak("inference", memory.inference_peak, resident, "the most tensors alive at once"))
         stateless = report.memory_under(report.conditions._replace(optimizer="none")).training_peak or 0
-        held[f"{report.conditions.optimizer} state"] = memory.training_peak - stateless
-        steps.append(_peak("training", memory.training_peak, held, "the most tensors and gradients alive at once"))
+        resident[f"{report.conditions.optimizer} state"] = memory.training_peak - stateless
+        steps.append(_peak("training", memory.training_peak, resident, "the most tensors and gradients alive at once"))
     return [step._replace(is_bytes=True) for step in steps]
 
 
-def _peak(mode: str, peak: int, held: dict[str, int], rest: str) -> Step:
-    addends = held | {rest: peak - sum(held.values())}
+def _peak(mode: str, peak: int, resident: dict[str, int], rest: str) -> WorkingStep:
+    addends = resident | {rest: peak - sum(resident.values())}
     note = " + ".join(name for name, size in addends.items() if size)
-    return Step(f"memory.{mode}_peak", f"{mode.title()} peak", listed_sum(addends.values()), note)
+    return WorkingStep(f"memory.{mode}_peak", f"{mode.title()} peak", listed_sum(addends.values()), note)

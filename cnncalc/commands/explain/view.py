@@ -4,7 +4,7 @@ from typing import Any
 
 from cnncalc.commands.explain.notation import ASCII, LATEX, UNICODE, Notation
 from cnncalc.commands.explain.result import Explanation
-from cnncalc.commands.explain.steps import Part, Step, legend
+from cnncalc.commands.explain.steps import Part, WorkingStep, legend
 from cnncalc.commands.figures import conditions_text, inputs_text
 from cnncalc.common.units import format_bytes
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, words
@@ -35,14 +35,14 @@ def _part_row(part: Part) -> list[Cell | str]:
     return [part.name, part.label, *map(count_cell, (part.params, part.macs, part.backward_macs))]
 
 
-def _sides(step: Step, notation: Notation) -> list[str]:
-    """The formula, its numbers and their value, less any that says nothing new."""
+def _sides(step: WorkingStep, notation: Notation) -> list[str]:
+    """The sides of an equation: the formula in letters, the same in numbers, and the value. Repeats are left out."""
     assert step.term is not None
     formula = [notation.write(step.term, in_letters=True)] if step.has_letters else []
     return [*formula, *[notation.write(step.term)] * step.has_working, notation.number(step.term.value)]
 
 
-def _rows(step: Step, notation: Notation) -> list[list[Cell | str]]:
+def _rows(step: WorkingStep, notation: Notation) -> list[list[Cell | str]]:
     title = step.title + ", at least" * step.is_lower_bound
     if step.term is None:
         return [[title, step.note]]
