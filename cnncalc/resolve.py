@@ -44,6 +44,7 @@ class ModelRequest(NamedTuple):
     input: InputLike = None
     args: ArgsLike = None
     folder: Path | None = None  # that its path is relative to
+    other_names: Sequence[str] = ()  # to suggest if `model` is unknown
 
     def split(self) -> tuple[Path, str]:
         """For a model given as text: the path that it would be read from, and what follows, such as `:make(8)`."""
@@ -94,7 +95,7 @@ def resolve_all(
 
 def _open_request(request: ModelRequest) -> tuple[Model, dict[str, Value]]:
     with chdir(request.folder) if request.folder else nullcontext():
-        model, stated = _open(request.model)
+        model, stated = _open(request.model, request.other_names)
     if request.name:
         model = model.with_name(request.name)
     if request.input is not None:
@@ -161,7 +162,7 @@ def read_input_request(input: InputLike) -> InputRequest:
     return request
 
 
-def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
+def _open(model: ModelLike, other_names: Sequence[str]) -> tuple[Model, dict[str, Value]]:
     """The model, and the arguments that its name states in brackets."""
     if isinstance(model, os.PathLike):
         model = Path(os.fsdecode(model))
@@ -188,7 +189,7 @@ def _open(model: ModelLike) -> tuple[Model, dict[str, Value]]:
     elif _is_file(word) or isinstance(model, os.PathLike):
         found = _spec_model(_load_file(Path(word)), None)
     else:
-        raise _unknown_model(word)
+        raise _unknown_model(word, other_names)
     stated = {
         name: read_value(item) for name, item in with_positional(found.variant.model, positional, keywords).items()
     }
@@ -215,8 +216,9 @@ def _spec_model(spec: Spec, variant_name: str | None) -> SpecModel:
     return SpecModel(variant.model.name, variant, {})
 
 
-def _unknown_model(word: str) -> Error:
+def _unknown_model(word: str, other_names: Sequence[str]) -> Error:
     for suffix in ".yaml", ".yml":
         if _is_file(word + suffix):
             return Error(f"unknown model '{shorten(word)}'", f"did you mean {word}{suffix}?")
-    return unknown("model", word, [*builtin_names(), *SPEC_OPS], "give a spec file, or a name from cnncalc models")
+    known = [*builtin_names(), *SPEC_OPS, *other_names]
+    return unknown("model", word, known, "give a spec file, or a name from cnncalc models")

@@ -1,4 +1,5 @@
-# Copy this to .github/workflows/model.yml. Models and budgets come from [tool.cnncalc] in pyproject.toml.
+# Copy this to .github/workflows/model.yml, and github-comment.yml beside it.
+# Models and budgets come from [tool.cnncalc] in pyproject.toml.
 name: model
 on: pull_request
 
@@ -6,40 +7,40 @@ permissions:
   contents: read
 
 env:
-  CNNCALC: git+${{ vars.CNNCALC_REPOSITORY }}  # set this variable to the URL that you cloned cnncalc from
+  # Replace the URL with the one that you cloned cnncalc from. A fork's run would not get it from `vars`.
+  CNNCALC: cnncalc[onnx,keras] @ git+https://example.com/cnncalc.git
+
+defaults:
+  run: {shell: bash}  # with pipefail, so that tee does not hide a failure
 
 jobs:
   budgets:
     runs-on: ubuntu-latest
     steps:
+      # This checks out the pull request's merge commit. Its first parent, HEAD^1, is the target branch.
       - uses: actions/checkout@v4
+        with: {fetch-depth: 2, persist-credentials: false}
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
-      # The calculator needs no torch, so this installs in seconds.
-      - run: pip install typer rich PyYAML && pip install --no-deps "$CNNCALC"
-      - run: cnncalc check --format markdown >> "$GITHUB_STEP_SUMMARY"
+      - run: pip install "$CNNCALC"  # add what your models import
+      - run: cnncalc check --against HEAD^1 --format markdown | tee -a "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/report.md"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with: {name: cnncalc-budgets, path: "${{ runner.temp }}/report.md", overwrite: true}
 
+  # Runs only if the repository variable GPU_RUNNER holds the label of your runner.
+  # This `if` is no protection: a fork can delete it. See "Self-hosted runners" in docs/ci.md.
   speed:
-    runs-on: self-hosted  # add the label of your runner with a GPU
-    # A fork's code must not run on your own machine.
-    if: github.event.pull_request.head.repo.full_name == github.repository
+    if: vars.GPU_RUNNER && github.event.pull_request.head.repo.full_name == github.repository
+    runs-on: ${{ vars.GPU_RUNNER }}
     steps:
       - uses: actions/checkout@v4
-        with: {ref: "${{ github.event.pull_request.base.sha }}", path: before}
-      - uses: actions/checkout@v4
-        with: {path: after}
-      # A self-hosted runner keeps its workspace from job to job, but empties RUNNER_TEMP.
-      - run: |
-          python3 -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install "$CNNCALC"
-          echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
-
-      # Timed on the same runner minutes apart, so there is no stored baseline to go stale.
-      # Exit 1 is let through: a pull request must be able to mend a budget that its base breaks.
-      - name: Time the base
-        working-directory: before
-        run: cnncalc profile --device cuda --layers -o "$RUNNER_TEMP/base.json" || test $? -eq 1
-      - name: Time the pull request
-        working-directory: after
-        shell: bash  # with pipefail
-        run: cnncalc profile --baseline "$RUNNER_TEMP/base.json" --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
+        with: {fetch-depth: 2, persist-credentials: false}
+      - run: python3 -m venv "$RUNNER_TEMP/venv" && echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
+      - run: pip install "$CNNCALC"  # add what your models import
+      - run: >
+          cnncalc profile --against HEAD^1 --device cuda --format markdown
+          | tee -a "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/report.md"
+      - if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v4
+        with: {name: cnncalc-speed, path: "${{ runner.temp }}/report.md", overwrite: true}

@@ -33,13 +33,15 @@ class History:
         if not (earlier := self._as_configured_then(request)):
             return None, NEW
         file, suffix = earlier.split()
-        if os.path.exists(file) and not self.checkout.has(file):
+        files = current.source_files()
+        is_read_today = any(path.resolve().is_relative_to(file.resolve()) for path in files)
+        if is_read_today and not self.checkout.has(file):
             is_outside = not self.checkout.is_in_work_tree(file)
             return None, "outside the repository, so it has no earlier version" if is_outside else NEW
         if os.path.isabs(str(earlier.model)):
             earlier = earlier._replace(model=os.path.relpath(file, earlier.folder) + suffix)
         # Python code can open any file. For other formats, the files that the model has today are usually enough.
-        self.checkout.extract(files := current.source_files())
+        self.checkout.extract(files)
         if not (current.torch_model and files):
             with suppress(Error):
                 return self._resolve(earlier, current.name), None

@@ -47,7 +47,8 @@ def open_targets(
 
 def _look_up(model: ModelLike, configured: list[ConfiguredModel]) -> list[ConfiguredModel]:
     """The table with this name, or else every table with this path, or else the model without one."""
-    typed = ModelRequest(model, folder=Path.cwd())
+    names = [entry.request.name for entry in configured if entry.request.name]
+    typed = ModelRequest(model, folder=Path.cwd(), other_names=names)
     by_name = [entry for entry in configured if isinstance(model, str) and entry.request.name == model]
     by_path = [entry for entry in configured if isinstance(model, str | os.PathLike) and entry.request.is_same(typed)]
     return by_name or by_path or [ConfiguredModel(typed, {})]

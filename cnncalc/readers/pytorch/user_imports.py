@@ -13,6 +13,7 @@ from contextlib import chdir, contextmanager, nullcontext
 from functools import cache
 from importlib import invalidate_caches
 from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import spec_from_file_location
 from itertools import count
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -24,6 +25,8 @@ from cnncalc.common.revision import Checkout
 _ALWAYS_SHARED = sys.stdlib_module_names | {"__main__", "cnncalc", "torch", "torchvision", "timm", "numpy"}
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _STANDARD_LIBRARY = Path(os.__file__).parent
+
+_UNIQUE_PREFIX = "_cnncalc_"
 
 _serials = count(1)
 _extensions: dict[str, ModuleType] = {}  # by real path
@@ -43,6 +46,12 @@ def _locations(spec: ModuleSpec) -> list[str]:
 
 def _is_users(spec: ModuleSpec) -> bool:
     return not all(map(_is_installed, _locations(spec)))
+
+
+def _source_spec(name: str, modules: dict[str, ModuleType]) -> ModuleSpec | None:
+    """A new spec for a module that was loaded from a source file, which may not be on `sys.path`."""
+    loader = getattr(getattr(modules.get(name), "__spec__", None), "loader", None)
+    return spec_from_file_location(name, loader.path) if isinstance(loader, SourceFileLoader) else None
 
 
 class SourceLoader(SourceFileLoader):
@@ -113,6 +122,8 @@ class UserImports:
         """As `with imports:`, and in the folder that the model was opened from, where its data files are."""
         with self, chdir(self.working_folder) if self.working_folder.exists() else nullcontext():
             yield
+            self.working_folder = Path.cwd()  # the code may have changed it, or added relative paths
+            sys.path[:] = [os.path.abspath(entry) if os.path.isdir(entry) else entry for entry in sys.path]
 
     def run_import(self, *args: Any, **kwargs: Any) -> ModuleType:
         """The `__import__` of the user's modules, so that an import statement works whenever it runs."""
@@ -142,7 +153,8 @@ class UserImports:
         for name, module in list(sys.modules.items()):
             package = name.partition(".")[0]
             if package not in self._is_private:
-                spec = None if package in _ALWAYS_SHARED else self._search(package, None)
+                is_shared = package in _ALWAYS_SHARED or package.startswith(_UNIQUE_PREFIX)
+                spec = None if is_shared else self._search(package, None) or _source_spec(package, sys.modules)
                 self._is_private[package] = spec is not None and _is_users(spec)
             if self._is_private[package]:
                 spec = getattr(module, "__spec__", None)
@@ -151,14 +163,16 @@ class UserImports:
                 self.names.add(name)
 
     def _search(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
-        specs = (finder.find_spec(name, path) for finder in sys.meta_path if finder is not self)
-        return next(filter(None, specs), None)
+        finders = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        return next(filter(None, (finder.find_spec(name, path) for finder in finders)), None)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
-        spec = None if package in _ALWAYS_SHARED else self._search(name, path)
-        if not spec or not (_is_users(spec) or package in self.names):
+        if package in _ALWAYS_SHARED:
             return None
+        spec = self._search(name, path) or _source_spec(name, self._displaced)
+        if not spec or not (_is_users(spec) or package in self.names):
+            return spec
         if self.checkout and _is_users(spec):
             spec = self._at_revision(spec, self.checkout)
         self.names.add(name)
@@ -198,4 +212,4 @@ class UserImports:
 
 
 def unique_name(name: str) -> str:
-    return f"_cnncalc_{next(_serials)}_{name.replace('.', '_')}"
+    return f"{_UNIQUE_PREFIX}{next(_serials)}_{name.replace('.', '_')}"
