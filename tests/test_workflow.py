@@ -32,7 +32,7 @@ def run_job(folder):
     """Runs a job's steps as GitHub does, in a new folder. Returns whether it passed, and its summary."""
     python = shlex.quote(sys.executable)
     tools = {
-        "cnncalc": f'PYTHONPATH={shlex.quote(str(ROOT))} exec {python} -P -m cnncalc "${{@/#cuda/cpu}}"',
+        "cnncalc": f'PYTHONPATH={shlex.quote(str(ROOT))} exec {python} -P -m cnncalc "${{@/#cuda/cpu}}" $MORE_OPTIONS',
         "gh": f'exec {python} -P {shlex.quote(str(ROOT / "tests/support/fake_gh.py"))} "$@"',
         "pip": '[[ "$1 $2" == "install cnncalc[onnx,keras] @ git+https://"* ]]',
         "python3": 'mkdir -p "$3/bin"',
@@ -97,6 +97,16 @@ def test_the_budgets_job(run_job, folder, monkeypatch, width, result):
     ]
     assert passed == (result == "ok")
     assert (folder / "artifacts/cnncalc-budgets/report.md").read_text() == summary
+
+
+def test_the_speed_job(run_job, folder, monkeypatch):
+    """On the CPU, and with a memory budget that nothing can meet, so that noise cannot change the outcome."""
+    config = '[[tool.cnncalc.model]]\nname = "code"\nmodel = "net.py:make"\ninput = "4"\nmax-memory = "1B"\n'
+    merge_pull_request(folder, monkeypatch, config, 3)
+    monkeypatch.setenv("MORE_OPTIONS", "--max-time 0.02 --precision fp32")
+    passed, summary = run_job("github-workflow.yml", "speed")
+    assert not passed and "HEAD^1" in summary.replace("\\", "") and "FAILED" in summary
+    assert (folder / "artifacts/cnncalc-speed/report.md").read_text() == summary
 
 
 @pytest.mark.skipif(not shutil.which("jq"), reason="the fake gh needs jq")

@@ -132,3 +132,11 @@ def test_onnx_files_have_their_data_and_go_by_their_paths(folder):
         ("a/net.onnx", 8),
         ("b/net.onnx", 12),
     ]
+
+
+def test_a_keras_folder_has_all_its_files(folder):
+    layers = [{"class_name": "Dense", "config": {"name": "dense", "units": 2, "batch_input_shape": [None, 4]}}]
+    config = {"class_name": "Sequential", "config": {"name": "net", "layers": layers}}
+    files = {"net/assets/words.txt": "", "net/config.json": json.dumps(config), "net/model.weights.h5": ""}
+    write(files)
+    assert resolve("net").source_files() == [folder / name for name in files]
