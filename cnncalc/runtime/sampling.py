@@ -18,10 +18,9 @@ import torch
 from cnncalc.runtime import host
 from cnncalc.runtime.device import Device
 from cnncalc.runtime.passes import Pass
-from cnncalc.runtime.timing import Timing, median_interval
+from cnncalc.runtime.timing import FEWEST_FOR_INTERVAL, Timing, median_interval
 
 _TIGHT = 0.01  # the width of the median's interval, relative to it
-_FEWEST_SAMPLES = 6  # the fewest that give a 95% interval
 _FEWEST_ROUNDS = 3  # the fewest whose median no single stall can move
 _SHORTEST_SAMPLE_MS = 2.0
 _ROUND_MS = 25.0
@@ -174,7 +173,7 @@ def _is_enough(samplers: list[_Sampler]) -> bool:
 
 def _is_tight(values: Sequence[float]) -> bool:
     low, high = median_interval(values)
-    return len(values) >= _FEWEST_SAMPLES and high - low <= _TIGHT * median(values)
+    return len(values) >= FEWEST_FOR_INTERVAL and high - low <= _TIGHT * median(values)
 
 
 def _reference_ms(device: Device) -> float:

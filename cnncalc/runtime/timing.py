@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cnncalc.runtime.host import BUSY
 
+FEWEST_FOR_INTERVAL = 6  # samples, for a 95% interval of the median
 NOISY_SPREAD = 0.1
 _DRIFT = 0.1
 

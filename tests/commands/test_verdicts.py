@@ -84,6 +84,12 @@ def test_taking_turns_cancels_the_machine(in_turn, kind, state):
     assert in_turn(kind, state, 10, allowed=0.02).keys() <= {"same", "inconclusive"}
 
 
+@pytest.mark.parametrize(("turns", "verdict"), [(4, "inconclusive"), (8, "faster")])
+def test_a_few_turns_prove_only_a_large_change(turns, verdict):
+    old, new = (Timing([ms] * 20, host_bound=True, turns_ms=[ms] * turns) for ms in (10, 9.3))
+    assert compare_timings(old, new, 0.05).verdict == verdict
+
+
 def test_an_inconclusive_verdict_says_why():
     def doubt(old, new):
         steady = Timing([10.0] * 9, reference_ms=1, host_bound=True)

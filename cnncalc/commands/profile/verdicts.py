@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from cnncalc.analysis.diff import Pair
-from cnncalc.runtime.timing import Timing, median_interval
+from cnncalc.runtime.timing import FEWEST_FOR_INTERVAL, Timing, median_interval
 
 Word = Literal["slower", "inconclusive", "faster", "same", "new"]
 _GRAVEST_FIRST: tuple[Word, ...] = ("slower", "inconclusive", "faster", "same")
@@ -44,6 +44,8 @@ def compare_timings(old: Timing, new: Timing, least_effect: float) -> Change:
         # Neighbouring turns met the same machine, so its speed cancels in their ratio.
         ratios = [after / before for before, after in zip(old.turns_ms, new.turns_ms) if before] or [1.0]
         ratio, (low, high) = median(ratios), _bounds(ratios)
+        if len(ratios) < FEWEST_FOR_INTERVAL and (old.host_bound or new.host_bound):
+            drift = 1 + HOST_DRIFT
     else:
         (old_low, old_high), (new_low, new_high) = _bounds(old.samples_ms), _bounds(new.samples_ms)
         ratio, low, high = new.median_ms / old.median_ms, new_low / old_high, _over(new_high, old_low)
@@ -82,7 +84,7 @@ def _doubt(old: Timing, new: Timing) -> str:
     """The likeliest reason that no verdict could be reached, and what to do about it."""
     if new.busy:
         return "other processes kept the machine busy; run it again when it is idle"
-    if min(len(old.samples_ms), len(new.samples_ms)) < 3:
+    if min(len(old.samples_ms), len(new.turns_ms or new.samples_ms)) < FEWEST_FOR_INTERVAL:
         return "there were too few samples; raise --max-time"
     if not new.turns_ms and (old.host_bound or new.host_bound):
         if old.busy:
