@@ -24,7 +24,7 @@ _OUTPUT = Option("output", Flag("FILE", _OUTPUT_HELP, names=("--output", "-o"), 
 _PLOT = Option("plot", Flag("FILE", "Draw a picture too, as .png, .svg or .pdf.", parse=Path))
 _FOLDING = [
     Option("depth", Flag("N", "Fold layers to N parts of their names."), int),
-    Option("all", Flag(None, "Show every layer."), bool),
+    Option("all", Flag(None, "Show every layer."), bool, False),
 ]
 
 
@@ -84,7 +84,7 @@ def _compare() -> Command:
     def compare(diff: bool, **given: Any) -> Any:
         return (cnncalc.diff if diff else cnncalc.compare)(**given)
 
-    diff = Option("diff", Flag(None, "List the layers added, removed and changed in the second."), bool)
+    diff = Option("diff", Flag(None, "List the layers added, removed and changed in the second."), bool, False)
     return _ordinary("compare", compare, [diff, *options_of(cnncalc.compare)])
 
 

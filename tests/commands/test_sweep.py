@@ -295,3 +295,13 @@ def test_a_lower_bound_on_latency_can_fail_a_budget_and_cannot_pass_one(cli):
 )
 def test_the_verdict_states_its_batch_and_precision(cli, options, words):
     assert words in cli("sweep", "net.yaml", *options.split(), "--format", "markdown").out
+
+
+@posix_only
+def test_no_worker_outlives_a_sweep_that_is_killed():
+    with endless("csv") as sweep:
+        for _ in range(8000):
+            sweep.stdout.readline()
+        sweep.kill()
+        sweep.communicate(timeout=20)  # the workers hold stderr open for as long as they live
+    assert sweep.returncode == -signal.SIGKILL

@@ -11,8 +11,10 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from itertools import islice
+from threading import Thread
 from typing import Any
 
 from cnncalc.commands.sweep.job import Evaluator, Job, Outcome
@@ -65,11 +67,11 @@ def _spread(job: Job, numbers: Iterator[int], count: int, chunk: int) -> Iterato
     pending: deque[Any] = deque()
     environment = {"OMP_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
     try:
-        # An idle worker ends after the timeout, so none outlives a parent that was killed.
-        pool = ProcessPoolExecutor(count, timeout=10, initializer=_start_worker, initargs=(job,), env=environment)
+        pool = ProcessPoolExecutor(count, initializer=_start_worker, initargs=(job, os.getpid()), env=environment)
         try:
             while some := list(islice(numbers, chunk)):
-                pending.append(pool.submit(_evaluate_chunk, some))
+                with _ctrl_c_deferred():
+                    pending.append(pool.submit(_evaluate_chunk, some))
                 if len(pending) >= 3 * count:  # enough that no worker waits, and few enough to keep in memory
                     yield from pending.popleft().result()
             for future in pending:
@@ -84,14 +86,37 @@ def _spread(job: Job, numbers: Iterator[int], count: int, chunk: int) -> Iterato
         raise MachineError(f"cannot start the sweep's workers: {problem.strerror}", "use --jobs 1") from None
 
 
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """A worker that starts meanwhile inherits the signal mask, so Ctrl-C cannot interrupt its imports."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            from multiprocessing.resource_tracker import ensure_running
+
+            ensure_running()  # loky would start it with the first worker, and starting it clears the mask
+            stack.callback(
+                signal.pthread_sigmask, signal.SIG_SETMASK, signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            )
+        yield
+
+
 _worker_evaluator: Callable[[], Evaluator]
 
 
-def _start_worker(job: Job) -> None:
+def _start_worker(job: Job, parent: int) -> None:
     global _worker_evaluator
     _worker_evaluator = cache(lambda: Evaluator(job))  # opened by the first chunk, whose errors reach the parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends the workers
     os.dup2(2, 1)  # whatever a user's model prints must not mix with the rows
+    if sys.platform != "win32":
+        Thread(target=_end_with, args=[parent], daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot end its workers."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(0)
 
 
 def _evaluate_chunk(numbers: list[int]) -> list[Outcome]:
