@@ -467,7 +467,7 @@ def test_a_missing_file_and_a_needless_argument(save, cli):
 
 def test_a_missing_library(save, process):
     path = save([node("Relu", "x", "y")])
-    code = "import sys; sys.modules['onnx'] = None; from cnncalc.cli import main; main()"
+    code = "import sys; sys.modules['onnx'] = None; from cnncalc.__main__ import run; run()"
     status, _, err = process("-c", code, "shapes", path)
     assert status == 3 and "pip install onnx" in err
 
