@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 import cnncalc
+from cnncalc.analysis.diff import align, summarise
 from cnncalc.commands.profile.baseline import Baseline
 from tests.support import ROOT
+from tests.support.renamed_ops import Renamed, keras_model
 
 DATA = ROOT / "tests/data"
 
@@ -17,6 +21,23 @@ def test_baseline_of_schema_1():
         n: stored[n]["samples_ms"] for n in passes
     }
     assert [layer.name for layer in row.layers] == list(row.layers_ms) == [layer["name"] for layer in stored["layers"]]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("row", "make", "changed"),
+    [
+        (0, Renamed, []),
+        (0, lambda: Renamed(axis=3), ["min"]),
+        (1, keras_model, []),
+        (1, lambda: keras_model("selu"), ["selu"]),
+    ],
+)
+def test_a_baseline_matches_ops_that_were_renamed(row, make, changed):
+    stored = list(Baseline(DATA / "baseline-renamed-ops.json").rows.values())[row].layers
+    pairs = align(stored, summarise(cnncalc.analyze(make(), input="4x8x8")))
+    assert [pair.new.op for pair in pairs if pair.new and pair.change != "same"] == changed
+    assert changed or all(pair.change == "same" for pair in pairs)
 
 
 def test_calibration_of_version_1():

@@ -12,7 +12,7 @@ from cnncalc.graph.network import Node, Tensor
 from cnncalc.graph.op import BoundOp, Channelwise, Op
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.layout import Reshaping, Slice, Transposing
+from cnncalc.graph.ops.layout import Permute, Reshaping, Slice
 from cnncalc.graph.ops.merge import Concat, Elementwise
 from cnncalc.graph.ops.resize import PixelUnshuffle
 from cnncalc.graph.tensor import CHANNEL, Shape, TensorType, Types
@@ -104,7 +104,7 @@ def _lanes_read(op: Op, spreads: list[_Spread], inputs: Types, output: TensorTyp
     """What each output lane reads, before the op moves it in space."""
     if isinstance(op, Reshaping):
         return _reshaped(spreads[0], inputs[0].shape, output.shape)
-    if isinstance(op, Transposing):
+    if isinstance(op, Permute):
         return _transposed(spreads[0], inputs[0].shape, list(op.full_order(inputs[0])))
     if op.name in ("contiguous", "clone", "cast"):
         return spreads[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from cnncalc.analysis.lcs import common_positions
+from cnncalc.analysis.renamed_ops import up_to_date
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Graph, Node
 from cnncalc.graph.ops.sliding import Sliding
@@ -19,6 +20,7 @@ class LayerSummary(NamedTuple):
     shape: tuple[int, ...]
     params: int
     macs: int | None  # None for an op that cannot be counted
+    is_stored: bool = False  # read from a baseline, which an earlier release may have written
 
     @property
     def identity(self) -> Hashable:
@@ -26,7 +28,7 @@ class LayerSummary(NamedTuple):
         return self.op, *self.settings.items(), self.shape, self.params, self.macs
 
     def to_dict(self) -> dict[str, Any]:
-        return self._asdict() | {"settings": dict(self.settings), "shape": list(self.shape)}
+        return dict(zip(self._fields[:-1], self)) | {"settings": dict(self.settings), "shape": list(self.shape)}
 
 
 def summarise(report: Report) -> list[LayerSummary]:
@@ -107,6 +109,8 @@ _BY_NAME: tuple[Likeness, ...] = (lambda layer: (layer.name, layer.op), *_BY_NAT
 
 def align(old: Layers, new: Layers) -> list[Pair]:
     """Names mislead after an insertion, and sizes after a change of width; the shorter account of the two is true."""
+    if old and old[0].is_stored:
+        old = up_to_date(old, new)
     if [layer[:2] for layer in old] == [layer[:2] for layer in new]:
         return list(map(Pair, old, new))
     accounts = [list(_align(old, new, likenesses)) for likenesses in (_BY_NATURE, _BY_NAME)]

@@ -89,7 +89,9 @@ def _footprint(
     saved = NOTHING
     if needing:
         saved = op.saves(TrainingContext(inputs, outputs[0], width, *needs_of(needing, len(inputs)), in_place, on_cuda))
-    saved_inputs, own_bytes = saved.inputs, saved.extra_bytes + weight_copy * saved.weights
+    saved_inputs, own_bytes = saved.inputs, saved.extra_bytes
+    if weight_copy and saved.weights:  # no gradient is made from a bias
+        own_bytes += HALF * sum([prod(weight.shape) for weight in facts.weights if len(weight.shape) > 1])
     if copies:  # the op sees, and so saves, the copy
         own_bytes += sum(copies.get(n, 0) for n in saved_inputs)
         saved_inputs = tuple(n for n in saved_inputs if n not in copies)

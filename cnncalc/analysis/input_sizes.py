@@ -145,7 +145,7 @@ def _change(node: Node, axis: int) -> _Change | None:
         return _Change(window, op.settings["padding"] == "same")
     if isinstance(op, Upsample) and op.scale:
         return _Change(scale=per_axis(op.scale, len(source.shape) - 2, "scale")[axis])
-    if isinstance(op, Pad):
+    if isinstance(op, Pad) and not op.every_axis:
         return _Change(shift=sum(op.margins(source)[axis]))
     if isinstance(op, PixelShuffle):
         return _Change(scale=op.scale)

@@ -100,7 +100,8 @@ class Report:
         if not self.complete:
             return Memory(memory.weights, None, None, None)
         training = self.training_graph
-        is_known = training.knows_what_it_saves and all(node.op.knows_what_it_saves for node in training.nodes)
+        ops = (training.nodes[index].op for index in training.gradients.reached if index is not None)
+        is_known = training.knows_what_it_saves and all(op.knows_what_it_saves for op in ops)
         return memory if is_known else memory._replace(saved_for_backward=None, training_peak=None)
 
     @property

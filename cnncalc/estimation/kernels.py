@@ -9,15 +9,14 @@ from cnncalc.analysis.footprint import FULL, HALF, Conditions, Footprint
 from cnncalc.estimation.terms import Layout
 from cnncalc.graph.op import BoundOp
 from cnncalc.graph.ops.conv import Convolution, ConvTranspose
-from cnncalc.graph.ops.layout import Transposing
+from cnncalc.graph.ops.functions import find_function
+from cnncalc.graph.ops.layout import Permute
 from cnncalc.graph.ops.pool import WindowPool
 from cnncalc.graph.tensor import TensorType
 from cnncalc.graph.window import Window
 
 Amounts = dict[str, float]
 
-_SMOOTH = frozenset(("gelu", "silu", "mish", "elu", "sigmoid", "tanh"))
-_FAST_NORMS = ("layer_norm", "group_norm", "rms_norm")  # those that some libraries keep in half precision
 _CALLS = {"conv": "conv_calls", "linear": "linear_calls", "matmul": "linear_calls", "norm": "norm_calls"}
 _CACHED_COST = 0.6  # of a byte in the cache, over one in memory
 _RIDGE = 90  # the MACs that a GPU does in about the time that it moves a byte
@@ -57,7 +56,7 @@ def _viewed(facts: BoundOp, forms: tuple[Form, ...]) -> Form:
         return Form(last)
     form, source = forms[0], facts.inputs[0]
     was_last = form.inner == len(source.shape) - 1
-    if isinstance(op, Transposing) and source.shape:
+    if isinstance(op, Permute) and source.shape:
         return form._replace(inner=list(op.full_order(source)).index(form.inner))
     if op.name in ("tokens", "untokens"):
         return form._replace(inner=1 if was_last else last)
@@ -85,6 +84,7 @@ class _Tally:
         self.facts, self.own, self.context, self.forms = facts, own, context, forms
         self.amounts: Amounts = defaultdict(float)
         self.on_gpu = context.conditions.device == "cuda"
+        self.cost = find_function(facts.op.name).cost
         self.last = len(facts.outputs[0].shape) - 1
         self.inner = self._leading_inner()  # of the output
         self._operands()
@@ -102,7 +102,7 @@ class _Tally:
         facts, own = self.facts, self.own
         casts, follows_norm = own.cast_bytes > 0, any(form.is_widened for form in self.forms)
         held = [size // 2 if form.is_widened else size for size, form in zip(own.input_bytes, self.forms)]
-        keeps_half = facts.op.name in _FAST_NORMS or (follows_norm and not (casts or facts.weights))
+        keeps_half = self.cost == "fast_norm" or (follows_norm and not (casts or facts.weights))
         self.is_widened = keeps_half and own.width == FULL and held == [HALF * t.elements for t in facts.inputs]
         width = HALF if self.is_widened else own.width
         self.read = [width * source.elements for source in facts.inputs] if casts else held
@@ -251,13 +251,12 @@ class _Tally:
         self.amounts["layer_norm_rows"] += source.elements // max(prod(source.shape[axis] for axis in axes), 1)
 
     def _activation(self) -> None:
-        name = self.facts.op.name
-        if name in ("softmax", "normalize"):
+        if self.cost == "softmax":
             term = "softmax_bytes"
-        elif name == "scale":
+        elif self.facts.op.name == "scale":
             term = "broadcast_bytes" if self.facts.weights else "elementwise_bytes"
         else:
-            term = "smooth_activation_bytes" if name in _SMOOTH else "activation_bytes"
+            term = "smooth_activation_bytes" if self.cost == "smooth" else "activation_bytes"
         self.move(term, self.moved, touched=self.written if self.own.in_place else None)
 
     def _pool(self) -> None:

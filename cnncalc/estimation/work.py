@@ -10,8 +10,11 @@ from cnncalc.estimation.card import Task
 from cnncalc.estimation.kernels import Amounts, Form, KernelContext, node_work
 from cnncalc.estimation.terms import TERMS
 from cnncalc.graph.network import Graph, Tensor, Weight
-from cnncalc.graph.op import SPEC_OPS, BoundOp
+from cnncalc.graph.op import BoundOp
+from cnncalc.graph.ops.dense import Embedding
+from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.ops.unknown import Rearrange
 
 _OPTIMIZER_PASSES = {"sgd": 7, "adamw": 9, "none": 0}  # over the weights, with unscaling the gradients
 
@@ -80,9 +83,4 @@ def untimed_name(facts: BoundOp) -> str | None:
         return f"dilated {op.name}" if any(window.dilation > 1 for window in windows) else None
     if op.name in ("instance_norm", "local_response_norm"):
         return op.name
-    if type(op) in SPEC_OPS.values():  # so a spec is spared the imports below
-        return None
-    from cnncalc.graph.ops.foreign import Rearrange
-    from cnncalc.graph.ops.products import Embedding, Recurrent
-
     return op.name if isinstance(op, Rearrange | Recurrent | Embedding) and op.is_counted else None

@@ -93,7 +93,8 @@ class Graph:
         self.nodes: list[Node] = []
         self.outputs: dict[str, Tensor] = {}
         self.groups: dict[str, str] = {}  # what stands at a dotted path that holds several nodes: "bottleneck"
-        self.in_place: set[Node] | None = None  # as an imported module's code has it; None leaves it to `storage`
+        self.keeps_module_structure = False  # whether its names and `in_place` follow a PyTorch module's own code
+        self.in_place: set[Node] = set()
         self.differs_in_training = False  # whether the model must be read again for its training pass
         self.knows_what_it_saves = True  # false with checkpoints, or autograd functions of a module's own
         self.warnings: list[str] = []

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import Field as DataclassField
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from fractions import Fraction
 from functools import lru_cache
 from inspect import get_annotations
@@ -10,6 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, TypeVar, datac
 
 from cnncalc.errors import Error, LimitError
 from cnncalc.graph.field import Field
+from cnncalc.graph.recipe import Module, Option
 from cnncalc.graph.saving import NOTHING, Autocast, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import MAX_SIZE, Shape, TensorType, Types, is_float
 from cnncalc.graph.window import Samplings
@@ -60,6 +61,7 @@ def internal(*, default: T, kw_only: Literal[True] = True) -> T:
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(internal,))
+@dataclass(frozen=True, eq=False, repr=False, match_args=False, kw_only=True)
 class Op:
     """A primitive. Each subclass is a frozen dataclass, and `class X(Op, name="x")` adds it to the spec language.
 
@@ -68,7 +70,6 @@ class Op:
     """
 
     __slots__ = ("__dict__", "_hash")  # the dict holds the settings and nothing else
-    __dataclass_fields__: ClassVar[dict[str, DataclassField[Any]]]
 
     name: ClassVar[str]
     kind: ClassVar[Kind]
@@ -83,10 +84,15 @@ class Op:
     appends: ClassVar[tuple[str, ...]] = ()
     part: ClassVar[str] = ""
     takes_like: ClassVar[bool] = False  # in a spec, `like: NAME` may stand for its `size`
+    is_bound_to_batch: ClassVar[bool] = False  # its module holds a shape that may have the batch in it
+
+    # A setting of an imported layer that changes values and no figure, and that the op cannot hold. Such an op can be
+    # counted and timed, but not exported or built.
+    omitted: str = internal(default="")
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         # Equality and repr are written once below: generating them for every class would slow start-up.
-        if get_annotations(cls) or len(cls.__bases__) > 1 or not hasattr(cls, "__dataclass_fields__"):
+        if get_annotations(cls) or any(fields(base) != fields(Op) for base in cls.__bases__[1:]):
             cls.__doc__ = cls.__doc__ or cls.__name__
             dataclass(frozen=True, eq=False, repr=False, match_args=False)(cls)
         if name:
@@ -182,6 +188,22 @@ class Op:
     def describe(self, inputs: Types) -> str:
         """The op and its settings, in the few characters that a table can spare."""
         return self.name
+
+    def torch_module(self, inputs: Types) -> Module | None:
+        """The module that building and exporting use, if any. It never reads `weights`, which `verify` checks by it."""
+        return None
+
+    def options(self, *names: str) -> dict[str, Option]:
+        """These settings as arguments of the module, which has the same names and defaults for them."""
+        return {name: Option(getattr(self, name), self.__dataclass_fields__[name].default) for name in names}
+
+
+AnyOp = TypeVar("AnyOp", bound=Op)
+
+
+def omitting(op: AnyOp, setting: str | None) -> AnyOp:
+    """The op, marked as omitting the `setting` if one is named."""
+    return replace(op, omitted=setting) if setting else op
 
 
 class Channelwise(Op):

@@ -6,9 +6,11 @@ from cnncalc.graph.network import Graph, Node
 
 
 def in_place_nodes(graph: Graph) -> set[Node]:
+    return graph.in_place if graph.keeps_module_structure else safe_in_place_nodes(graph)
+
+
+def safe_in_place_nodes(graph: Graph) -> set[Node]:
     """Nodes whose first input has no other reader, in the forward pass or the backward."""
-    if graph.in_place is not None:
-        return graph.in_place
     readers = Counter([tensor for node in graph.nodes for tensor in node.reads])
     readers.update(graph.outputs.values())
     found = set()

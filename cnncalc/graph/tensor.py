@@ -85,8 +85,19 @@ class TensorType(NamedTuple):
             raise Error(f"{op_name} needs 1, 2 or 3 spatial axes, but gets {self}")
         return self.shape[2:]
 
+    @property
+    def is_unknown(self) -> bool:
+        return self.dtype == "unknown"
+
     def __str__(self) -> str:
+        if self.is_unknown:
+            return "?"
         return format_sizes(self.shape[1:] if self.roles.startswith(BATCH) else self.shape) or "scalar"
 
 
 Types = tuple[TensorType, ...]
+
+
+def unknown_type(batch: int) -> TensorType:
+    """The type of a tensor of which only the batch is known."""
+    return TensorType((batch,), BATCH, "unknown")

@@ -10,15 +10,14 @@ from torch import Tensor, nn
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Weight
-from cnncalc.graph.ops.values import omission
+from cnncalc.graph.recipe import Module
 from cnncalc.graph.storage import in_place_nodes
 from cnncalc.graph.tensor import Shape
-from cnncalc.runtime import foreign_layers, layers
-from cnncalc.writers.foreign_modules import is_stand_in
-from cnncalc.writers.modules import Module, module_for
+from cnncalc.runtime import build_layers, layers
+from cnncalc.writers.modules import module_for
 
 WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
-_PACKAGES = {"nn": nn, "layers": layers, "foreign_layers": foreign_layers}
+_PACKAGES = {"nn": nn, "layers": layers, "build_layers": build_layers}
 
 
 class Group(nn.Module):
@@ -139,8 +138,8 @@ class Network(Group):
 def exact_network(graph: Graph) -> Network:
     """For a module that is handed to the user. One that is only timed or checked may have stand-ins."""
     for node in graph.nodes:
-        setting = omission(node.op)
-        if setting or is_stand_in(node.op, node.facts.inputs):
+        setting = node.op.omitted
+        if setting or not module_for(node).is_exact:
             what = f"{node.describe()} with {setting}" if setting else node.describe()
             message = f"{node.name} cannot be built: its module would not give the values of {what}"
             raise Error(message, "profile and verify still work; export leaves out what only prepares the input")

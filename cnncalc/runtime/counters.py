@@ -14,7 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cnncalc.graph.ops.products import Recurrent
+from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.readers.pytorch.state import flag
 from cnncalc.runtime.subject import Subject
 

@@ -10,10 +10,17 @@ from torch import Tensor, nn
 from cnncalc.graph import network
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Node
-from cnncalc.graph.ops import activation, dense, foreign, merge, norm, pool, products
+from cnncalc.graph.ops import activation, dense, merge, norm, pool
+from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
+from cnncalc.graph.ops.autograd import Detach, Overwritten
+from cnncalc.graph.ops.recurrent import Recurrent
+from cnncalc.graph.ops.reduce import Reduction
+from cnncalc.graph.ops.sources import TensorSource
+from cnncalc.graph.ops.unknown import Rearrange
+from cnncalc.graph.recipe import Module
 from cnncalc.graph.tensor import SPATIAL, TOKEN
 from cnncalc.runtime.build import construct
-from cnncalc.writers.modules import Module, module_for
+from cnncalc.writers.modules import module_for
 
 
 class _Function(nn.Module):
@@ -25,7 +32,7 @@ class _Function(nn.Module):
 def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | None:
     """A linear module that reads what the node reads along local paths, or None if the node's own will do."""
     op = node.op
-    if isinstance(op, foreign.Source | foreign.Rearrange | products.Recurrent | products.Embedding):
+    if isinstance(op, TensorSource | Rearrange | Recurrent | dense.Embedding):
         return _unreached(node)  # above a field that is known, these have no local input
     source = node.facts.inputs[0]
     last = len(source.shape) - 1
@@ -41,7 +48,7 @@ def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | Non
             return _Function(lambda x, *context: x)
         return _Function(lambda x, *context: x + x.mean(axes, keepdim=True))
 
-    if isinstance(op, pool.Reduction):
+    if isinstance(op, Reduction):
         axes, keep = op.reduced(source)
         return _unreached(node) if positions(0).intersection(axes) else _Function(lambda x: x.mean(axes, keep))
     if isinstance(op, pool.AdaptivePool):
@@ -52,9 +59,9 @@ def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | Non
         return _window_sum(node, op)
     if isinstance(op, dense.Linear) and (last in positions(0) or (last == 1 and 0 not in positions(0))):
         return _unreached(node)
-    if isinstance(op, foreign.Overwritten):
+    if isinstance(op, Overwritten):
         return mixing()
-    if isinstance(op, foreign.Pointwise):
+    if isinstance(op, merge.Pointwise):
         return _Function(lambda *operands: reduce(torch.add, operands).clone())
     if isinstance(op, merge.Elementwise):
         return construct(module_for(node)._replace(constructor="layers.Add"))
@@ -65,21 +72,21 @@ def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | Non
         columns = inner - 1 if op.transpose else inner + 1
         right_is_local = inner not in positions(1) and not (last - 1 in positions(0) and columns in positions(1))
         return _Function(lambda a, b: product(_ones(a, left_is_local), _ones(b, right_is_local)))
-    if isinstance(op, products.Einsum):
+    if isinstance(op, dense.Einsum):
         terms, result = op.terms(node.facts.inputs)
         local = [all(term[axis] in result for axis in positions(index)) for index, term in enumerate(terms)]
         return _Function(lambda *operands: torch.einsum(op.equation, *map(_ones, operands, local)))
-    if isinstance(op, products.ScaledDotProduct):
+    if isinstance(op, ScaledDotProduct):
         return _attending(node, [positions(index) for index in range(len(node.inputs))])
-    if isinstance(op, dense.Attention):
+    if isinstance(op, Attention):
         return mixing(2)
     if isinstance(op, norm.LayerNorm):
         return mixing(*op.normalized_axes(source))
-    if isinstance(op, foreign.Standardize):
+    if isinstance(op, norm.NamedNorm):
         return mixing(*op.axes)
     if isinstance(op, activation.AxisActivation):
         return mixing(source.axis(op.axis))
-    return nn.Identity() if op.kind in ("norm", "activation") or isinstance(op, foreign.Detach) else None
+    return nn.Identity() if op.kind in ("norm", "activation") or isinstance(op, Detach) else None
 
 
 def _attending(node: Node, positions: list[set[int]]) -> nn.Module:

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from cnncalc.graph.network import Graph, Node, Weight
 from cnncalc.runtime.build import Network, child
-from cnncalc.writers.foreign_modules import is_bound_to_batch
 
 Enter = Callable[[Node], None]
 Leave = Callable[[Node, Sequence[Tensor]], None]
@@ -28,7 +27,7 @@ class Subject:
 
     def at(self, graph: Graph) -> "Subject":
         """The same module, to be run at another batch size."""
-        if graph is not self.graph and any(is_bound_to_batch(node.op) for node in graph.nodes):
+        if graph is not self.graph and any(node.op.is_bound_to_batch for node in graph.nodes):
             return type(self)(graph, Network(graph, weights_of=self.module))
         return type(self)(graph, self.module)
 

@@ -11,9 +11,12 @@ from typing import Any, NamedTuple
 from cnncalc.errors import Error
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops import activation, foreign, keras, layout, merge, norm, pool, resize, tokens, values
+from cnncalc.graph.ops import activation, layout, merge, norm, pool, resize, tokens
 from cnncalc.graph.ops.dense import Linear, MatMul
-from cnncalc.graph.tensor import BATCH, SPATIAL, TOKENS, VECTOR, TensorType
+from cnncalc.graph.ops.dropout import Noise
+from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool, GlobalPool, Reduction, reduction
+from cnncalc.graph.ops.sources import Parameter
+from cnncalc.graph.tensor import BATCH, SPATIAL, TOKEN, TOKENS, VECTOR, TensorType
 
 # These find the channels by the roles of the axes, and not by their place.
 _BY_CHANNEL = (
@@ -23,7 +26,7 @@ _BY_CHANNEL = (
     activation.Shift,
     layout.ChannelShuffle,
     merge.Elementwise,
-    pool.Reduction,
+    Reduction,
 )
 
 
@@ -46,7 +49,7 @@ def lower(graph: Graph, for_spec: bool) -> Graph:
 
 def refusal(node: Node, language: str, reason: str = "", help: str | None = None) -> Error:
     """`reason` follows the name of the op."""
-    if setting := values.omission(node.op):
+    if setting := node.op.omitted:
         reason, help = f"with {setting}", "a diagram (.mmd or .dot) takes any op"
     what = node.describe() + (f" {reason}" if reason else "")
     return Error(f"{language} cannot express {what}, at the layer {node.name}", help)
@@ -63,7 +66,7 @@ class _Lowering:
 
     def made_by(self, tensor: Tensor, kind: Any) -> Node | None:
         node = None if tensor.producer is None else self.graph.nodes[tensor.producer]
-        return node if node and isinstance(node.op, kind) and not values.omission(node.op) else None
+        return node if node and isinstance(node.op, kind) and not node.op.omitted else None
 
     def add(self, node: Node) -> None:
         inputs = [self.tensors[tensor] for tensor in node.inputs]
@@ -71,7 +74,7 @@ class _Lowering:
             help = "take the weight norm or standardisation off first"
             raise refusal(node, "the export", "with computed weights", help)
         rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
-        rewrites = rule(self, node, inputs) if rule and not values.omission(node.op) else ()
+        rewrites = rule(self, node, inputs) if rule and not node.op.omitted else ()
         rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
         if rewrite.op is node.op and self._misreads_axes(node, inputs):
             rewrite = Rewrite(node.op, list(map(self._with_old_roles, node.inputs)))
@@ -106,7 +109,7 @@ class _Lowering:
         new = self.tensors[old]
         if new.type == old.type:
             return new
-        view = self.graph.add(old.name, foreign.View(old.type), [new])
+        view = self.graph.add(old.name, layout.View(old.type), [new])
         self.origins[view] = self.source.nodes[old.producer or 0]
         return view.output
 
@@ -127,14 +130,14 @@ class _Lowering:
         read = {tensor for node in source.nodes for tensor in node.inputs}
         ends = [node.output for node, origin in self.origins.items() if read.isdisjoint(origin.outputs)]
         graph = Graph(source.name, source.batch)
-        graph.groups, graph.in_place = source.groups, None if source.in_place is None else set()
+        graph.groups, graph.keeps_module_structure = source.groups, source.keeps_module_structure
         tensors = {tensor: graph.add_input(tensor.name, tensor.type) for tensor in self.graph.inputs}
         nodes = self.graph.upstream([*outputs.values(), *ends])
-        is_flat = source.in_place is None and all(node.name.count(".") < 2 for node in nodes)
+        is_flat = not source.keeps_module_structure and all(node.name.count(".") < 2 for node in nodes)
         for node in _branch_by_branch(nodes) if is_flat else nodes:
             added = graph.add(node.name, node.op, [tensors[tensor] for tensor in node.inputs], node.weights)
             tensors.update(zip(node.outputs, added.outputs))
-            if graph.in_place is not None and self.origins[node] in (source.in_place or ()):
+            if self.origins[node] in source.in_place:
                 graph.in_place.add(added)
         graph.outputs = {name: tensors[tensor] for name, tensor in outputs.items()}
         if self.left_out:
@@ -145,7 +148,7 @@ class _Lowering:
                 + (f", with its {buffers} buffer values" if buffers else "")
                 + "; apply it to the data"
             )
-        if names := ", ".join(node.name for node in source.nodes if isinstance(node.op, values.Noise)):
+        if names := ", ".join(node.name for node in source.nodes if isinstance(node.op, Noise)):
             graph.warnings.append(f"the noise or augmentation that acts only in training ({names}) is left out")
         return graph
 
@@ -191,9 +194,9 @@ def _view(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     while earlier := lowering.made_by(source, layout.Reshaping):
         source = earlier.inputs[0]
     yield Rewrite(None, [source])
-    if pooling := lowering.made_by(source, pool.GlobalPool):
-        yield Rewrite(replace(pooling.op, keepdims=True), pooling.inputs)
-    if swap := lowering.made_by(source, layout.Transposing):
+    if pooling := lowering.made_by(source, GlobalPool):
+        yield Rewrite(replace(pooling.op, keepdims=True), pooling.inputs)  # type: ignore[call-arg]
+    if swap := lowering.made_by(source, layout.Permute):
         order = tuple(swap.op.full_order(swap.inputs[0].type))  # type: ignore[attr-defined]
         split, grouped = lowering.made_by(swap.inputs[0], layout.Reshaping), swap.inputs[0].type.shape
         if split and order == (0, 2, 1, *range(3, len(order))) and split.inputs[0].type.channel_axis == 1:
@@ -211,12 +214,13 @@ def _view(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
 
 
 def _transpose(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    order = node.op.settings["order"]
+    assert isinstance(node.op, layout.Permute)
+    order = tuple(node.op.full_order(node.inputs[0].type))
     if order == (0, 2, 1) and (flat := lowering.made_by(inputs[0], layout.Reshaping)):
         source = flat.inputs[0].type
         if source.roles.startswith(VECTOR + SPATIAL) and source.shape[:2] == inputs[0].type.shape[:2]:
             yield Rewrite(tokens.Tokens(), flat.inputs)
-    if order[0] == 0:
+    if order[:1] == (0,):
         yield Rewrite(layout.Permute(tuple(axis - 1 for axis in order[1:])), inputs)
 
 
@@ -231,7 +235,7 @@ def _elementwise(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewri
         held = other
         while view := lowering.made_by(held, layout.Reshaping):
             held = view.inputs[0]
-        if (parameter := lowering.made_by(held, foreign.Parameter)) and not parameter.weights[0].is_buffer:
+        if (parameter := lowering.made_by(held, Parameter)) and not parameter.weights[0].is_buffer:
             shape = (1,) * (len(x.type.shape) - len(other.type.shape)) + other.type.shape
             if isinstance(op, merge.Multiply) and shape == _per_channel(x.type):
                 yield Rewrite(activation.Scale(), [x], parameter.weights)
@@ -239,7 +243,7 @@ def _elementwise(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewri
                 yield Rewrite(activation.Shift(), [x], parameter.weights)
             if isinstance(op, merge.Add) and shape == (1, *x.type.shape[1:]):
                 yield Rewrite(tokens.PositionEmbedding(), [x], parameter.weights)
-    bare = [found.inputs[0] if (found := lowering.made_by(t, foreign.Expand)) else t for t in inputs]
+    bare = [found.inputs[0] if (found := lowering.made_by(t, layout.Expand)) else t for t in inputs]
     for operands in bare, inputs:
         if len({len(tensor.type.shape) for tensor in operands}) == 1:
             yield Rewrite(replace(op, from_last_axis=False), operands)
@@ -252,10 +256,13 @@ def _per_channel(source: TensorType) -> tuple[int, ...]:
 def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     """relu6(x + 3) / 6."""
     by = node.op.settings["by"]
+    if node.op.settings["offset"]:
+        yield from _preprocessing(lowering, node, inputs)
+        return
     if by == 1:
         yield Rewrite(None, inputs)
     clip = lowering.made_by(inputs[0], activation.ReLU6)
-    shift = clip and lowering.made_by(clip.inputs[0], values.Offset)
+    shift = clip and lowering.made_by(clip.inputs[0], merge.Offset)
     if by and isclose(by, 1 / 6, rel_tol=1e-6) and shift and shift.op.settings["by"] == 3:
         yield Rewrite(activation.Hardsigmoid(), shift.inputs)
 
@@ -266,7 +273,7 @@ def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrit
     for name in "channels", "tokens", "width", "height", axis - 1 if axis else -len(source.shape):
         with suppress(Error):
             if source.axis(name) == axis:
-                yield Rewrite(replace(node.op, axis=name), inputs)
+                yield Rewrite(replace(node.op, axis=name), inputs)  # type: ignore[call-arg]
 
 
 def _concat(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -279,17 +286,13 @@ def _concat(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
 
 
 def _reduction(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    op = node.op
-    assert isinstance(op, pool.Reduction)
+    op, source = node.op, inputs[0].type
+    assert isinstance(op, Reduction)
     axes, keep = op.reduced(node.inputs[0].type)
-    options: dict[str, list[pool.Reduction]] = {
-        "mean": [pool.GlobalAvgPool(keep), pool.Mean("channels"), pool.Mean("tokens", keep)],
-        "max": [pool.GlobalMaxPool(keep), pool.Max("channels"), pool.Max("tokens", keep)],
-    }
-    for option in options.get("max" if op.statistic == "amax" else op.statistic, ()):
-        with suppress(Error):
-            if option.reduced(inputs[0].type) == (axes, keep):
-                yield Rewrite(option, inputs)
+    is_global = isinstance(op, GlobalPool) or op.statistic == "mean"
+    if is_global and axes == (source.axes(SPATIAL) or source.axes(TOKEN) or tuple(range(2, len(source.shape)))):
+        yield Rewrite((GlobalAvgPool if op.statistic == "mean" else GlobalMaxPool)(keep), inputs)
+    yield Rewrite(reduction(op.statistic, source, axes, keep), inputs)
 
 
 def _layer_norm(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -300,17 +303,18 @@ def _layer_norm(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrit
 
 
 def _pad(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    margins = node.op.settings["margins"]
-    if node.op.settings["value"] == 0 and min(map(min, margins)) >= 0 and not any(map(any, margins[:2])):
-        yield Rewrite(resize.Pad(margins[2:]), inputs)
+    op = node.op
+    assert isinstance(op, resize.Pad)
+    if op.every_axis and op.value == 0 and min(map(min, op.padding)) >= 0 and not any(map(any, op.padding[:2])):
+        yield Rewrite(resize.Pad(op.padding[2:]), inputs)
 
 
 def _max_pool(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    op, pad = node.op, lowering.made_by(inputs[0], foreign.PadAxes)
+    op, pad = node.op, lowering.made_by(inputs[0], resize.Pad)
     assert isinstance(op, pool.MaxPool)
     is_bare = not any(window.before or window.after for window in op.windows(node.inputs[0].type))
-    if pad and is_bare and pad.op.settings["value"] == -inf and min(map(min, pad.op.settings["margins"])) >= 0:
-        yield Rewrite(replace(op, padding=pad.op.settings["margins"][2:]), pad.inputs)
+    if pad and is_bare and pad.op.settings["value"] == -inf and min(map(min, pad.op.settings["padding"])) >= 0:
+        yield Rewrite(replace(op, padding=pad.op.settings["padding"][2:]), pad.inputs)
 
 
 def _linear(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -322,16 +326,15 @@ def _matmul(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
 
 
 _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | None] = {
-    foreign.Copy: _passed_on,
-    foreign.View: _view,
+    layout.Copy: _passed_on,
+    layout.View: _view,
     layout.Reshape: _view,
-    foreign.Transpose: _transpose,
-    foreign.PadAxes: _pad,
-    foreign.MatrixProduct: _matmul,
-    foreign.Pointwise: None,
-    keras.Rescale: _preprocessing,
-    keras.Standardize: _preprocessing,
-    values.Noise: _passed_on,
+    layout.Permute: _transpose,
+    resize.Pad: _pad,
+    MatMul: _matmul,
+    merge.Pointwise: None,
+    norm.Standardize: _preprocessing,
+    Noise: _passed_on,
     activation.Identity: _identity,
     activation.Scale: _scale,
     activation.AxisActivation: _along_axis,
@@ -339,7 +342,7 @@ _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | Non
     merge.Concat: _concat,
     merge.Elementwise: _elementwise,
     norm.LayerNorm: _layer_norm,
-    pool.Reduction: _reduction,
+    Reduction: _reduction,
     pool.MaxPool: _max_pool,
     Linear: _linear,
 }

@@ -5,7 +5,7 @@ from fractions import Fraction
 from functools import cached_property
 
 from cnncalc.graph.network import Graph, Node, Tensor
-from cnncalc.graph.ops.foreign import Expand
+from cnncalc.graph.ops.layout import Expand
 from cnncalc.graph.ops.merge import Concat, Elementwise
 from cnncalc.graph.ops.resize import Crop, Upsample
 from cnncalc.graph.ops.tokens import Untokens

@@ -11,11 +11,17 @@ from typing import Any
 from cnncalc.common.text import either
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.op import Indices, Op
-from cnncalc.graph.ops import SPEC_OPS, foreign, products, values
+from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.graph.ops.activation import Activation
+from cnncalc.graph.ops.attention import ScaledDotProduct
 from cnncalc.graph.ops.conv import Conv, DepthwiseConv
+from cnncalc.graph.ops.dropout import Dropout
+from cnncalc.graph.ops.layout import View
+from cnncalc.graph.ops.merge import Pointwise
 from cnncalc.graph.ops.norm import Norm
 from cnncalc.graph.ops.pool import WindowPool
+from cnncalc.graph.ops.resize import Upsample
+from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import SPATIAL, TOKENS, VECTOR, format_sizes
 from cnncalc.spec.aliases import fold
 from cnncalc.spec.calls import COMMON_KEYS
@@ -76,17 +82,17 @@ def _check_expressible(graph: Graph) -> None:
         return
     node = next((node for node in faults if node.op.kind != "view"), faults[0])
     op, reason, help = node.op, "", _OTHER_FORMATS
-    if isinstance(op, foreign.Parameter) and op.is_unused:
+    if isinstance(op, Parameter) and op.is_unused:
         help = "build the model without it, as googlenet(aux_logits=False), or export to .py, which keeps it"
-    elif isinstance(op, products.ScaledDotProduct):
+    elif isinstance(op, ScaledDotProduct):
         used = {"enable_gqa": op.is_grouped(node.facts.inputs), "is_causal": op.is_causal, "a mask": node.inputs[3:]}
         settings = [name for name, is_used in used.items() if is_used]
         reason = f"with {either(settings, 'and')}" if settings else "without its projections"
-    elif isinstance(op, foreign.View) and node.inputs[0].type.shape == op.result.shape:
+    elif isinstance(op, View) and node.inputs[0].type.shape == op.result.shape:
         reason = "that says which axis holds the channels"
-    elif isinstance(op, values.OtherDropout):
+    elif isinstance(op, Dropout) and op.module != "Dropout":
         reason = f"as {op.module}"
-    elif isinstance(op, foreign.Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
+    elif isinstance(op, Pointwise) and len(node.inputs) == 1 and op.name in SPEC_OPS:
         reason = "of a constant"
     elif node.inputs and op.name in SPEC_OPS:
         reason = "of " + " and ".join(format_sizes(tensor.type.shape) for tensor in node.inputs)
@@ -98,8 +104,7 @@ def _check_expressible(graph: Graph) -> None:
 
 def _is_spec_op(op: Op) -> bool:
     internal = (found for found in fields(op) if found.metadata.get("internal"))
-    is_plain = SPEC_OPS.get(op.name) is type(op) and not values.omission(op)
-    return is_plain and all(getattr(op, found.name) == found.default for found in internal)
+    return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, found.name) == found.default for found in internal)
 
 
 def _input_text(tensor: Tensor) -> str:
@@ -130,7 +135,7 @@ def _layer(node: Node, sizing: Sizing) -> OutlineStep:
         kept = {name: value for name, value in op.settings.items() if name not in ("out", "groups")}
         op = DepthwiseConv(multiplier=op.out // op.groups, **kept)
     like = sizing.like(node)
-    if not like and (scale := sizing.scale(node)):
+    if isinstance(op, Upsample) and not like and (scale := sizing.scale(node)):
         op = replace(op, scale=scale, size=None)
     step = OutlineStep(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
     for found in op.spec_fields():

@@ -20,10 +20,18 @@ from cnncalc.analysis.report import Report
 from cnncalc.commands.explain.result import Explanation
 from cnncalc.commands.explain.symbolic import named
 from cnncalc.graph.network import Graph
-from cnncalc.graph.ops import SPEC_OPS, foreign, products
-from cnncalc.graph.ops import keras as keras_ops
+from cnncalc.graph.ops import SPEC_OPS
+from cnncalc.graph.ops.attention import ScaledDotProduct
 from cnncalc.graph.ops.conv import Conv
-from cnncalc.graph.tensor import TensorType
+from cnncalc.graph.ops.dense import Einsum, Embedding, MatMul
+from cnncalc.graph.ops.layout import Permute, View
+from cnncalc.graph.ops.merge import Pointwise
+from cnncalc.graph.ops.recurrent import ConvLSTM, Recurrent
+from cnncalc.graph.ops.reduce import Reduce
+from cnncalc.graph.ops.resize import Pad
+from cnncalc.graph.ops.sources import Parameter
+from cnncalc.graph.ops.unknown import Opaque, Rearrange
+from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.graph.window import windows
 from tests.support import ROOT
 from tests.support.random_layers import valid_reports
@@ -100,21 +108,21 @@ IMAGE, SEQUENCE, HEADS = (
 @pytest.mark.parametrize(
     ("op", "inputs", "macs"),
     [
-        (products.Einsum("bik,bjk->bij"), [SEQUENCE] * 2, 2 * 5 * 5 * 4),
-        (products.ScaledDotProduct(), [HEADS] * 3, 2 * (2 * 3 * 5 * 5 * 4)),
-        (products.Recurrent("lstm", 3), [SEQUENCE], 2 * 5 * 4 * 3 * (4 + 3)),
-        (products.Recurrent("gru", 3, layers=2, bidirectional=True), [SEQUENCE], 2 * 5 * 2 * 9 * (7 + 9)),
-        (products.Embedding(10, 4), [TensorType((2, 5), "NC", "int64")], 0),
-        (foreign.MatrixProduct(transpose=True), [HEADS] * 2, 2 * 3 * 5 * 5 * 4),
-        (foreign.Pointwise("exp"), [IMAGE], 0),
-        (foreign.Reduce("sum", (0, 1, 2, 3)), [IMAGE], 0),
-        (foreign.PadAxes(((0, 0), (1, 1), (2, -1), (0, 0))), [IMAGE], 0),
-        (foreign.Parameter(SEQUENCE), [], 0),
-        (foreign.View(TensorType((8, 36), "??")), [IMAGE], 0),
-        (foreign.Transpose((0, 2, 3, 1)), [IMAGE], 0),
-        (foreign.Rearrange("chunk", (IMAGE, SEQUENCE)), [IMAGE], 0),
-        (keras_ops.ConvLSTM(Conv(8, (3,)), False), [IMAGE], 2 * 6 * 4 * 8 * 3 * (4 + 2)),
-        (foreign.Opaque("fft", (IMAGE,)), [IMAGE], None),
+        (Einsum("bik,bjk->bij"), [SEQUENCE] * 2, 2 * 5 * 5 * 4),
+        (ScaledDotProduct(), [HEADS] * 3, 2 * (2 * 3 * 5 * 5 * 4)),
+        (Recurrent("lstm", 3), [SEQUENCE], 2 * 5 * 4 * 3 * (4 + 3)),
+        (Recurrent("gru", 3, layers=2, bidirectional=True), [SEQUENCE], 2 * 5 * 2 * 9 * (7 + 9)),
+        (Embedding(10, 4), [TensorType((2, 5), "NC", "int64")], 0),
+        (MatMul(transpose=True, any_axes=True), [HEADS] * 2, 2 * 3 * 5 * 5 * 4),
+        (Pointwise("exp"), [IMAGE], 0),
+        (Reduce("sum", (0, 1, 2, 3)), [IMAGE], 0),
+        (Pad(((0, 0), (1, 1), (2, -1), (0, 0)), every_axis=True), [IMAGE], 0),
+        (Parameter(SEQUENCE), [], 0),
+        (View(TensorType((8, 36), "??")), [IMAGE], 0),
+        (Permute((0, 2, 3, 1), counts_batch=True), [IMAGE], 0),
+        (Rearrange("chunk", (IMAGE, SEQUENCE)), [IMAGE], 0),
+        (ConvLSTM(Conv(8, (3,)), False), [IMAGE], 2 * 6 * 4 * 8 * 3 * (4 + 2)),
+        (Opaque("fft", (IMAGE,)), [IMAGE], None),
     ],
     ids=lambda value: getattr(value, "name", ""),
 )
@@ -134,7 +142,7 @@ def test_a_live_module():
 def test_unknown_is_not_zero():
     graph = Graph("partial")
     conv = graph.add("conv", Conv(2, (1,)), [graph.add_input("x", IMAGE)])
-    graph.outputs["out"] = graph.add("odd", keras_ops.Unread("Odd", (keras_ops.unknown_type(2),)), conv.outputs).output
+    graph.outputs["out"] = graph.add("odd", Opaque("Odd", (unknown_type(2),)), conv.outputs).output
     explanation = Explanation(Report(graph))
     assert [steps_of(explanation, 1)[key]["value"] for key in ("macs", "output_bytes")] == [None, None]
     totals = steps_of(explanation, 2)
@@ -309,7 +317,7 @@ def hostile_explanation():
     graph = Graph(name, 2)
     first = graph.add(name, Conv(4, (3,)), [graph.add_input(name, IMAGE)])
     tied = graph.add("tied", Conv(4, (3,)), first.outputs, first.weights)
-    graph.outputs["out"] = graph.add("odd", foreign.Pointwise(name), tied.outputs).output
+    graph.outputs["out"] = graph.add("odd", Pointwise(name), tied.outputs).output
     return Explanation(Report(graph), at=(0, 0))
 
 

@@ -154,7 +154,7 @@ def test_onnx_settings_that_are_kept(step, save):
         ([node("Max", "x x two", "y")], "a constant"),
         ([node("Sub", "two x", "y")], "a constant"),
         ([node("HardSigmoid", "x", "y")], "hardsigmoid"),
-        ([node("Clip", "x two", "y")], "clip"),
+        ([node("Clip", "x two", "y")], "clamp"),
     ],
 )
 def test_onnx_settings_that_are_refused(steps, setting, save):

@@ -5,14 +5,15 @@ from math import prod
 
 from cnncalc.analysis.advice.wiring import Finding, Wiring, parameters_of
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops.activation import Dropout, Identity
+from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.ops.conv import Convolution, ConvTranspose
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Copy
-from cnncalc.graph.ops.layout import Reshaping, Transposing
+from cnncalc.graph.ops.dropout import Dropout
+from cnncalc.graph.ops.layout import Copy, Permute, Reshaping
 from cnncalc.graph.ops.merge import Add, Concat
 from cnncalc.graph.ops.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm
-from cnncalc.graph.ops.pool import AdaptivePool, AvgPool, GlobalPool, MaxPool
+from cnncalc.graph.ops.pool import AdaptivePool, AvgPool, MaxPool
+from cnncalc.graph.ops.reduce import GlobalPool
 from cnncalc.graph.ops.resize import Crop, Upsample
 from cnncalc.graph.ops.tokens import Tokens, Untokens
 from cnncalc.graph.tensor import Shape
@@ -30,7 +31,7 @@ def _moved(node: Node, axes: Axes) -> Axes | None:
     op, source = node.op, node.inputs[0].type
     if isinstance(op, Identity | Copy) or (isinstance(op, Dropout) and not op.is_random()):
         return axes
-    if isinstance(op, Transposing):
+    if isinstance(op, Permute):
         return frozenset(map(op.full_order(source).index, axes))
     if isinstance(op, Tokens | Untokens):
         return frozenset([node.output.type.channel_axis]) if axes == {source.channel_axis} else None

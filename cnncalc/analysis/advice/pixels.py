@@ -8,10 +8,10 @@ from cnncalc.analysis.fields import extent_of
 from cnncalc.analysis.tracing import Box, Runs, count_units, joined
 from cnncalc.common.text import either
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops.activation import Activation, Dropout, Identity, Scale
+from cnncalc.graph.ops.activation import Activation, Identity, Scale
 from cnncalc.graph.ops.conv import Conv
-from cnncalc.graph.ops.foreign import Copy, PadAxes
-from cnncalc.graph.ops.layout import Transposing
+from cnncalc.graph.ops.dropout import Dropout
+from cnncalc.graph.ops.layout import Copy, Permute
 from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.resize import Pad
 from cnncalc.graph.ops.sliding import Sliding, format_setting
@@ -19,7 +19,7 @@ from cnncalc.graph.tensor import SPATIAL, TensorType
 from cnncalc.graph.window import Window
 
 # These ops mix no pixels, so a skipped pixel is traced back through them: another path may read it before them.
-_RELAYS = (Activation, BatchNorm, Copy, Dropout, Identity, Pad, PadAxes, Scale, Transposing)
+_RELAYS = (Activation, BatchNorm, Copy, Dropout, Identity, Pad, Scale, Permute)
 _MOST_SUSPECTS = 16
 
 

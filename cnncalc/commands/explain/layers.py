@@ -17,7 +17,8 @@ from cnncalc.common.text import either
 from cnncalc.graph.gradients import needs_of
 from cnncalc.graph.network import Node, Tensor, Weight
 from cnncalc.graph.op import Product
-from cnncalc.graph.ops.pool import AdaptiveMaxPool, GlobalMaxPool, MaxPool
+from cnncalc.graph.ops.pool import AdaptiveMaxPool, MaxPool
+from cnncalc.graph.ops.reduce import GlobalMaxPool
 from cnncalc.graph.ops.sliding import Sliding
 from cnncalc.graph.saving import TrainingContext
 from cnncalc.graph.tensor import UNKNOWN

@@ -92,7 +92,7 @@ def _translate(model: Model, source: Graph, format: str) -> tuple[str, list[str]
         graph.name = _bare_name(graph.name)
     if format == "python":
         sizing = Sizing(graph, lambda: None if is_spec else _doubled(model))
-        text, copy = write_python(graph, not is_spec and graph.in_place is None, sizing), graph
+        text, copy = write_python(graph, not is_spec and not graph.keeps_module_structure, sizing), graph
     else:
         text = write_spec(graph)
         copy = _read_back(text)

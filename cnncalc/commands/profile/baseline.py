@@ -61,7 +61,7 @@ def _stored_layer(data: dict[str, Any]) -> LayerSummary:
     settings = {key: str(value) for key, value in data["settings"].items()}
     shape = tuple(map(int, data["shape"]))
     macs = None if data["macs"] is None else int(data["macs"])
-    return LayerSummary(name, op, label, settings, shape, int(data["params"]), macs)
+    return LayerSummary(name, op, label, settings, shape, int(data["params"]), macs, is_stored=True)
 
 
 def _stored_row(data: dict[str, Any]) -> EarlierRow:

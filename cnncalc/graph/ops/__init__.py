@@ -1,6 +1,6 @@
-"""The primitives of the spec language. Importing this package registers them in `SPEC_OPS`."""
+"""The ops, filed by what they compute. Importing this package registers those of the spec language in `SPEC_OPS`."""
 
 from cnncalc.graph.op import SPEC_OPS
-from cnncalc.graph.ops import activation, conv, dense, layout, merge, norm, pool, resize, tokens
+from cnncalc.graph.ops import activation, attention, conv, dense, dropout, layout, norm, pool, reduce  # noqa: F401
 
-__all__ = ["SPEC_OPS", "activation", "conv", "dense", "layout", "merge", "norm", "pool", "resize", "tokens"]
+__all__ = ["SPEC_OPS"]

@@ -1,24 +1,23 @@
 """Activations, and the other ops that treat each value by itself."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Literal
+from typing import Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Axis, Channelwise, Count, Lanes, Op, Probability, WeightShape
-from cnncalc.graph.saving import INPUT, NOTHING, OUTPUT, SavedTensors, TrainingContext
-from cnncalc.graph.tensor import TensorType, Types
+from cnncalc.graph.op import Axis, Channelwise, Count, Lanes, Probability, WeightShape, internal
+from cnncalc.graph.ops.functions import FunctionOp
+from cnncalc.graph.recipe import Module, Option, build_layer, call, channels_first
+from cnncalc.graph.saving import INPUT, NOTHING, SavedTensors, TrainingContext
+from cnncalc.graph.tensor import Shape, TensorType, Types
 
 
-class Activation(Channelwise):
+class Activation(FunctionOp, Channelwise):
     kind = "activation"
-    backward_reads: ClassVar[Literal["input", "output", "either"]] = "input"
 
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        if self.backward_reads == "output" or (context.in_place and self.backward_reads == "either"):
-            return OUTPUT
-        # Working in place does not help here: PyTorch keeps a copy of what was overwritten.
-        return SavedTensors(extra_bytes=context.width * context.output.elements) if context.in_place else INPUT
+    def torch_module(self, inputs: Types) -> Module:
+        """PyTorch has a module of this class's name, with its arguments."""
+        return call(f"nn.{type(self).__name__}", **self.options(*(setting.name for setting in self.spec_fields())))
 
 
 class InPlaceActivation(Activation):
@@ -28,8 +27,6 @@ class InPlaceActivation(Activation):
 class ReLU(InPlaceActivation, name="relu"):
     """max(x, 0)."""
 
-    backward_reads = "output"
-
 
 class ReLU6(InPlaceActivation, name="relu6"):
     """min(max(x, 0), 6)."""
@@ -38,28 +35,31 @@ class ReLU6(InPlaceActivation, name="relu6"):
 class LeakyReLU(InPlaceActivation, name="leaky_relu"):
     """x above zero, `slope` times x below."""
 
-    backward_reads = "either"
-
     slope: Probability = 0.01
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("nn.LeakyReLU", negative_slope=self.slope)
 
 
 class PReLU(Activation, name="prelu"):
     """A leaky ReLU that learns its slope: one, or with `slopes: $channels` one per channel."""
 
-    autocast = "half"
-
     slopes: Count = 1
+    shape: Shape | None = internal(default=None)  # of slopes that differ by position, as they do by default in Keras
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         if self.slopes not in (1, inputs[0].channels):
             raise Error(f"prelu has {self.slopes} slopes for {inputs[0].channels} channels", "use 1 or $channels")
-        return (WeightShape("weight", (self.slopes,)),)
+        return (WeightShape("weight", self.shape or (self.slopes,)),)
+
+    def torch_module(self, inputs: Types) -> Module:
+        if self.shape:
+            return build_layer("PReLU", self.shape)
+        return channels_first(inputs[0], "nn.PReLU", num_parameters=self.slopes)
 
 
 class ELU(InPlaceActivation, name="elu"):
     """x above zero, `alpha` times (exp(x) - 1) below."""
-
-    backward_reads = "either"
 
     alpha: float = 1.0
 
@@ -89,24 +89,22 @@ class Hardsigmoid(InPlaceActivation, name="hardsigmoid"):
 class Sigmoid(Activation, name="sigmoid"):
     """1 / (1 + exp(-x))."""
 
-    backward_reads = "output"
-
 
 class Tanh(Activation, name="tanh"):
     """The hyperbolic tangent."""
-
-    backward_reads = "output"
 
 
 class Abs(Activation, name="abs"):
     """The absolute value."""
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Abs")
 
-class AxisActivation(Op):
+
+class AxisActivation(FunctionOp):
     """An activation that rescales each value by a statistic of one axis."""
 
     kind = "activation"
-    autocast = "full"
 
     axis: Axis = "channels"
 
@@ -124,8 +122,8 @@ class AxisActivation(Op):
 class Softmax(AxisActivation, name="softmax"):
     """exp(x), scaled to sum to 1 along an axis."""
 
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return OUTPUT
+    def torch_module(self, inputs: Types) -> Module:
+        return call("nn.Softmax", dim=Option(inputs[0].axis(self.axis), None))
 
 
 class Normalize(AxisActivation, name="normalize"):
@@ -134,6 +132,14 @@ class Normalize(AxisActivation, name="normalize"):
     def saves(self, context: TrainingContext) -> SavedTensors:
         lengths = context.output.elements // context.output.shape[context.output.axis(self.axis)]
         return SavedTensors((0,), extra_bytes=2 * context.width * lengths)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Normalize", axis=inputs[0].axis(self.axis))
+
+
+def _per_channel(source: TensorType, constructor: str, **options: Option) -> Module:
+    axes_after = Option(len(source.shape) - 1 - source.channel_axis, 0)
+    return call(constructor, channels=source.channels, axes_after=axes_after, **options)
 
 
 class Scale(Channelwise, name="scale"):
@@ -144,12 +150,20 @@ class Scale(Channelwise, name="scale"):
 
     by: float | None = None
     init: float = 1.0
+    offset: float = internal(default=0.0)  # added after `by`
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", (inputs[0].channels,)),) if self.by is None else ()
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         return INPUT if context.trains else NOTHING
+
+    def torch_module(self, inputs: Types) -> Module:
+        if self.by is None:
+            return _per_channel(inputs[0], "layers.Scale", **self.options("init"))
+        if self.offset:
+            return call("layers.Rescale", factor=self.by, offset=self.offset)
+        return call("layers.Times", factor=self.by)
 
 
 class Shift(Channelwise, name="shift"):
@@ -164,31 +178,8 @@ class Shift(Channelwise, name="shift"):
     def saves(self, context: TrainingContext) -> SavedTensors:
         return NOTHING
 
-
-class Dropout(Channelwise, name="dropout"):
-    """Zeroes each value with probability `p`, in training."""
-
-    kind = "view"
-
-    p: Probability = 0.5
-
-    def is_random(self) -> bool:
-        return self.p > 0
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        mask_width = (
-            1 if context.on_cuda and not context.in_place else context.width
-        )  # only the fused kernel keeps booleans
-        return SavedTensors(extra_bytes=mask_width * context.output.elements) if self.p else NOTHING
-
-
-class DropPath(Dropout, name="drop_path"):
-    """Zeroes each whole sample with probability `p`, in training: stochastic depth."""
-
-    p: Probability = 0.0
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return SavedTensors(extra_bytes=context.width * context.output.shape[0]) if self.p else NOTHING
+    def torch_module(self, inputs: Types) -> Module:
+        return _per_channel(inputs[0], "layers.Shift")
 
 
 class Identity(Channelwise, name="identity"):
@@ -196,3 +187,6 @@ class Identity(Channelwise, name="identity"):
 
     kind = "view"
     passes_gradient_on = True
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("nn.Identity")

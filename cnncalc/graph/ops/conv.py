@@ -7,7 +7,9 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import merge
 from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape
 from cnncalc.graph.ops.resize import check_padding_fits
-from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.ops.sliding import Sliding, window_arguments
+from cnncalc.graph.ops.unknown import Rearrange
+from cnncalc.graph.recipe import Module, Option, call, compact, padding_module
 from cnncalc.graph.saving import SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
 from cnncalc.graph.window import Samplings, Window, per_axis, windows
@@ -83,6 +85,20 @@ class Conv(Convolution, name="conv"):
     def saves(self, context: TrainingContext) -> SavedTensors:
         return self.saved_input(context)._replace(weights=True)
 
+    def torch_module(self, inputs: Types) -> Module:
+        windows = self.windows(inputs[0])
+        is_even = all(window.before == window.after for window in windows)
+        module = call(
+            f"nn.Conv{len(windows)}d",
+            in_channels=inputs[0].shape[1],
+            out_channels=self.out,
+            **window_arguments(windows, is_even),
+            **self.options("groups", "bias"),
+            padding_mode=Option(self.padding_mode if is_even else "zeros", "zeros"),
+        )
+        pairs = [(window.before, window.after) for window in windows]
+        return module if is_even else module._replace(before=padding_module(pairs, self.padding_mode))
+
 
 class ConvTranspose(Convolution, name="conv_transpose"):
     """Transposed convolution: its stride enlarges the map, and its padding trims it."""
@@ -127,6 +143,24 @@ class ConvTranspose(Convolution, name="conv_transpose"):
     def describe(self, inputs: Types) -> str:
         return super().describe(inputs).replace(" /", " *")
 
+    def torch_module(self, inputs: Types) -> Module:
+        windows = self.windows(inputs[0])
+        ends = [
+            window.after - extra for window, extra in zip(windows, self.extras(inputs[0]))
+        ]  # net units trimmed after
+        trims_itself = all(0 <= w.before - end < max(w.stride, w.dilation) for w, end in zip(windows, ends))
+        extras = [w.before - end if trims_itself else max(-end, 0) for w, end in zip(windows, ends)]
+        module = call(
+            f"nn.ConvTranspose{len(windows)}d",
+            in_channels=inputs[0].shape[1],
+            out_channels=self.out,
+            **window_arguments(windows, trims_itself),
+            output_padding=Option(compact(extras), 0),
+            **self.options("groups", "bias"),
+        )
+        trim = padding_module([(-w.before, -max(end, 0)) for w, end in zip(windows, ends)])
+        return module if trims_itself else module._replace(after=trim)
+
 
 class DepthwiseConv(Op, name="depthwise_conv"):
     """A conv with a group for each input channel, and `multiplier` outputs from each."""
@@ -147,3 +181,20 @@ class DepthwiseConv(Op, name="depthwise_conv"):
         settings = dict(self.settings)
         channels = inputs[0].shape[1]
         return Conv(out=channels * settings.pop("multiplier"), groups=channels, **settings)
+
+
+class DeformConv(Rearrange):
+    """A conv whose taps are moved by the inputs after the first. Sampling between pixels is not counted as MACs."""
+
+    kind = "conv"
+
+    weight_shapes: tuple[WeightShape, ...]
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return self.weight_shapes
+
+    def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
+        return (Product(output.elements * prod(self.weight_shapes[0].shape[1:]), tuple(range(len(inputs)))),)
+
+    def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
+        return {"bias": output.elements} if len(self.weight_shapes) > 1 else {}

@@ -1,14 +1,16 @@
-"""Matrix products: linear layers, matmul and attention."""
+"""Matrix products: linear layers, matmul and einsum, and table look-up."""
 
 from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
-from cnncalc.graph.ops.tokens import require_tokens
-from cnncalc.graph.saving import STATISTIC_BYTES, SavedTensors, TrainingContext, other_factors
-from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, TensorType, Types
+from cnncalc.graph.recipe import Module, build_layer, call
+from cnncalc.graph.saving import INPUT, SavedTensors, TrainingContext, other_factors
+from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, VECTOR, TensorType, Types
 
 
 class Linear(Op, name="linear"):
@@ -22,6 +24,7 @@ class Linear(Op, name="linear"):
     out: Count
     bias: bool = True
     any_axis: bool = internal(default=False)  # act on the last axis whatever it holds, as PyTorch does
+    copies_input: bool = internal(default=False)  # the input has to be laid out anew as one matrix
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]
@@ -43,7 +46,9 @@ class Linear(Op, name="linear"):
         return {"bias": output.elements} if self.bias else {}
 
     def saves(self, context: TrainingContext) -> SavedTensors:
-        return SavedTensors((0,) if context.trains else (), weights=context.needs_gradient[0])
+        copied = context.width * context.inputs[0].elements if context.trains and self.copies_input else 0
+        inputs = (0,) if context.trains and not self.copies_input else ()
+        return SavedTensors(inputs, weights=context.needs_gradient[0], extra_bytes=copied)
 
     def output_is_disposable(self, inputs: Types) -> bool:
         return len(inputs[0].shape) == 2  # on more axes PyTorch returns a view
@@ -54,6 +59,9 @@ class Linear(Op, name="linear"):
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
         return [merge(set(lanes[0]))] * self.out if output.roles.endswith(CHANNEL) else None
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("nn.Linear", in_features=inputs[0].shape[-1], out_features=self.out, **self.options("bias"))
+
 
 class MatMul(Op, name="matmul"):
     """The matrix product of two layers over their last two axes; `transpose` swaps those of the second."""
@@ -63,10 +71,19 @@ class MatMul(Op, name="matmul"):
     autocast = "half"
 
     transpose: bool = False
+    any_axes: bool = internal(default=False)  # multiply any two stacks of matrices, whatever their axes hold
+    copied: tuple[int, ...] = internal(default=())  # the inputs that have to be laid out anew as one stack
 
     def infer(self, inputs: Types) -> TensorType:
-        a, b = inputs
-        if any(tensor.roles == VECTOR or len(tensor.shape) < 2 for tensor in inputs) or (
+        if not self.any_axes:
+            return self._product(*inputs)
+        output = self._product(*(source._replace(roles=source.roles.replace(BATCH, UNKNOWN)) for source in inputs))
+        rank = len(output.shape)
+        is_batched = any(source.roles[0] == BATCH and len(source.shape) == rank for source in inputs[: 1 + (rank > 2)])
+        return output._replace(roles=BATCH + output.roles[1:]) if is_batched else output
+
+    def _product(self, a: TensorType, b: TensorType) -> TensorType:
+        if any(tensor.roles == VECTOR or len(tensor.shape) < 2 for tensor in (a, b)) or (
             len(a.shape) != len(b.shape) and a.roles[0] == b.roles[0] != UNKNOWN
         ):
             raise Error(f"cannot multiply {a} by {b}", "matmul needs two matrices, or stacks of them of one rank")
@@ -90,7 +107,10 @@ class MatMul(Op, name="matmul"):
         return (Product(output.elements * inputs[0].shape[-1], (0,), (1,)),)
 
     def saves(self, context: TrainingContext) -> SavedTensors:
-        return other_factors(context)
+        factors = other_factors(context).inputs
+        copies = sum(prod(context.inputs[n].shape[-2:]) for n in factors if n in self.copied)
+        kept = tuple(n for n in factors if n not in self.copied)
+        return SavedTensors(kept, extra_bytes=context.width * prod(context.output.shape[:-2]) * copies)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         rank = len(output.shape)
@@ -105,68 +125,113 @@ class MatMul(Op, name="matmul"):
             right = right.mix((rank - 1,), output)
         return merge((left, right))
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.MatMul", transpose=self.transpose)
 
-class Attention(Op, name="attention"):
-    """Multi-head attention on tokens, with its four projections; `from: [q, kv]` is cross-attention."""
 
-    kind = "attention"
-    arity = (1, 2)
+@lru_cache(maxsize=256)
+def read_equation(equation: str, ranks: tuple[int, ...]) -> tuple[tuple[str, ...], str]:
+    """A letter for each axis of each operand and of the result. The axes under `...` get digits, from the last."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    written = left.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(written, ranks)]
+    if len(written) != len(ranks) or any(n < 0 or (n and "..." not in term) for term, n in zip(written, hidden)):
+        raise Error(f"the einsum '{equation}' does not fit operands of {', '.join(map(str, ranks))} axes")
+    digits = "".join(map(str, reversed(range(max(hidden)))))
+    terms = tuple(term.replace("...", digits[len(digits) - n :]) for term, n in zip(written, hidden))
+    if not arrow:
+        result = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
+    result = result.replace("...", digits)
+    if not set(result) <= set("".join(terms)):
+        raise Error(f"the result of the einsum '{equation}' has an axis that no operand has")
+    return terms, result
+
+
+class Einsum(Op):
+    """A sum of products. Operands are contracted in pairs from left to right.
+
+    An axis that only one side of a pair has is summed first, and a pair with no axis to contract has no MACs.
+    """
+
+    name = "einsum"
+    kind = "matmul"
     autocast = "half"
+    arity = (1, None)
 
-    heads: Count
-    bias: bool = True
+    equation: str
+    is_matmul: bool = internal(default=False)  # it then has MACs even where the inner size is 1
+
+    def terms(self, inputs: Types) -> tuple[tuple[str, ...], str]:
+        return read_equation(self.equation, tuple(len(source.shape) for source in inputs))
 
     def infer(self, inputs: Types) -> TensorType:
-        for source in inputs:
-            require_tokens(source, self.name)
-        queries = inputs[0]
-        if queries.channels % self.heads:
-            raise Error(f"{queries.channels} channels do not split into {self.heads} heads")
-        return queries._replace(roles=TOKENS)
-
-    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
-        width, context = inputs[0].channels, inputs[-1].channels
-        found = []
-        for name, source in ("query", width), ("key", context), ("value", context), ("out", width):
-            found.append(WeightShape(f"{name}.weight", (width, source)))
-            if self.bias:
-                found.append(WeightShape(f"{name}.bias", (width,)))
-        return tuple(found)
+        terms, result = self.terms(inputs)
+        sizes: dict[str, int] = {}
+        roles: dict[str, str] = {}
+        for term, source in zip(terms, inputs):
+            for letter, size, role in zip(term, source.shape, source.roles):
+                if size != 1 and sizes.get(letter, 1) not in (1, size):
+                    raise SizeError(f"in the einsum '{self.equation}', one axis is both {sizes[letter]} and {size}")
+                sizes[letter] = size if size != 1 else sizes.get(letter, 1)
+                if roles.get(letter, UNKNOWN) == UNKNOWN:
+                    roles[letter] = role
+        found = ""
+        for letter in result:
+            found += UNKNOWN if roles[letter] in found and roles[letter] != SPATIAL else roles[letter]
+        return TensorType(tuple(sizes[letter] for letter in result), found, inputs[0].dtype)
 
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
-        batch, queries, width = output.shape
-        _, keys, context_width = inputs[-1].shape
-        context = len(inputs) - 1
-        query, key, value = (0, "query.weight"), (context, "key.weight"), (context, "value.weight")
-        return (
-            Product(batch * queries * width * width, (0,), ("query.weight",)),
-            Product(batch * keys * context_width * width, (context,), ("key.weight",)),
-            Product(batch * keys * context_width * width, (context,), ("value.weight",)),
-            Product(batch * queries * keys * width, query, key),
-            Product(batch * queries * keys * width, query + key, value),
-            Product(batch * queries * width * width, query + key + value, ("out.weight",)),
-        )
+        terms, result = self.terms(inputs)
+        held, *rest = ({a: n for a, n in zip(term, source.shape) if n != 1} for term, source in zip(terms, inputs))
+        found = []
+        for index, operand in enumerate(rest, 1):
+            later = set(result).union(*rest[index:])
+            contracted = [size for letter, size in held.items() if letter in operand and letter not in later]
+            held = {letter: size for letter, size in (held | operand).items() if letter in later}
+            if contracted:
+                found.append(Product(prod(held.values()) * prod(contracted), tuple(range(index)), (index,)))
+        return (Product(output.elements, (0,), (1,)),) if self.is_matmul and not found else tuple(found)
 
     def other_ops(self, inputs: Types, output: TensorType) -> dict[str, int]:
-        batch, queries, width = output.shape
-        keys = inputs[-1].shape[1]
-        scores = {"softmax": batch * self.heads * queries * keys}
-        return {"bias": 2 * batch * (queries + keys) * width, **scores} if self.bias else scores
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        """The fused kernel keeps the queries, keys, values and its result, and one statistic per row of scores."""
-        batch, queries, width = context.output.shape
-        values = 2 * batch * (queries + context.inputs[-1].shape[1]) * width
-        extra = values * context.width + STATISTIC_BYTES * batch * self.heads * queries
-        return SavedTensors(
-            tuple(range(len(context.inputs))) if context.trains else (), weights=True, extra_bytes=extra
-        )
+        return {} if self.products(inputs, output) else {self.name: output.elements}
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0]._replace(is_global=True)  # the query is a local path
-
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return [merge(set(lanes[0]))] * output.channels
+        terms, result = self.terms(inputs)
+        moved = []
+        for field, term, source in zip(fields, terms, inputs):
+            mixed = field.mix([axis for axis, letter in enumerate(term) if letter not in result], source)
+            moved.append(mixed.move([result.find(letter) for letter in term]))
+        return merge(moved)
 
     def describe(self, inputs: Types) -> str:
-        return f"attention h{self.heads}"
+        return f"einsum {self.equation.replace(' ', '')}"
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return other_factors(context)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return build_layer("Einsum", self.equation)
+
+
+class Embedding(Op):
+    """Looks each index up in a table of `count` rows of `width` values."""
+
+    name = "embedding"
+    kind = "copy"
+
+    count: int
+    width: int
+    dtype: str = "float32"
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return INPUT
+
+    def infer(self, inputs: Types) -> TensorType:
+        source = inputs[0]
+        return TensorType((*source.shape, self.width), source.roles.replace(CHANNEL, TOKEN) + CHANNEL, self.dtype)
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return (WeightShape("weight", (self.count, self.width)),)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return build_layer("Embedding", self.count, self.width)

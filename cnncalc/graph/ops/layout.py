@@ -5,7 +5,8 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
-from cnncalc.graph.op import Axis, Channelwise, Count, Indices, Lanes, Op
+from cnncalc.graph.op import Axis, Channelwise, Count, Indices, Lanes, Op, internal
+from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, VECTOR, Shape, TensorType, Types, format_sizes
 
 
@@ -26,6 +27,9 @@ class Flatten(Reshaping, name="flatten"):
         source = inputs[0]
         return TensorType((source.shape[0], prod(source.shape[1:])), VECTOR, source.dtype)
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("nn.Flatten")
+
 
 class Reshape(Reshaping, name="reshape"):
     """Gives each sample a new shape, in which one size may be -1."""
@@ -42,6 +46,9 @@ class Reshape(Reshaping, name="reshape"):
             raise SizeError(f"cannot reshape {source} ({values:,} values) to {format_sizes(self.shape)}")
         return TensorType((source.shape[0], *shape), BATCH + _reshaped_roles(source, shape), source.dtype)
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Reshape", sizes=self.shape)
+
 
 def _reshaped_roles(source: TensorType, shape: Shape) -> str:
     """Tokens that stay in front and channels that stay last keep their roles; all else is channels first."""
@@ -53,15 +60,47 @@ def _reshaped_roles(source: TensorType, shape: Shape) -> str:
     return CHANNEL + SPATIAL * rest
 
 
-class Transposing(Channelwise):
-    """An op that puts the axes in another order."""
+class View(Reshaping):
+    """A reshape to a `result` that counts the batch, and states the roles of its axes."""
+
+    name = "reshape"
+    is_bound_to_batch = True
+
+    result: TensorType
+
+    def infer(self, inputs: Types) -> TensorType:
+        if self.result.elements != inputs[0].elements:
+            raise SizeError(f"cannot reshape {inputs[0]} to {self.result}")
+        return self.result
+
+    def torch_module(self, inputs: Types) -> Module:
+        shape = self.result.shape
+        return call("layers.View", shape=(-1, *shape[1:]) if shape and self.result.elements else shape)
+
+
+class Repack(View):
+    """A reshape that has to copy, since the values do not lie in memory in their order."""
+
+    kind = "copy"  # type: ignore[assignment]
+
+
+class Permute(Channelwise, name="permute"):
+    """Puts the axes in a new `order`, counted from 0 without the batch."""
 
     kind = "view"
     passes_gradient_on = True
 
+    order: Indices
+    counts_batch: bool = internal(default=False)
+
     def full_order(self, source: TensorType) -> Sequence[int]:
         """The axis of the input that each axis of the output is, the batch included."""
-        raise NotImplementedError
+        if self.counts_batch:
+            return self.order
+        axes = list(range(len(source.shape) - 1))
+        if sorted(self.order) != axes:
+            raise Error(f"{list(self.order)} is not an order of the axes of {source}", f"use each of {axes} once")
+        return (0, *(axis + 1 for axis in self.order))
 
     def infer(self, inputs: Types) -> TensorType:
         shape, roles, dtype = inputs[0]
@@ -75,17 +114,8 @@ class Transposing(Channelwise):
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
         return lanes[0] if CHANNEL in output.roles else None
 
-
-class Permute(Transposing, name="permute"):
-    """Puts the axes in a new `order`, counted from 0 without the batch."""
-
-    order: Indices
-
-    def full_order(self, source: TensorType) -> Sequence[int]:
-        axes = list(range(len(source.shape) - 1))
-        if sorted(self.order) != axes:
-            raise Error(f"{list(self.order)} is not an order of the axes of {source}", f"use each of {axes} once")
-        return (0, *(axis + 1 for axis in self.order))
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Permute", order=tuple(self.full_order(inputs[0])))
 
 
 class Slice(Op, name="slice"):
@@ -126,6 +156,9 @@ class Slice(Op, name="slice"):
         units = self.units(inputs[0])
         return f"slice {units.start}:{units.stop}" + (f":{self.step}" if self.step > 1 else "")
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Slice", axis=inputs[0].axis(self.axis), start=self.start, stop=self.stop, step=self.step)
+
 
 class ChannelShuffle(Op, name="channel_shuffle"):
     """Deals the channels of each group out across all the groups."""
@@ -145,3 +178,46 @@ class ChannelShuffle(Op, name="channel_shuffle"):
 
     def describe(self, inputs: Types) -> str:
         return f"channel_shuffle g{self.groups}"
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.ChannelShuffle", groups=self.groups, axis=inputs[0].channel_axis)
+
+
+class Expand(Op):
+    """Repeats axes of size 1, and adds axes in front, without copying."""
+
+    name = "expand"
+    kind = "view"
+    is_bound_to_batch = True
+
+    shape: tuple[int, ...]
+
+    def infer(self, inputs: Types) -> TensorType:
+        return TensorType(self.shape, inputs[0].roles.rjust(len(self.shape), UNKNOWN), inputs[0].dtype)
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        axes = range(len(self.shape) - len(inputs[0].shape), len(self.shape))
+        stretched = any(inputs[0].shape[track.axis] != self.shape[axes[track.axis]] for track in fields[0].tracks)
+        return fields[0].lost() if stretched else fields[0].move(axes)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Expand", shape=self.shape)
+
+
+class Copy(Channelwise):
+    """The same values in new memory, or as another `dtype`."""
+
+    kind = "copy"
+
+    function: str  # contiguous, clone or cast
+    dtype: str | None = None
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self.function
+
+    def infer(self, inputs: Types) -> TensorType:
+        return inputs[0]._replace(dtype=self.dtype or inputs[0].dtype)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Copy")._replace(is_exact=self.infer(inputs) == inputs[0])

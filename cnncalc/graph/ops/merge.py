@@ -1,4 +1,4 @@
-"""Ops that join several tensors."""
+"""Ops that join several tensors, and pointwise functions of any number of them."""
 
 from collections.abc import Sequence
 from itertools import chain, zip_longest
@@ -7,6 +7,8 @@ from typing import ClassVar
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
 from cnncalc.graph.op import Axis, Lanes, Op, internal
+from cnncalc.graph.ops.functions import FunctionOp, Named
+from cnncalc.graph.recipe import Module, Option, build_layer, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import SPATIAL, TOKENS, UNKNOWN, VECTOR, Shape, TensorType, Types
 
@@ -29,12 +31,12 @@ def _same_layout(a: TensorType, b: TensorType) -> bool:
     return len(a.shape) == len(b.shape) and {a.roles, b.roles} != {TOKENS, VECTOR + SPATIAL}
 
 
-class Elementwise(Op):
+class Elementwise(FunctionOp):
     kind = "merge"
     arity = (2, None)
     phrase: ClassVar[str]
 
-    from_last_axis: bool = internal(default=False)  # line operands up as NumPy does, whatever their axes hold
+    from_last_axis: bool = internal(default=False, kw_only=True)  # line operands up as NumPy does, whatever they hold
 
     def placements(self, inputs: Types) -> list[Sequence[int]]:
         """For each input, the axes of the output that its own axes line up with."""
@@ -91,6 +93,11 @@ class Elementwise(Op):
             return None
         return [merge(sources) for sources in zip(*lanes)]
 
+    def torch_module(self, inputs: Types) -> Module | None:
+        has_vector = not self.from_last_axis and len({len(source.shape) for source in inputs}) > 1
+        channel_axis = max(axes[1] for axes in self.placements(inputs)) if has_vector else None
+        return call(f"layers.{type(self).__name__}", channel_axis=Option(channel_axis, None))
+
 
 class Add(Elementwise, name="add"):
     """The sum of its inputs."""
@@ -98,9 +105,6 @@ class Add(Elementwise, name="add"):
     phrase = "add {} and {}"
     can_overwrite_input = True
     passes_gradient_on = True
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return NOTHING
 
     def output_is_disposable(self, inputs: Types) -> bool:
         return True
@@ -110,9 +114,6 @@ class Subtract(Elementwise, name="subtract"):
     """The first input less the others."""
 
     phrase = "subtract {1} from {0}"
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return NOTHING
 
 
 class Multiply(Elementwise, name="multiply"):
@@ -169,3 +170,43 @@ class Concat(Op, name="concat"):
 
     def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
         return list(chain(*lanes)) if output.axis(self.axis) == output.channel_axis else None
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Concat", axis=inputs[0].axis(self.axis))
+
+
+class Pointwise(Named, Elementwise):
+    """Any function of the values at one position of its inputs, which broadcast as in NumPy: exp, divide, where."""
+
+    arity = (1, None)
+    phrase = "broadcast {} with {}"
+
+    from_last_axis: bool = internal(default=True, kw_only=True)
+    dtype: str | None = None  # of the output, if not that of the inputs
+
+    def infer(self, inputs: Types) -> TensorType:
+        output = super().infer(inputs)
+        return output._replace(dtype=self.dtype or self.row.dtype or output.dtype)
+
+    def torch_module(self, inputs: Types) -> Module | None:
+        row = self.row
+        if not row.torch or (len(inputs) > row.operands and row.operands != 2):
+            return None
+        is_exact = row.is_exact and len(inputs) >= row.operands and self.function != "pow"  # it drops the base's sign
+        return build_layer("Function", row.torch, row.operands, is_exact=is_exact)
+
+
+class Offset(Pointwise):
+    """x plus the number `by`, whether the model wrote it as a sum or as a difference."""
+
+    by: float = internal(default=0.0)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Plus", number=self.by)
+
+
+class Reciprocal(Pointwise):
+    """A number over x. PyTorch keeps 1 / x, and multiplies it into another tensor even if the number is 1."""
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return SavedTensors(extra_bytes=context.width * context.output.elements)

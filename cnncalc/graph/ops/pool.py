@@ -1,15 +1,15 @@
-"""Pooling: by a window, to a given size, or over whole axes."""
+"""Pooling: by a window, or to a given size."""
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar, Literal
 
 from cnncalc.errors import Error
-from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Channelwise, Indices, Lanes, Op, Padding, Sizes, internal
-from cnncalc.graph.ops.sliding import Sliding
+from cnncalc.graph.field import Field
+from cnncalc.graph.op import Channelwise, Padding, Sizes
+from cnncalc.graph.ops.sliding import Sliding, window_arguments
+from cnncalc.graph.recipe import Module, Option, call, compact, padding_module, sides_of
 from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, SavedTensors, TrainingContext
-from cnncalc.graph.tensor import SPATIAL, TOKEN, TensorType, Types, format_sizes
+from cnncalc.graph.tensor import TensorType, Types, format_sizes
 from cnncalc.graph.window import Window, adaptive_sampling, per_axis, windows
 
 Margins = list[tuple[int, int]]  # before and after, for each spatial axis
@@ -53,6 +53,15 @@ class WindowPool(Sliding, Channelwise):
                 )
         return source.as_map(source.shape[1], self.output_sizes(source))
 
+    def _module(self, source: TensorType, fill: float, **options: Option) -> Module:
+        windows, pads_itself = self.windows(source), self.pads_itself(source)
+        settings = window_arguments(windows, pads_itself) | {"ceil_mode": Option(self.ceil_mode and pads_itself, False)}
+        settings["stride"] = settings["stride"]._replace(default=None)
+        if "dilation" not in self.settings:
+            del settings["dilation"]
+        module = call(f"nn.{type(self).__name__}{len(windows)}d", **settings, **options)
+        return module if pads_itself else module._replace(before=padding_module(self.margins(source), value=fill))
+
 
 class MaxPool(WindowPool, name="max_pool"):
     """The largest value in each window. The stride defaults to the kernel."""
@@ -62,6 +71,9 @@ class MaxPool(WindowPool, name="max_pool"):
     def saves(self, context: TrainingContext) -> SavedTensors:
         saved = self.saved_input(context)
         return saved._replace(extra_bytes=saved.extra_bytes + INDEX_BYTES * context.output.elements)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return self._module(inputs[0], float("-inf"))
 
 
 class AvgPool(WindowPool, name="avg_pool"):
@@ -92,6 +104,13 @@ class AvgPool(WindowPool, name="avg_pool"):
     def divides_evenly(self, source: TensorType) -> bool:
         return self.counted_margins(source) == self.margins(source)
 
+    def torch_module(self, inputs: Types) -> Module:
+        if self.pads_itself(inputs[0]) or self.divides_evenly(inputs[0]):
+            return self._module(inputs[0], 0.0, **self.options("count_include_pad"))
+        kernel, stride, *_ = map(compact, zip(*self.windows(inputs[0])))
+        margins, counted = sides_of(self.margins(inputs[0])), sides_of(self.counted_margins(inputs[0]))
+        return call("layers.UnevenAvgPool", kernel_size=kernel, stride=stride, margins=margins, counted=counted)
+
 
 class AdaptivePool(Channelwise):
     kind = "pool"
@@ -113,6 +132,9 @@ class AdaptivePool(Channelwise):
     def describe(self, inputs: Types) -> str:
         return f"{self.name} {format_sizes(self.size)}"
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call(f"nn.{type(self).__name__}{len(inputs[0].shape) - 2}d", output_size=compact(self.size))
+
 
 class AdaptiveAvgPool(AdaptivePool, name="adaptive_avg_pool"):
     """Average pooling to a given size."""
@@ -126,91 +148,3 @@ class AdaptiveMaxPool(AdaptivePool, name="adaptive_max_pool"):
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
-
-
-class Reduction(Op):
-    """An op that leaves one value where whole axes were."""
-
-    kind = "pool"
-    statistic: ClassVar[str]
-
-    def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
-        """The axes, and whether they stay with size 1."""
-        raise NotImplementedError
-
-    def infer(self, inputs: Types) -> TensorType:
-        source = inputs[0]
-        axes, keep = self.reduced(source)
-        if keep:
-            return source._replace(shape=tuple(1 if axis in axes else n for axis, n in enumerate(source.shape)))
-        kept = [axis for axis in range(len(source.shape)) if axis not in axes]
-        return TensorType(tuple(source.shape[a] for a in kept), "".join(source.roles[a] for a in kept), source.dtype)
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return SavedTensors((0,), output=True) if self.statistic == "max" else NOTHING
-
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        axes, keep = self.reduced(inputs[0])
-        mixed = fields[0].mix(axes, inputs[0])
-        return mixed if keep else mixed.move([a - sum(gone < a for gone in axes) for a in range(len(inputs[0].shape))])
-
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return [merge(set(lanes[0]))] if inputs[0].channel_axis in self.reduced(inputs[0])[0] else lanes[0]
-
-
-class GlobalPool(Reduction):
-    keepdims: bool = False
-
-    def needs_fp32_on_cpu(self, inputs: Types) -> bool:
-        return len(inputs[0].shape) == 5
-
-    def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
-        axes = source.axes(SPATIAL) or source.axes(TOKEN) or range(2, 2 + len(source.map_sizes(self.name)))
-        return tuple(axes), self.keepdims
-
-
-class GlobalAvgPool(GlobalPool, name="global_avg_pool"):
-    """The mean of each channel: C values, or Cx1x1 with `keepdims`."""
-
-    statistic = "mean"
-
-
-class GlobalMaxPool(GlobalPool, name="global_max_pool"):
-    """The largest value of each channel: C values, or Cx1x1 with `keepdims`."""
-
-    statistic = "max"
-
-    def saves(self, context: TrainingContext) -> SavedTensors:
-        return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
-
-
-class AxisReduction(Reduction):
-    over: Literal["channels", "space", "tokens"]
-    keepdims: bool | None = None
-    axes: Indices | None = internal(default=None)  # positions in the full shape, in place of `over`
-
-    def reduced(self, source: TensorType) -> tuple[tuple[int, ...], bool]:
-        axes = self.axes or (source.axes(SPATIAL) if self.over == "space" else (source.axis(self.over),))
-        if not axes:
-            raise Error(f"{source} has no spatial axes")
-        return axes, self.over == "channels" if self.keepdims is None else self.keepdims
-
-    def infer(self, inputs: Types) -> TensorType:
-        if self.over == "channels" and self.keepdims is False and not self.axes:
-            raise Error(f"{self.name} over channels always leaves one channel", "leave out keepdims")
-        return super().infer(inputs)
-
-    def describe(self, inputs: Types) -> str:
-        return self.name if self.axes else f"{self.name} {self.over}"
-
-
-class Mean(AxisReduction, name="mean"):
-    """The mean over channels (to one channel), or over space or tokens (to C values)."""
-
-    statistic = "mean"
-
-
-class Max(AxisReduction, name="max"):
-    """The largest value over channels (to one channel), or over space or tokens (to C values)."""
-
-    statistic = "max"

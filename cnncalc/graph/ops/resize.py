@@ -6,9 +6,10 @@ from math import floor
 from typing import Literal
 
 from cnncalc.errors import Error, SizeError
-from cnncalc.graph.field import UNKNOWN_FIELD
-from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes
+from cnncalc.graph.field import UNKNOWN_FIELD, Field
+from cnncalc.graph.op import Channelwise, Count, Lanes, Op, PaddingMode, Pairs, Scales, Sizes, internal
 from cnncalc.graph.ops.sliding import format_setting
+from cnncalc.graph.recipe import Module, Option, call, compact, padding_module, sides_of
 from cnncalc.graph.saving import INPUT, NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TensorType, Types, format_sizes
 from cnncalc.graph.window import (
@@ -73,6 +74,18 @@ class Upsample(Channelwise, name="upsample"):
         scale = f" *{format_setting([f'{float(s):g}' for s in self.scale])}" if self.scale else ""
         return f"upsample{scale}" + ("" if self.mode == "nearest" else f" {self.mode}")
 
+    def torch_module(self, inputs: Types) -> Module:
+        rank, sizes = len(inputs[0].shape) - 2, self.infer(inputs).shape[2:]
+        mode = ("linear", "bilinear", "trilinear")[rank - 1] if self.mode.endswith("linear") else self.mode
+        options = {"mode": Option(mode, "nearest"), "align_corners": Option(self.align_corners or None, None)}
+        if self.scale is None:
+            return call("nn.Upsample", size=Option(compact(sizes), None), **options)
+        factors = [float(scale) for scale in per_axis(self.scale, rank, "scale")]
+        for axis, (size, wanted) in enumerate(zip(inputs[0].shape[2:], sizes)):
+            if int(size * factors[axis]) < wanted:  # in floating point, 100 * 0.29 falls short of 29
+                factors[axis] *= 1 + 1e-12
+        return call("nn.Upsample", scale_factor=Option(compact(factors), None), **options)
+
 
 def check_padding_fits(source: TensorType, pairs: Sequence[tuple[int, int]], mode: str) -> None:
     """Reflecting or wrapping round can use each pixel only once."""
@@ -105,20 +118,47 @@ class Pad(Border, name="pad"):
 
     padding: Pairs
     mode: PaddingMode = "zeros"
+    every_axis: bool = internal(default=False)  # `padding` starts at the batch, and a negative margin cuts
+    value: float = internal(default=0.0)  # of the border, with `every_axis`
 
     def needs_fp32_on_cpu(self, inputs: Types) -> bool:
         return self.mode == "replicate" or (self.mode == "reflect" and len(inputs[0].shape) < 5)
 
     def margins(self, source: TensorType) -> Sequence[tuple[int, int]]:
+        if self.every_axis:
+            return ()
         pairs = per_axis(self.padding, len(source.map_sizes(self.name)), "padding")
         check_padding_fits(source, pairs, self.mode)
         return pairs
+
+    def infer(self, inputs: Types) -> TensorType:
+        if not self.every_axis:
+            return super().infer(inputs)
+        return inputs[0]._replace(shape=tuple(size + sum(pair) for size, pair in zip(inputs[0].shape, self.padding)))
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        field = fields[0]
+        for axis, (before, after) in enumerate(self.margins(inputs[0]) or self.padding, 0 if self.every_axis else 2):
+            if before or after:
+                field = field.slide((Sampling.shift(-before),), axis)
+        return field
+
+    def picks_channels(self, inputs: Types) -> bool:
+        return self.every_axis and min(self.padding[inputs[0].channel_axis]) < 0
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        return None if self.every_axis else lanes[0]
 
     def border_mode(self) -> str:
         return self.mode
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         return INPUT if self.mode in ("reflect", "replicate") else NOTHING
+
+    def torch_module(self, inputs: Types) -> Module:
+        if self.every_axis:
+            return call("layers.Pad", margins=sides_of(self.padding), value=self.value)
+        return padding_module(self.margins(inputs[0]), self.mode)
 
 
 class Crop(Border, name="crop"):
@@ -136,6 +176,9 @@ class Crop(Border, name="crop"):
         if min(cuts) < 0:
             raise SizeError(f"cannot crop {source} to {format_sizes(wanted)}", "crop the larger of the two")
         return [(-(cut // 2), cut // 2 - cut) for cut in cuts]
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Crop", sizes=self.infer(inputs).shape[2:])
 
 
 class PixelShuffle(Op, name="pixel_shuffle"):
@@ -167,6 +210,9 @@ class PixelShuffle(Op, name="pixel_shuffle"):
     def describe(self, inputs: Types) -> str:
         return f"pixel_shuffle *{self.scale}"
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call(f"{'nn' if len(inputs[0].shape) == 4 else 'layers'}.PixelShuffle", factor=self.scale)
+
 
 class PixelUnshuffle(Op, name="pixel_unshuffle"):
     """Trades space for channels: each axis shrinks by `scale`."""
@@ -187,3 +233,6 @@ class PixelUnshuffle(Op, name="pixel_unshuffle"):
 
     def describe(self, inputs: Types) -> str:
         return f"pixel_unshuffle /{self.scale}"
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call(f"{'nn' if len(inputs[0].shape) == 4 else 'layers'}.PixelUnshuffle", factor=self.scale)

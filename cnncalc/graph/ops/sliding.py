@@ -1,9 +1,11 @@
 """What convolutions and pooling have in common: a window that slides over a map."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from cnncalc.errors import SizeError
 from cnncalc.graph.op import Op
+from cnncalc.graph.recipe import Option, compact
 from cnncalc.graph.saving import INPUT, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import Shape, TensorType, Types, format_sizes
 from cnncalc.graph.window import Samplings, Window
@@ -50,3 +52,9 @@ class Sliding(Op):
             if max(values) > 1:
                 text += f" {mark}{format_setting(values)}"
         return text
+
+
+def window_arguments(windows: Sequence[Window], pads: bool) -> dict[str, Any]:
+    kernel, stride, dilation, before, *_ = map(compact, zip(*windows))
+    padding = Option(before if pads else 0, 0)
+    return {"kernel_size": kernel, "stride": Option(stride, 1), "padding": padding, "dilation": Option(dilation, 1)}

@@ -6,6 +6,7 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
 from cnncalc.graph.op import Channelwise, Sizes, WeightShape
+from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TOKENS, TensorType, Types, format_sizes
 
@@ -30,6 +31,9 @@ class Tokens(Channelwise, name="tokens"):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         batch, count, channels = output.shape
         return fields[0].reshape(inputs[0].shape, (batch, channels, count)).move(_SWAP_LAST_TWO)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Tokens")
 
 
 class Untokens(Channelwise, name="untokens"):
@@ -56,6 +60,9 @@ class Untokens(Channelwise, name="untokens"):
         batch, count, channels = inputs[0].shape
         return fields[0].move(_SWAP_LAST_TWO).reshape((batch, channels, count), output.shape)
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.Untokens", sizes=self.infer(inputs).shape[2:])
+
 
 class ClassToken(Channelwise, name="class_token"):
     """Puts one learned token in front."""
@@ -73,6 +80,9 @@ class ClassToken(Channelwise, name="class_token"):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].prepend(1, inputs[0].shape[1], 1)
 
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.ClassToken", channels=inputs[0].channels)
+
 
 class PositionEmbedding(Channelwise, name="position_embedding"):
     """Adds a learned value for every position and channel."""
@@ -85,3 +95,6 @@ class PositionEmbedding(Channelwise, name="position_embedding"):
 
     def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
         return (WeightShape("weight", (1, *inputs[0].shape[1:])),)
+
+    def torch_module(self, inputs: Types) -> Module:
+        return call("layers.PositionEmbedding", shape=inputs[0].shape[1:])

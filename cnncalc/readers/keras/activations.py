@@ -3,38 +3,52 @@
 from functools import partial
 from typing import Any
 
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import SPEC_OPS, Op, WeightShape, omitting
 from cnncalc.graph.ops import activation, norm
-from cnncalc.graph.ops import keras as ops
-from cnncalc.graph.ops.foreign import Pointwise
-from cnncalc.graph.ops.values import OtherDropout, omitting
+from cnncalc.graph.ops.dropout import Dropout, DropPath
+from cnncalc.graph.ops.functions import FUNCTIONS
+from cnncalc.graph.ops.merge import Pointwise
+from cnncalc.graph.ops.norm import NamedNorm
+from cnncalc.graph.ops.unknown import Opaque
 from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
 from cnncalc.readers.keras.config import Layer, decode, listed, signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
 
 _RECTIFIERS = ("ReLU", "LeakyReLU", "ELU")
+_ACTIVATIONS = (  # any other name is the user's own code
+    *("relu", "relu6", "leaky_relu", "elu", "gelu", "silu", "swish", "mish", "hard_silu", "hard_swish", "hard_sigmoid"),
+    *("sigmoid", "tanh", "selu", "celu", "softplus", "softsign", "exponential", "log_sigmoid", "hard_tanh"),
+    *("hard_shrink", "soft_shrink", "tanh_shrink", "squareplus", "sparse_plus", "sparse_sigmoid"),
+)
 
-ACTIVATIONS: dict[str, Op] = {
-    "relu": activation.ReLU(),
-    "relu6": activation.ReLU6(),
-    "leaky_relu": activation.LeakyReLU(0.2),
-    "elu": activation.ELU(),
-    "gelu": activation.GELU(),
-    "silu": activation.SiLU(),
-    "swish": activation.SiLU(),
-    "mish": activation.Mish(),
-    "hard_silu": activation.Hardswish(),
-    "hard_swish": activation.Hardswish(),
-    "hard_sigmoid": activation.Hardsigmoid(),
-    "sigmoid": activation.Sigmoid(),
-    "tanh": activation.Tanh(),
-} | {
-    name: Pointwise(function=name)
-    for name in (
-        *("selu", "celu", "softplus", "softsign", "exponential", "log_sigmoid", "hard_tanh", "hard_shrink"),
-        *("soft_shrink", "tanh_shrink", "squareplus", "sparse_plus", "sparse_sigmoid"),
-    )
+# Keras's and TensorFlow's names for rows of the table of functions, in lower case and without underscores.
+SPELLINGS = {name.replace("_", ""): name for name, row in FUNCTIONS.items() if row.family == "pointwise"} | {
+    "swish": "silu",
+    "hardsilu": "hardswish",
+    "exponential": "exp",
+    "absolute": "abs",
+    "negative": "neg",
+    "clip": "clamp",
+    "clipbyvalue": "clamp",
+    "power": "pow",
+    "mod": "remainder",
+    "floordiv": "floor_divide",
+    "equal": "eq",
+    "notequal": "ne",
+    "less": "lt",
+    "lessequal": "le",
+    "greater": "gt",
+    "greaterequal": "ge",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
 }
+del SPELLINGS["average"], SPELLINGS["prelu"]  # in Keras, one is a reduction and the other has weights
+
+
+def pointwise(function: str) -> Op:
+    """The spec language's own op for a function, where it has one."""
+    if function == "leaky_relu":
+        return activation.LeakyReLU(0.2)
+    return SPEC_OPS[function]() if function in SPEC_OPS else Pointwise(function)
 
 
 def _one_axis(value: Value, stated: Any) -> int:
@@ -44,8 +58,14 @@ def _one_axis(value: Value, stated: Any) -> int:
     return axes[0]
 
 
-def softmax(call: LayerCall, value: Value, axis: Any, part: str = "") -> Value:
-    return call.add(activation.Softmax(spec_axis(value, _one_axis(value, axis))), value, part=part)
+def softmax(call: LayerCall, value: Value, stated: Any, part: str = "", function: str = "softmax") -> Value:
+    axis = _one_axis(value, stated)
+    op = (
+        activation.Softmax(spec_axis(value, axis))
+        if function == "softmax"
+        else NamedNorm(function, (value.axes[axis],))
+    )
+    return call.add(op, value, part=part)
 
 
 def activate(call: LayerCall, value: Value) -> Value:
@@ -59,11 +79,11 @@ def activate(call: LayerCall, value: Value) -> Value:
     if name == "linear":
         return value
     if name in ("softmax", "log_softmax"):
-        value = softmax(call, value, -1, "act")
-        return call.add(Pointwise(function="log"), value) if name == "log_softmax" else value
+        return softmax(call, value, -1, "act", name)
     if name in ("glu", "crelu", "PReLU"):  # these change the channels, or have weights
         raise Uncountable
-    return call.add(ACTIVATIONS.get(name) or ops.Unread(name, (value.type,)), value, part="act")
+    function = SPELLINGS.get(name.replace("_", "")) if name in _ACTIVATIONS else None
+    return call.add(pointwise(function) if function else Opaque(name, (value.type,)), value, part="act")
 
 
 def rectifier(kind: str, settings: dict[str, Any]) -> Op:
@@ -72,7 +92,7 @@ def rectifier(kind: str, settings: dict[str, Any]) -> Op:
     slope = float(settings.get("negative_slope", settings.get("alpha", 0.3 * (kind == "LeakyReLU"))))
     ceiling = settings.get("max_value")
     if settings.get("threshold") or (ceiling is not None and (slope or ceiling != 6)):
-        return Pointwise(function="clipped_relu")
+        return Pointwise("clipped_relu")
     return activation.LeakyReLU(slope) if slope else activation.ReLU6() if ceiling else activation.ReLU()
 
 
@@ -88,7 +108,7 @@ def _prelu(call: LayerCall) -> Value:
     channel_axis = value.type.channel_axis
     if all(size == 1 for axis, size in enumerate(shape) if axis not in (0, channel_axis)):
         return call.add(activation.PReLU(shape[channel_axis]), value)
-    return call.add(ops.PositionwisePReLU(shape[1:]), value)
+    return call.add(activation.PReLU(shape=shape[1:]), value)
 
 
 def _affine(call: LayerCall, op: type[Op]) -> Any:
@@ -112,12 +132,13 @@ def _batch_norm(call: LayerCall) -> Value:
 def _layer_norm(call: LayerCall) -> Value:
     value, layer = call.input, call.layer
     axes = tuple(sorted(value.axes[axis] for axis in value.several_axes(layer.get("axis", -1))))
-    make = _affine(call, norm.LayerNorm)
+    eps = layer.number("epsilon", 1e-3)
     if layer.kind == "RMSNormalization" or layer.flag("rms_scaling"):
-        make = partial(ops.RMSNorm, center=False)
+        weight = WeightShape("weight", tuple(value.type.shape[axis] for axis in axes))
+        op = NamedNorm("rms_norm", axes, (weight,), eps=eps)
+        return call.add(omitting(op, "rms_scaling" if layer.flag("rms_scaling") else None), value)
     stated = None if axes == (value.type.channel_axis,) else axes
-    op = make(eps=layer.number("epsilon", 1e-3), axes=stated)
-    return call.add(omitting(op, "rms_scaling" if layer.flag("rms_scaling") else None), value)
+    return call.add(_affine(call, norm.LayerNorm)(eps=eps, axes=stated), value)
 
 
 def _group_norm(call: LayerCall) -> Value:
@@ -137,16 +158,16 @@ def _standardize(call: LayerCall) -> Value:
     value = call.input
     kept = value.several_axes(call.layer.get("axis", []))
     shape = laid_out([size if axis in kept else 1 for axis, size in enumerate(value.shape)], value.axes)
-    op = ops.Standardize(shape[1:] if call.layer.get("mean") is None else None)
+    op = norm.Standardize(shape[1:] if call.layer.get("mean") is None else None)
     return call.add(omitting(op, "invert" if call.layer.flag("invert") else None), value)
 
 
 def _rescale(call: LayerCall) -> Value:
     layer = call.layer
     if isinstance(layer.get("scale"), list) or isinstance(layer.get("offset"), list):
-        return call.add(ops.Standardize(None), call.input)
+        return call.add(norm.Standardize(None), call.input)
     by, offset = layer.number("scale", 1.0), layer.number("offset", 0.0)
-    return call.add(ops.Rescale(by, offset=offset) if offset else activation.Scale(by), call.input)
+    return call.add(activation.Scale(by, offset=offset), call.input)
 
 
 def _layer_scale(call: LayerCall) -> Value:
@@ -157,19 +178,19 @@ def _layer_scale(call: LayerCall) -> Value:
 def _dropout(call: LayerCall) -> Value:
     layer, value = call.layer, call.input
     rate, mask = layer.number("rate", 0.5), listed(layer.get("noise_shape", []))
-    op = activation.Dropout(rate)
+    op = Dropout(rate)
     if layer.kind.startswith("Spatial"):
         channel_axis = 1 if layer.get("data_format") == "channels_first" else value.rank - 1
-        op = OtherDropout(rate, module=f"Dropout{value.rank - 2}d")
-        op = op if value.axes[channel_axis] == 1 else omitting(activation.Dropout(rate), "a mask for each channel")
+        op = Dropout(rate, module=f"Dropout{value.rank - 2}d", mask_axes=2)
+        op = op if value.axes[channel_axis] == 1 else omitting(Dropout(rate), "a mask for each channel")
     elif layer.kind == "GaussianDropout":
         op = omitting(op, "Gaussian noise")
     elif layer.kind == "Dropout" and mask == [None, *[1] * (value.rank - 1)]:
-        op = activation.DropPath(rate)
+        op = DropPath(rate)
     elif mask:
         op = omitting(op, "a noise_shape")
     elif layer.kind == "AlphaDropout":
-        op = OtherDropout(rate, module="AlphaDropout")
+        op = Dropout(rate, module="AlphaDropout", mask_axes=value.rank)
     return call.add(op, value)
 
 
@@ -181,7 +202,7 @@ def _softmax(call: LayerCall) -> Value:
 LAYERS: dict[str, Handler] = {
     "Activation": lambda call: activate(call, call.input),
     "Softmax": _softmax,
-    "ThresholdedReLU": lambda call: call.add(Pointwise(function="threshold"), call.input),
+    "ThresholdedReLU": lambda call: call.add(Pointwise("threshold"), call.input),
     "PReLU": _prelu,
     "GroupNormalization": _group_norm,
     "UnitNormalization": _unit_norm,
@@ -189,7 +210,7 @@ LAYERS: dict[str, Handler] = {
     "Rescaling": _rescale,
     # These two come with keras.applications.
     "LayerScale": _layer_scale,
-    "StochasticDepth": lambda call: call.add(activation.DropPath(call.layer.number("drop_path_rate", 0)), call.input),
+    "StochasticDepth": lambda call: call.add(DropPath(call.layer.number("drop_path_rate", 0)), call.input),
     **dict.fromkeys(_RECTIFIERS, _rectify),
     **dict.fromkeys(("BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"), _batch_norm),
     **dict.fromkeys(("LayerNormalization", "RMSNormalization"), _layer_norm),

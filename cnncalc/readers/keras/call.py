@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
-from cnncalc.graph.op import Op
-from cnncalc.graph.ops.foreign import Pointwise
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.op import Op, omitting
+from cnncalc.graph.ops.functions import find_function
+from cnncalc.graph.ops.layout import Copy
 from cnncalc.graph.tensor import Shape, TensorType, format_sizes
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, leaves, listed, signed
 
@@ -123,7 +123,11 @@ class LayerCall:
     def add_node(self, op: Op, inputs: Sequence[Tensor], part: str = "") -> Node:
         if op.kind in _FLOAT_KINDS:
             inputs = [self._as_float(inputs[0]), *inputs[1:]]
-        elif op.kind == "merge" and not op.settings.get("dtype") and any(map(_is_float, inputs)):
+        elif (
+            op.kind == "merge"
+            and not (op.settings.get("dtype") or find_function(op.name).dtype)
+            and any(map(_is_float, inputs))
+        ):
             inputs = list(map(self._as_float, inputs))
         op = omitting(op, self._omission(op))
         node = self.graph.add(self.part_name(part or op.part or op.name), op, inputs, frozen=self.frozen)
@@ -142,7 +146,7 @@ class LayerCall:
     def _as_float(self, tensor: Tensor) -> Tensor:
         if _is_float(tensor):
             return tensor
-        return self.add_node(Pointwise(function="cast", dtype="float32"), [tensor]).output
+        return self.add_node(Copy("cast", "float32"), [tensor]).output
 
     def _shared(self, part: str, name: str, weight: Weight) -> Weight:
         first = self.context.weights.setdefault(self.weight_key(part, name), weight)

@@ -7,16 +7,16 @@ from string import ascii_letters
 from typing import Any
 
 from cnncalc.errors import Error
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import Op, omitting
 from cnncalc.graph.ops import merge
 from cnncalc.graph.ops.activation import Identity, Normalize, Scale
 from cnncalc.graph.ops.conv import Conv
-from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Parameter, Pointwise
-from cnncalc.graph.ops.layout import Flatten
-from cnncalc.graph.ops.products import Contraction, Einsum, Embedding, read_equation
+from cnncalc.graph.ops.dense import Einsum, Embedding, Linear, read_equation
+from cnncalc.graph.ops.dropout import Noise
+from cnncalc.graph.ops.layout import Copy, Flatten
+from cnncalc.graph.ops.merge import Pointwise
 from cnncalc.graph.ops.resize import Upsample
-from cnncalc.graph.ops.values import Noise, omitting
+from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, UNKNOWN, VECTOR, TensorType
 from cnncalc.readers.keras import layout
 from cnncalc.readers.keras.activations import activate
@@ -58,14 +58,14 @@ def _dense(call: LayerCall) -> Value:
     return activate(call, dense(call, call.input, call.layer.count("units"), call.layer.flag("use_bias", True)))
 
 
-def einsum(call: LayerCall, equation: str, values: Sequence[Value], kind: type[Einsum] = Einsum) -> Value:
+def einsum(call: LayerCall, equation: str, values: Sequence[Value], is_matmul: bool = False) -> Value:
     """The equation is rewritten for the axes as they are stored, so nothing is moved."""
     terms, result = read_equation(equation, tuple(value.rank for value in values))
     letters = dict(zip(dict.fromkeys("".join(terms)), ascii_letters))
     stored = [
         "".join(letters[term[value.axes.index(n)]] for n in range(value.rank)) for term, value in zip(terms, values)
     ]
-    op = kind(",".join(stored) + "->" + "".join(letters[letter] for letter in result))
+    op = Einsum(",".join(stored) + "->" + "".join(letters[letter] for letter in result), is_matmul=is_matmul)
     product = Value.plain(call.add_node(op, [value.tensor for value in values]).output)
     if product.rank < 2 or product.type.roles.endswith(CHANNEL):
         return product
@@ -97,7 +97,7 @@ def _einsum_dense(call: LayerCall) -> Value:
 def _embedding(call: LayerCall) -> Value:
     value = layout.arrange(call, call.input)
     if value.type.dtype.startswith("float"):  # the default of an Input, which Keras casts
-        value = call.add(Pointwise(function="cast", dtype="int64"), value)
+        value = call.add(Copy("cast", "int64"), value)
     op = Embedding(call.layer.count("input_dim"), call.layer.count("output_dim"))
     op = omitting(op, "mask_zero" if call.layer.flag("mask_zero") else None)
     return Value.plain(call.add_node(op, [value.tensor]).output)
@@ -152,7 +152,7 @@ def _dot(call: LayerCall) -> Value:
     free = iter(ascii_letters[2:])
     terms = ["a" + "".join("b" if n == axis else next(free) for n in range(1, v.rank)) for v, axis in zip(values, axes)]
     result = "a" + (terms[0][1:] + terms[1][1:]).replace("b", "")
-    product = einsum(call, f"{terms[0]},{terms[1]}->{result}", values, Contraction)
+    product = einsum(call, f"{terms[0]},{terms[1]}->{result}", values, is_matmul=True)
     return layout.reshape(call, product, (*product.shape, 1)) if product.rank == 1 else product
 
 
@@ -188,8 +188,8 @@ LAYERS: dict[str, Handler] = {
     "Add": partial(_merge, op=merge.Add()),
     "Subtract": partial(_merge, op=merge.Subtract()),
     "Multiply": partial(_merge, op=merge.Multiply()),
-    "Maximum": partial(_merge, op=Pointwise(function="maximum")),
-    "Minimum": partial(_merge, op=Pointwise(function="minimum")),
+    "Maximum": partial(_merge, op=Pointwise("maximum")),
+    "Minimum": partial(_merge, op=Pointwise("minimum")),
     "Average": lambda call: average(call, operand_values(call)),
     "Concatenate": lambda call: concatenate(call, operand_values(call), call.layer.get("axis", -1)),
     "Dot": _dot,

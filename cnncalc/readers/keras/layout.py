@@ -7,10 +7,10 @@ from typing import Any
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Axis
-from cnncalc.graph.ops.activation import Activation, Dropout, Identity
+from cnncalc.graph.ops.activation import Activation, Identity
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Transpose, View
-from cnncalc.graph.ops.layout import Flatten, Permute, Reshape, Slice
+from cnncalc.graph.ops.dropout import Dropout
+from cnncalc.graph.ops.layout import Flatten, Permute, Reshape, Slice, View
 from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.tokens import Tokens, Untokens
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
@@ -50,7 +50,7 @@ def arrange(call: LayerCall, value: Value, axes: Axes | None = None) -> Value:
     if order == (0, 2, 1) and value.type.roles in (TOKENS, VECTOR + SPATIAL):
         swap = Untokens(value.type.shape[1:2]) if value.type.roles == TOKENS else Tokens()
         return Value(call.add_node(swap, [value.tensor]).output, axes)
-    op = Transpose(order) if order[0] else Permute(tuple(axis - 1 for axis in order[1:]))
+    op = Permute(order, counts_batch=True) if order[0] else Permute(tuple(axis - 1 for axis in order[1:]))
     return Value(call.add_node(op, [value.tensor]).output, axes)
 
 

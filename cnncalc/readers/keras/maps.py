@@ -6,11 +6,12 @@ from typing import Any
 
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.op import omitting
 from cnncalc.graph.ops import pool
 from cnncalc.graph.ops.conv import Conv, ConvTranspose, DepthwiseConv
-from cnncalc.graph.ops.foreign import Rearrange
+from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool, GlobalPool
 from cnncalc.graph.ops.resize import Crop, Pad, Upsample
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.window import Window
 from cnncalc.readers.keras.activations import activate
 from cnncalc.readers.keras.call import Handler, LayerCall, Value
@@ -85,7 +86,7 @@ def _adaptive_pool(call: LayerCall, rank: int, op: type[pool.AdaptivePool]) -> V
     return call.add(op(call.layer.sizes("output_size", rank)), layer_map(call, rank))
 
 
-def _global_pool(call: LayerCall, rank: int, op: type[pool.GlobalPool]) -> Value:
+def _global_pool(call: LayerCall, rank: int, op: type[GlobalPool]) -> Value:
     keep, value = call.layer.flag("keepdims"), call.input
     is_last = call.layer.get("data_format") != "channels_first"
     if not (rank == 1 and is_last and value.rank == 3 and value.channel_axis == 2):  # tokens are pooled as they lie
@@ -167,8 +168,8 @@ _BY_RANK: dict[str, Any] = {
     "AveragePooling{}D": partial(_pool, op=pool.AvgPool),
     "AdaptiveMaxPooling{}D": partial(_adaptive_pool, op=pool.AdaptiveMaxPool),
     "AdaptiveAveragePooling{}D": partial(_adaptive_pool, op=pool.AdaptiveAvgPool),
-    "GlobalMaxPooling{}D": partial(_global_pool, op=pool.GlobalMaxPool),
-    "GlobalAveragePooling{}D": partial(_global_pool, op=pool.GlobalAvgPool),
+    "GlobalMaxPooling{}D": partial(_global_pool, op=GlobalMaxPool),
+    "GlobalAveragePooling{}D": partial(_global_pool, op=GlobalAvgPool),
     "ZeroPadding{}D": _zero_pad,
     "Cropping{}D": _crop,
     "UpSampling{}D": _upsample,

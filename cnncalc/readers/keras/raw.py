@@ -5,26 +5,28 @@ from itertools import accumulate, chain, pairwise
 from math import prod
 from typing import Any
 
-from cnncalc.graph.op import Op
-from cnncalc.graph.ops import activation, merge, pool
-from cnncalc.graph.ops.foreign import Constant, Detach, PadAxes, Pointwise, Rearrange, Standardize
-from cnncalc.graph.ops.keras import Min, Sum
-from cnncalc.graph.ops.layout import ChannelShuffle
-from cnncalc.graph.ops.products import Contraction
+from cnncalc.graph.op import Op, omitting
+from cnncalc.graph.ops import activation, merge
+from cnncalc.graph.ops.autograd import Detach
+from cnncalc.graph.ops.functions import FUNCTIONS
+from cnncalc.graph.ops.layout import ChannelShuffle, Copy
+from cnncalc.graph.ops.merge import Offset, Pointwise
+from cnncalc.graph.ops.norm import NamedNorm
+from cnncalc.graph.ops.reduce import Reduce, reduction
 from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
-from cnncalc.graph.ops.values import Offset, omitting
-from cnncalc.graph.tensor import SPATIAL
+from cnncalc.graph.ops.sources import ConstantTensor
+from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.readers.keras import core, layout, maps
-from cnncalc.readers.keras.activations import ACTIVATIONS, rectifier, softmax
+from cnncalc.readers.keras.activations import SPELLINGS, pointwise, rectifier, softmax
 from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, check_rank, leaves, listed, signed, whole
 
-_UNARY = (
-    *("exp", "expm1", "log", "log1p", "log2", "log10", "sqrt", "rsqrt", "square", "negative", "neg", "reciprocal"),
-    *("sin", "cos", "tan", "erf", "sign", "floor", "ceil", "round", "clip", "clipbyvalue", "logicalnot"),
-)
-_BINARY = ("maximum", "minimum", "power", "pow", "mod", "floordivide", "floordiv", "squareddifference")
-_COMPARISONS = ("equal", "notequal", "less", "lessequal", "greater", "greaterequal", "logicaland", "logicalor")
+# Keras's and TensorFlow's names for the reductions in the table of functions.
+REDUCTIONS = {"amax": "max", "amin": "min"} | {
+    prefix + name: name
+    for name in ("mean", "max", "min", "sum", "prod", "logsumexp", "var", "std", "any", "all")
+    for prefix in ("", "reduce")
+}
 _OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b", "bias")
 # TensorFlow's functions that have the names of those below, but other meanings.
 _NAMESAKES = ("image.transpose", "strings.", "sparse.", "ragged.", "random.", "experimental.")
@@ -90,19 +92,19 @@ def _broadcast(call: LayerCall, op: Op) -> Value:
         if isinstance(operand, Value):
             values.append(aligned.pop(0))
         else:
-            constant = Constant(model.type._replace(shape=layout.laid_out(shape, model.axes)))
+            constant = ConstantTensor(model.type._replace(shape=layout.laid_out(shape, model.axes)))
             values.append(Value(call.add_node(constant, []).output, model.axes))
     return call.add(op, *values)
 
 
 def _add(call: LayerCall) -> Value:
     numbers = [operand for operand in _operands(call) if isinstance(operand, int | float)]
-    return call.add(Offset(function="add", by=numbers[0]), call.input) if numbers else _broadcast(call, merge.Add())
+    return call.add(Offset("add", by=numbers[0]), call.input) if numbers else _broadcast(call, merge.Add())
 
 
 def _subtract(call: LayerCall) -> Value:
     if isinstance(number := _operands(call)[-1], int | float):
-        return call.add(Offset(function="subtract", by=-number), call.input)
+        return call.add(Offset("subtract", by=-number), call.input)
     return _broadcast(call, merge.Subtract())
 
 
@@ -115,7 +117,7 @@ def _divide(call: LayerCall) -> Value:
     divisor = _operands(call)[-1]
     if isinstance(divisor, int | float) and divisor:
         return call.add(activation.Scale(1 / divisor), call.input)
-    return _broadcast(call, Pointwise(function="divide"))
+    return _broadcast(call, Pointwise("divide"))
 
 
 def _apply(call: LayerCall, op: Op) -> Value:
@@ -138,20 +140,20 @@ def _gelu(call: LayerCall) -> Value:
     return _apply(call, activation.GELU("tanh" if _fixed(call, 1, "approximate") else "none"))
 
 
-def _softmax(call: LayerCall) -> Value:
+def _softmax(call: LayerCall, function: str) -> Value:
     if call.layer.settings.get("axis", -1) is None:
-        return call.add(Standardize("softmax", tuple(range(call.input.rank))), call.input)
-    return softmax(call, call.input, _fixed(call, 1, "axis", default=-1))
+        return call.add(NamedNorm(function, tuple(range(call.input.rank))), call.input)
+    return softmax(call, call.input, _fixed(call, 1, "axis", default=-1), function=function)
 
 
 def _cast(call: LayerCall) -> Value:
     dtype = str(_fixed(call, 1, "dtype"))
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise Uncountable
-    return _apply(call, Pointwise(function="cast", dtype=dtype))
+    return _apply(call, Copy("cast", dtype))
 
 
-def _reduce(call: LayerCall, op: type[pool.AxisReduction]) -> Value:
+def _reduce(call: LayerCall, function: str) -> Value:
     value, keep = call.input, bool(_fixed(call, 2, "keepdims"))
     axes = value.several_axes(_fixed(call, 1, "axis", default=list(range(value.rank))))
     if not axes:
@@ -159,16 +161,10 @@ def _reduce(call: LayerCall, op: type[pool.AxisReduction]) -> Value:
     if 0 in axes and not keep:  # a tensor keeps an axis for the batch
         if len(axes) < value.rank:
             raise Uncountable
-        return layout.reshape(call, call.add(op("channels", True, axes=tuple(axes)), value), (1,))
-    stored = tuple(sorted(value.axes[axis] for axis in axes))
-    if stored == value.type.axes(SPATIAL):
-        chosen = op("space", keep)
-    elif stored == (value.type.channel_axis,) and keep:
-        chosen = op("channels")
-    else:
-        chosen = op("channels", keep, axes=stored)
-    is_test = function_name(call.layer).lower() in ("any", "all") and value.type.dtype != "bool"
-    result = call.add(omitting(chosen, "numbers as truth values" if is_test else None), value)
+        return layout.reshape(call, call.add(Reduce(function, tuple(axes), True), value), (1,))
+    op = reduction(function, value.type, tuple(sorted(value.axes[axis] for axis in axes)), keep)
+    is_test = function in ("any", "all") and value.type.dtype != "bool"
+    result = call.add(omitting(op, "numbers as truth values" if is_test else None), value)
     return result if keep else layout.without_axes(call, result.tensor, value, axes)
 
 
@@ -278,7 +274,7 @@ def _pad(call: LayerCall) -> Value:
     if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect") and not fill:
         return call.add(Pad(tuple(stored[2:]), "reflect" if mode == "reflect" else "zeros"), value)
     if mode == "constant":
-        return call.add(PadAxes(tuple(stored), float(fill)), value)
+        return call.add(Pad(tuple(stored), every_axis=True, value=float(fill)), value)
     shape = tuple(size + sum(pair) for size, pair in zip(value.type.shape, stored))
     return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
 
@@ -317,7 +313,7 @@ def _matmul(call: LayerCall) -> Value:
         raise Uncountable
     left = "ji" if _fixed(call, None, "transpose_a") or _fixed(call, None, "adjoint_a") else "ij"
     right = "kj" if _fixed(call, None, "transpose_b") or _fixed(call, None, "adjoint_b") else "jk"
-    return core.einsum(call, f"...{left},...{right}->...ik", values, Contraction)
+    return core.einsum(call, f"...{left},...{right}->...ik", values, is_matmul=True)
 
 
 def _einsum(call: LayerCall) -> Value:
@@ -327,38 +323,36 @@ def _einsum(call: LayerCall) -> Value:
     return core.einsum(call, equation, call.inputs)
 
 
-def _reorder(call: LayerCall) -> Value:
-    return _apply(call, Rearrange(function_name(call.layer).lower(), (call.input.type,)))
+def _reorder(call: LayerCall, function: str) -> Value:
+    return _apply(call, Rearrange(function, (call.input.type,)))
 
 
 _OPS: dict[str, Handler] = {
-    **{name.replace("_", ""): partial(_apply, op=op) for name, op in ACTIVATIONS.items()},
-    **{name: partial(_apply, op=Pointwise(function=name)) for name in _UNARY},
-    **{name: partial(_broadcast, op=Pointwise(function=name)) for name in _BINARY},
-    **{name: partial(_broadcast, op=Pointwise(function=name, dtype="bool")) for name in _COMPARISONS},
-    **dict.fromkeys(("abs", "absolute"), partial(_apply, op=activation.Abs())),
+    **{
+        spelling: partial(_apply if FUNCTIONS[name].operands == 1 else _broadcast, op=pointwise(name))
+        for spelling, name in SPELLINGS.items()
+    },
+    **{spelling: partial(_reduce, function=name) for spelling, name in REDUCTIONS.items()},
     **dict.fromkeys(("identity", "converttotensor", "copy"), lambda call: call.input),
     **dict.fromkeys(("subtract", "sub"), _subtract),
     **dict.fromkeys(("multiply", "mul"), _multiply),
     **dict.fromkeys(("divide", "truedivide", "truediv", "realdiv"), _divide),
-    **dict.fromkeys(("mean", "reducemean"), partial(_reduce, op=pool.Mean)),
-    **dict.fromkeys(("max", "amax", "reducemax", "any"), partial(_reduce, op=pool.Max)),
-    **dict.fromkeys(("min", "amin", "reducemin", "all"), partial(_reduce, op=Min)),
-    **dict.fromkeys(("sum", "reducesum"), partial(_reduce, op=Sum)),
     **dict.fromkeys(
         ("concatenate", "concat"),
         lambda call: core.concatenate(call, _tensors(call), _fixed(call, 1, "axis", default=0)),
     ),
     **dict.fromkeys(("pad", "mirrorpad"), _pad),
-    **dict.fromkeys(("roll", "flip", "reverse"), _reorder),
+    **dict.fromkeys(("flip", "reverse"), partial(_reorder, function="flip")),
+    "roll": partial(_reorder, function="roll"),
     **dict.fromkeys(("add", "biasadd"), _add),
-    "where": partial(_broadcast, op=Pointwise(function="where", dtype="float32")),
+    "where": partial(_broadcast, op=Pointwise("where", dtype="float32")),
     "stopgradient": partial(_apply, op=Detach()),
     "relu": partial(_rectify, kind="ReLU"),
     "elu": partial(_rectify, kind="ELU"),
     "leakyrelu": _leaky_relu,
     "gelu": _gelu,
-    "softmax": _softmax,
+    "softmax": partial(_softmax, function="softmax"),
+    "logsoftmax": partial(_softmax, function="log_softmax"),
     "cast": _cast,
     "stack": _stack,
     "expanddims": lambda call: _with_new_axis(call, call.input, _fixed(call, 1, "axis")),

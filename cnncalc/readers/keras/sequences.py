@@ -6,11 +6,11 @@ from typing import Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.ops import merge
+from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
 from cnncalc.graph.ops.conv import Conv
-from cnncalc.graph.ops.dense import Attention
-from cnncalc.graph.ops.foreign import Constant, Pointwise
-from cnncalc.graph.ops.keras import ConvLSTM
-from cnncalc.graph.ops.products import Recurrent, ScaledDotProduct
+from cnncalc.graph.ops.layout import Copy
+from cnncalc.graph.ops.recurrent import ConvLSTM, Recurrent
+from cnncalc.graph.ops.sources import ConstantTensor
 from cnncalc.graph.tensor import TOKENS, VECTOR, TensorType
 from cnncalc.readers.keras import core, layout
 from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
@@ -35,10 +35,10 @@ def _heads(call: LayerCall, tokens: Value, heads: int, width: int, part: str) ->
 
 def _mask(call: LayerCall, mask: object, scores: tuple[int, int]) -> Value:
     if not isinstance(mask, Value):
-        return Value.plain(call.add_node(Constant(TensorType(scores, "??", "bool")), []).output)
+        return Value.plain(call.add_node(ConstantTensor(TensorType(scores, "??", "bool")), []).output)
     if mask.rank == 3:  # one for all the heads
         mask = layout.reshape(call, mask, (mask.shape[0], 1, *mask.shape[1:]))
-    return call.add(Pointwise(function="cast", dtype="bool"), layout.arrange(call, mask))
+    return call.add(Copy("cast", "bool"), layout.arrange(call, mask))
 
 
 def _multi_head_attention(call: LayerCall) -> Value:

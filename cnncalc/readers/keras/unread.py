@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cnncalc.graph.network import Weight
-from cnncalc.graph.ops.keras import UnknownType, Unread, loser_of_shape, unknown_type
-from cnncalc.graph.tensor import TensorType
+from cnncalc.graph.ops.unknown import Opaque, loser_of_shape
+from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.readers.keras import layout, raw
 from cnncalc.readers.keras.call import LayerCall, Value
 from cnncalc.readers.keras.config import Layer, SavedShape, saved_shape
@@ -21,7 +21,7 @@ class SavedShapes(NamedTuple):
 
 
 def is_unknown(value: Value) -> bool:
-    return isinstance(value.type, UnknownType)
+    return value.type.is_unknown
 
 
 def label(layer: Layer) -> str:
@@ -39,10 +39,8 @@ def add_unread(
     ]
     lost = [call.graph.nodes[value.tensor.producer or 0].op for value in call.inputs if is_unknown(value)]
     shapes, after = tuple(weight.shape for weight in weights), loser_of_shape(lost[0]) if is_known else ""
-    op = Unread(label(call.layer), tuple(type for type, _ in layouts), shapes, after)
+    op = Opaque(label(call.layer), tuple(type for type, _ in layouts), weight_shapes=shapes, after=after)
     node = call.graph.add(call.part_name("layer"), op, [value.tensor for value in call.inputs], weights)
-    for tensor, (type, _) in zip(node.outputs, layouts):
-        tensor.type = type  # the engine's cache tells types apart by value, and not by class
     return [Value(tensor, axes) for tensor, (_, axes) in zip(node.outputs, layouts)]
 
 

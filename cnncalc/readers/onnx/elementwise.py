@@ -6,13 +6,14 @@ from math import isclose, isfinite
 from typing import Any
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op
+from cnncalc.graph.op import Op, omitting
 from cnncalc.graph.ops import activation, merge, tokens
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
-from cnncalc.graph.ops.foreign import Copy, Pointwise, Standardize
-from cnncalc.graph.ops.norm import GroupNorm
-from cnncalc.graph.ops.values import Offset, omitting
+from cnncalc.graph.ops.dropout import Dropout
+from cnncalc.graph.ops.layout import Copy
+from cnncalc.graph.ops.merge import Offset, Pointwise
+from cnncalc.graph.ops.norm import GroupNorm, NamedNorm
 from cnncalc.graph.tensor import TOKENS, TensorType
 from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
 from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float
@@ -29,10 +30,14 @@ _FUNCTIONS = (
     *("Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Erf", "Floor", "Ceil", "Round", "Sign", "Pow", "Mod", "Min", "Max"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean", "Shrink"),
     *("Log1p", "Expm1"),
-    *("Softplus", "Softsign", "Celu", "ThresholdedRelu"),
+    *("Softplus", "Softsign", "Selu", "Celu", "ThresholdedRelu"),
     *("BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Not", "IsNaN", "IsInf"),
 )
-_PREDICATES = ("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "And", "Or", "Xor", "Not", "IsNaN", "IsInf")
+_DEFAULTS: dict[str, dict[str, float]] = {  # the attributes that PyTorch's function takes for granted
+    "Selu": {"alpha": 1.67326, "gamma": 1.0507},
+    "IsInf": {"detect_negative": 1, "detect_positive": 1},
+}
 _MERGES: dict[str, type[merge.Elementwise]] = {
     "Add": merge.Add,
     "Sum": merge.Add,
@@ -62,7 +67,7 @@ def _combined(r: Reading, op: Op, operands: Sequence[Value], weights: Sequence[V
 
 
 def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequence[Value] = ()) -> Tensor:
-    return _combined(r, Pointwise(function=name), operands, weights)
+    return _combined(r, Pointwise(name), operands, weights)
 
 
 @rule(*_ACTIVATIONS)
@@ -80,11 +85,6 @@ def _elu(r: Reading) -> Value:
     return r.add(activation.ELU(round(r.attribute("alpha", 1.0), 7)), r.tensor())
 
 
-@rule("Selu")
-def _selu(r: Reading) -> Value:
-    return r.add(omitting(Pointwise(function="selu"), r.changed(alpha=1.67326, gamma=1.0507)), r.tensor())
-
-
 @rule("Gelu")
 def _gelu(r: Reading) -> Value:
     return r.add(activation.GELU("tanh" if r.attribute("approximate") == "tanh" else "none"), r.tensor())
@@ -92,13 +92,15 @@ def _gelu(r: Reading) -> Value:
 
 @rule("Swish")
 def _swish(r: Reading) -> Value:
-    return r.add(activation.SiLU() if r.attribute("alpha", 1) == 1 else Pointwise(function="swish"), r.tensor())
+    return r.add(activation.SiLU() if r.attribute("alpha", 1) == 1 else Pointwise("swish"), r.tensor())
 
 
 @rule("HardSigmoid")
 def _hard_sigmoid(r: Reading) -> Value:
     is_pytorchs = isclose(r.attribute("alpha", 0.2), 1 / 6, rel_tol=1e-3) and r.attribute("beta", 0.5) == 0.5
-    return r.add(activation.Hardsigmoid() if is_pytorchs else Pointwise(function="hardsigmoid"), r.tensor())
+    return r.add(
+        activation.Hardsigmoid() if is_pytorchs else Pointwise("hardsigmoid", omitted="another slope"), r.tensor()
+    )
 
 
 @rule("Clip")
@@ -106,7 +108,7 @@ def _clip(r: Reading) -> Value:
     bounds = [_known(r, 1, "min"), _known(r, 2, "max")]
     if bounds in ([(0,), (6,)], [(0,), (None,)]):
         return r.add(activation.ReLU6() if bounds[1] == (6,) else activation.ReLU(), r.tensor())
-    return pointwise(r, "clip", r.operands())
+    return pointwise(r, "clamp", r.operands())
 
 
 def _known(r: Reading, index: int, attribute: str) -> tuple[Any, ...]:
@@ -135,7 +137,7 @@ def _softmax(r: Reading) -> Value:
     axis = r.axis(r.attribute("axis", 1 if is_old else -1), len(shape))
     axes = tuple(range(axis, len(shape))) if is_old and max(shape[axis + 1 :], default=1) > 1 else (axis,)
     if r.step.op != "Softmax" or len(axes) > 1:
-        return r.add(Standardize(function_name(r.step.op), axes), source)
+        return r.add(NamedNorm(function_name(r.step.op), axes), source)
     return r.add(activation.Softmax(spec_axis(source.type, axis)), source)
 
 
@@ -150,19 +152,19 @@ def _normalize(r: Reading) -> Value:
 def _dropout(r: Reading) -> list[Value]:
     ratio = next((found for found in _known(r, 1, "ratio") if found is not None), 0.5)
     source, is_off = r.tensor(), _known(r, 2, "training_mode") in ((None,), (False,))
-    op = omitting(activation.Dropout(round(ratio, 7)), None if is_off else "training_mode")
+    op = omitting(Dropout(round(ratio, 7)), None if is_off else "training_mode")
     return [r.add(op, source), constant(source.type.shape, "bool")]
 
 
 @rule(*_FUNCTIONS)
 def _function(r: Reading) -> Value:
-    return pointwise(r, function_name(r.step.op), r.operands())
+    omitted = r.changed(**_DEFAULTS.get(r.step.op, {}))
+    return _combined(r, Pointwise(function_name(r.step.op), omitted=omitted or ""), r.operands())
 
 
-@rule(*_PREDICATES, "Where")
-def _logic(r: Reading) -> Value:
-    dtype = r.value(1).type.dtype if r.step.op == "Where" else "bool"
-    return _combined(r, Pointwise(function=function_name(r.step.op), dtype=dtype), r.operands())
+@rule("Where")
+def _where(r: Reading) -> Value:
+    return _combined(r, Pointwise("where", r.value(1).type.dtype), r.operands())
 
 
 @rule(*_MERGES, "Div")
@@ -184,7 +186,7 @@ def _arithmetic(r: Reading) -> Value:
     merger, kept = _MERGES.get(r.step.op), _without_scalars(operands)
     if not merger:
         rounding = None if is_float(operands[0].type.dtype) else "whole numbers"
-        return _combined(r, omitting(Pointwise(function="divide"), rounding), operands)
+        return _combined(r, omitting(Pointwise("divide"), rounding), operands)
     if len(kept) == 1:
         return pointwise(r, merger.name, operands)
     alike = len({value.type.roles for value in kept}) == 1
@@ -212,7 +214,7 @@ def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
     if _is_scalar(other, [source]) and other.values and is_float(type.dtype):
         (number,) = other.values
         if op not in ("Mul", "Div"):
-            return r.add(Offset(function=_MERGES[op].name, by=-number if op == "Sub" else number), source)
+            return r.add(Offset(_MERGES[op].name, by=-number if op == "Sub" else number), source)
         if number and isfinite(number):
             return r.add(activation.Scale(number if op == "Mul" else 1 / number), source)
     if other.origin.role == "parameter" and other.is_whole:

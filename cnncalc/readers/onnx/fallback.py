@@ -1,9 +1,8 @@
 """Steps that no rule covers. Their shapes come from the onnx package or the file, and their cost is not guessed."""
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.ops.foreign import Rearrange
-from cnncalc.graph.ops.keras import Unread, loser_of_shape
-from cnncalc.graph.tensor import TensorType
+from cnncalc.graph.ops.unknown import Opaque, Rearrange, loser_of_shape
+from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.readers.onnx.reading import RULES, Reading, Value, function_name
 from cnncalc.readers.onnx.stored import DTYPES, Role, Stored, plain_type
 
@@ -23,38 +22,26 @@ _WEIGHT_INPUTS: dict[str, dict[int, Role]] = {
 }
 
 
-class Unshaped(TensorType):
-    """The type of a tensor whose shape is not known."""
-
-    __slots__ = ()
-
-    def __str__(self) -> str:
-        return "?"
-
-
-UNSHAPED = Unshaped((), "", "unknown")  # the dtype keeps it from being equal to a scalar's type
-
-
 def is_unshaped(value: Value) -> bool:
-    return value.type == UNSHAPED
+    return value.type.is_unknown
 
 
 def read_without_rule(r: Reading) -> list[Value]:
-    step = r.step
+    step, unknown = r.step, unknown_type(r.graph.batch)
     shaped = not any(map(is_unshaped, r.operands()))
     inferred = _infer(r) if shaped and "." not in step.op and not step.bodies else {}
     tensors = _tensors_read(r)
     results = []
     for name in step.outputs:
-        type = inferred.get(name) or _declared(r, name) or UNSHAPED
-        if tensors and type != UNSHAPED and len(tensors[0].type.roles) == len(type.shape):
+        type = inferred.get(name) or _declared(r, name) or unknown
+        if tensors and type != unknown and len(tensors[0].type.roles) == len(type.shape):
             type = type._replace(roles=tensors[0].type.roles)
         results.append(type)
-    if step.op in WITHOUT_MACS and shaped and all(type != UNSHAPED for type, n in zip(results, step.outputs) if n):
+    if step.op in WITHOUT_MACS and shaped and all(type != unknown for type, n in zip(results, step.outputs) if n):
         return list(r.add_node(Rearrange(function_name(step.op), tuple(results)), tensors).outputs)
     lost = [r.graph.nodes[t.producer].op for t in tensors if is_unshaped(t) and t.producer is not None]
     after = loser_of_shape(lost[0]) if lost and (step.op in RULES or step.op in WITHOUT_MACS) else ""
-    return list(r.add_node(Unread(step.op, tuple(results) or (UNSHAPED,), after=after), tensors).outputs)
+    return list(r.add_node(Opaque(step.op, tuple(results) or (unknown,), after=after), tensors).outputs)
 
 
 def _tensors_read(r: Reading) -> list[Tensor]:

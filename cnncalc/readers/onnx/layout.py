@@ -9,10 +9,10 @@ from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
 from cnncalc.graph.ops import layout
-from cnncalc.graph.ops.foreign import Expand, Transpose, View
+from cnncalc.graph.ops.dense import Embedding
+from cnncalc.graph.ops.layout import Expand, View
 from cnncalc.graph.ops.merge import Concat, broadcast_shapes
 from cnncalc.graph.ops.norm import GroupNorm, InstanceNorm
-from cnncalc.graph.ops.products import Embedding
 from cnncalc.graph.ops.tokens import ClassToken
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
 from cnncalc.readers.onnx.frozen import thaw
@@ -92,7 +92,7 @@ def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
     """One layer in place of the last two and this reshape, if together they deal out the channels."""
     swap = r.private_node(r.value(0), "Transpose")
     split = swap and r.private_node(swap.inputs[0], "Reshape")
-    if not swap or not split or r.graph.nodes[-2:] != [split, swap] or not isinstance(swap.op, layout.Transposing):
+    if not swap or not split or r.graph.nodes[-2:] != [split, swap] or not isinstance(swap.op, layout.Permute):
         return None
     (source,), grouped = split.inputs, split.output.type
     if source.type.shape != shape or source.type.channel_axis != 1 or grouped.shape[3:] != shape[2:]:
@@ -152,7 +152,8 @@ def transposed(r: Reading, source: Value, order: Sequence[int]) -> Value:
     if isinstance(source, Stored):
         return source.reshaped(tuple(source.type.shape[axis] for axis in order))._replace(values=None)
     keeps_batch = order[0] == 0 and source.type.roles.startswith(BATCH)
-    return r.add(layout.Permute(tuple(a - 1 for a in order[1:])) if keeps_batch else Transpose(tuple(order)), source)
+    stated = tuple(axis - 1 for axis in order[1:]) if keeps_batch else tuple(order)
+    return r.add(layout.Permute(stated, counts_batch=not keeps_batch), source)
 
 
 @rule("Transpose")

@@ -7,10 +7,12 @@ from typing import Any
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op, WeightShape
+from cnncalc.graph.op import Op, WeightShape, omitting
 from cnncalc.graph.ops import conv, layout, norm, pool, resize
-from cnncalc.graph.ops.foreign import DeformConv, PadAxes, Rearrange, Reduce, Standardize
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.ops.conv import DeformConv
+from cnncalc.graph.ops.norm import NamedNorm
+from cnncalc.graph.ops.reduce import GlobalMaxPool, reduction
+from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
 from cnncalc.graph.window import Window, windows
 from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, function_name, rule
@@ -141,22 +143,16 @@ def _border(window: Window, size: int) -> tuple[int, int]:
 
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(r: Reading) -> Value:
-    return _reduced(r, range(2, len(r.value(0).type.shape)), True, r.step.op[6:-4].replace("Average", "Mean"))
+    source = r.value(0).type
+    axes = tuple(range(2, len(source.shape)))
+    if r.step.op == "GlobalMaxPool" and axes and axes == source.axes(SPATIAL):
+        return r.add(GlobalMaxPool(True), r.tensor())
+    return _reduced(r, axes, True, {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}.get(r.step.op, "norm"))
 
 
-def _reduced(r: Reading, axes: Sequence[int], keep: bool, statistic: str) -> Tensor:
-    source, axes = r.tensor(), tuple(axes)
-    if not axes:
-        return source
-    if statistic not in ("Mean", "Max"):
-        return r.add(Reduce(function_name(statistic), axes, keep), source)
-    is_max = statistic == "Max"
-    if axes == source.type.axes(SPATIAL):
-        return r.add((pool.GlobalMaxPool if is_max else pool.GlobalAvgPool)(keep), source)
-    op = pool.Max if is_max else pool.Mean
-    if keep and axes == source.type.axes(CHANNEL):
-        return r.add(op("channels"), source)
-    return r.add(op("space", keep, axes=axes), source)
+def _reduced(r: Reading, axes: Sequence[int], keep: bool, function: str) -> Tensor:
+    source = r.tensor()
+    return r.add(reduction(function, source.type, tuple(axes), keep), source) if axes else source
 
 
 @rule("BatchNormalization")
@@ -194,7 +190,7 @@ def _instance_norm(r: Reading) -> Value:
     source, affine, eps = r.channels_first(), not _is_neutral(r), _rounded(r.attribute("epsilon", 1e-5))
     groups = _count(r, "num_groups") if r.step.op == "GroupNormalization" else None
     if affine and groups and r.value(1).type.elements != source.type.channels:  # before opset 21, one for each group
-        return _standardize(r, source, range(1, len(source.type.shape)), r.operands()[1:])
+        return _named_norm(r, source, range(1, len(source.type.shape)), r.operands()[1:])
     op = norm.GroupNorm(groups, affine, eps) if groups else norm.InstanceNorm(affine, eps)
     return r.add(op, source, weights=r.operands()[1:] if affine else ())
 
@@ -210,13 +206,13 @@ def _layer_norm(r: Reading) -> list[Value]:
         op = norm.LayerNorm(fits, eps, axes=None if axes == (source.type.channel_axis,) else axes)
         result = r.add(op, source, weights=weights)
     else:
-        result = _standardize(r, source, axes, weights)
-    return [result, *(_reduced(r, axes, True, "Mean") for _ in r.step.outputs[1:] if r.has_more_outputs())]
+        result = _named_norm(r, source, axes, weights)
+    return [result, *(_reduced(r, axes, True, "mean") for _ in r.step.outputs[1:] if r.has_more_outputs())]
 
 
-def _standardize(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequence[Value]) -> Tensor:
-    name = function_name(r.step.op.replace("RMS", "Rms")).removesuffix("alization")
-    return r.add(Standardize(name, tuple(axes), _held(weights)), source, weights=weights)
+def _named_norm(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequence[Value]) -> Tensor:
+    op = NamedNorm(function_name(r.step.op), tuple(axes), _held(weights), eps=_rounded(r.attribute("epsilon", 1e-5)))
+    return r.add(op, source, weights=weights)
 
 
 @rule("LRN")
@@ -262,7 +258,7 @@ def _pad(r: Reading) -> Value:
     on_map = set(padded) <= set(spatial)
     fill = getattr(r.value(2), "values", None) if r.has(2) else (r.attribute("value", 0),)
     if mode == "zeros" and (fill != (0,) or is_channels_last or not on_map or min(map(min, margins)) < 0):
-        op = PadAxes(tuple(margins), float(fill[0]) if fill else 0.0)
+        op = resize.Pad(tuple(margins), every_axis=True, value=float(fill[0]) if fill else 0.0)
         return r.add(omitting(op, None if fill else "a computed value"), source)
     if not on_map:
         return r.rearranged(result, source)
@@ -342,7 +338,7 @@ def _pixel_shuffle(r: Reading) -> Value:
 @rule("ArgMax", "ArgMin")
 def _arg_max(r: Reading) -> Value:
     axis = r.axis(r.attribute("axis", 0), len(r.value(0).type.shape))
-    return r.add(Reduce(r.step.op.lower(), (axis,), bool(r.attribute("keepdims", 1)), "int64"), r.tensor())
+    return _reduced(r, (axis,), bool(r.attribute("keepdims", 1)), function_name(r.step.op))
 
 
 @rule("ReduceMean", "ReduceMax", "ReduceMin", "ReduceSum", "ReduceProd", "ReduceL1", "ReduceL2")
@@ -350,5 +346,5 @@ def _arg_max(r: Reading) -> Value:
 def _reduce(r: Reading) -> Value:
     rank = len(r.value(0).type.shape)
     axes = r.setting(1, "axes") or (() if r.attribute("noop_with_empty_axes") else range(rank))
-    statistic = r.step.op.removeprefix("Reduce")
-    return _reduced(r, sorted({r.axis(axis, rank) for axis in axes}), bool(r.attribute("keepdims", 1)), statistic)
+    keep = bool(r.attribute("keepdims", 1))
+    return _reduced(r, sorted({r.axis(axis, rank) for axis in axes}), keep, function_name(r.step.op))

@@ -5,11 +5,10 @@ from typing import Any
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import apply
-from cnncalc.graph.ops.dense import Linear, MatMul
-from cnncalc.graph.ops.foreign import MatrixProduct
-from cnncalc.graph.ops.products import Contraction, Einsum, Recurrent, ScaledDotProduct
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.op import apply, omitting
+from cnncalc.graph.ops.attention import ScaledDotProduct
+from cnncalc.graph.ops.dense import Einsum, Linear, MatMul
+from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.tensor import CHANNEL, SPATIAL
 from cnncalc.readers.onnx.elementwise import pointwise
 from cnncalc.readers.onnx.layout import reshaped, transposed
@@ -48,9 +47,9 @@ def _matmul(r: Reading, left: Tensor, right: Tensor, factor: str | None) -> Tens
     with suppress(Error):  # the spec language's matmul refuses vectors and stacks of unlike ranks
         return r.add(omitting(MatMul(), factor), left, right)
     if min(len(left.type.shape), len(right.type.shape)) > 1:
-        return r.add(omitting(MatrixProduct(), factor), left, right)
+        return r.add(omitting(MatMul(any_axes=True), factor), left, right)
     equation = "...k,k->..." if len(right.type.shape) == 1 else "k,...kj->...j"
-    return r.add(omitting(Contraction(equation), factor), left, right)
+    return r.add(omitting(Einsum(equation, is_matmul=True), factor), left, right)
 
 
 @rule("MatMul")

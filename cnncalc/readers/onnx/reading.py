@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.foreign import Constant, Expand, Parameter, Rearrange, Transpose, View
+from cnncalc.graph.ops.layout import Expand, Permute, View
 from cnncalc.graph.ops.merge import broadcast_shapes
-from cnncalc.graph.ops.values import omission, omitting
+from cnncalc.graph.ops.sources import ConstantTensor, Parameter
+from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.steps import OnnxStep
@@ -20,6 +21,38 @@ Value: TypeAlias = Tensor | Stored
 Rule: TypeAlias = Callable[["Reading"], Value | list[Value]]
 
 RULES: dict[str, Rule] = {}
+
+# The ops whose row in the table of functions is not their name in snake case.
+SPELLINGS = {
+    "Sum": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "Div": "divide",
+    "Mod": "remainder",
+    "Mean": "average",
+    "Min": "minimum",
+    "Max": "maximum",
+    "Clip": "clamp",
+    "Shrink": "softshrink",
+    "ThresholdedRelu": "threshold",
+    "Equal": "eq",
+    "Less": "lt",
+    "LessOrEqual": "le",
+    "Greater": "gt",
+    "GreaterOrEqual": "ge",
+    "ReduceL1": "norm",
+    "ReduceL2": "norm",
+    "ReduceLogSumExp": "logsumexp",
+    "LayerNormalization": "layer_norm",
+    "GroupNormalization": "group_norm",
+    "Col2Im": "col2im",
+    "RMSNormalization": "rms_norm",
+    "SimplifiedLayerNormalization": "rms_norm",
+    "NonMaxSuppression": "nms",
+    **{op: f"logical_{op.lower()}" for op in ("And", "Or", "Xor", "Not")},
+    **{op: op.lower() for op in ("IsNaN", "IsInf", "ArgMax", "ArgMin", "HardSwish", "HardSigmoid", "PRelu")},
+    **{op: op.lower() for op in ("TopK", "NonZero", "CumSum", "CumProd", "LogCumSumExp")},
+}
 
 
 class NoRuleError(Exception):
@@ -131,7 +164,7 @@ class Reading:
             return weight
         # An earlier layer holds this matrix the other way round.
         held = self.add_node(Parameter(plain_type(weight.shape, value.type.dtype), is_buffer), (), [weight]).output
-        return Weight(shape, computed_from=self.add(Transpose((1, 0)), held))
+        return Weight(shape, computed_from=self.add(Permute((1, 0), counts_batch=True), held))
 
     def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
         """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
@@ -142,7 +175,7 @@ class Reading:
         if isinstance(value, Tensor):
             return value
         if not value.origin.is_weight:
-            return self.add(Constant(value.type))
+            return self.add(ConstantTensor(value.type))
         held = value if value.is_whole else value.reshaped(value.origin.shape)
         tensor = self.add(Parameter(held.type, value.origin.role == "buffer"), weights=[held])
         if value.is_whole:
@@ -178,7 +211,7 @@ class Reading:
     def merge_into(self, node: Node, op: Op, *more_weights: Value) -> Tensor:
         """Makes an earlier layer do this step too, which must leave its output's type as it is."""
         node.weights = [*node.weights, *self._weights_for(op, node.inputs, more_weights, len(node.weights))]
-        node.op = omitting(op, omission(node.op))
+        node.op = op
         node.facts = apply(node.op, node.facts.inputs)
         return node.output
 
@@ -196,4 +229,5 @@ def spec_axis(type: TensorType, axis: int) -> str | int:
 
 
 def function_name(op: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op.rpartition(".")[2]).lower()
+    """Its name in the table of functions."""
+    return SPELLINGS.get(op) or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op.removeprefix("Reduce")).lower()

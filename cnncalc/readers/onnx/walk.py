@@ -6,7 +6,7 @@ from cnncalc.common.text import shorten
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.ops.activation import Identity
-from cnncalc.graph.ops.foreign import Parameter
+from cnncalc.graph.ops.sources import Parameter
 from cnncalc.readers.onnx import elementwise, layout, maps, products, sources  # noqa: F401 (they register their rules)
 from cnncalc.readers.onnx.dialects import as_plain
 from cnncalc.readers.onnx.fallback import WITHOUT_MACS, is_unshaped, read_without_rule

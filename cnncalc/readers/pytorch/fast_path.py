@@ -13,7 +13,8 @@ from torch.nn.modules import module as torch_module
 from cnncalc.errors import Error
 from cnncalc.graph.network import Tensor, Weight
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops import activation, norm, pool
+from cnncalc.graph.ops import activation, norm
+from cnncalc.graph.ops.reduce import GlobalAvgPool
 from cnncalc.readers.pytorch.calls import Modules
 from cnncalc.readers.pytorch.meta_tensors import META
 from cnncalc.readers.pytorch.names import Visit
@@ -56,7 +57,7 @@ def _batch_norm(state: State, stored: dict[int, Weight], channels: int) -> Layer
 def _global_pool(state: State, stored: dict[int, Weight], channels: int) -> Layer:
     if state["output_size"] not in (1, (1, 1)):
         raise Unfit
-    return made(pool.GlobalAvgPool, True), None
+    return made(GlobalAvgPool, True), None
 
 
 def _activation(function: str, kind: Any) -> Shortcut:

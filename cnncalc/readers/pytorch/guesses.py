@@ -6,10 +6,11 @@ from itertools import combinations
 from torch import Tensor, nn
 
 from cnncalc.graph.network import Graph
-from cnncalc.graph.ops.dense import Attention, Linear
-from cnncalc.graph.ops.layout import Transposing
+from cnncalc.graph.ops.attention import Attention
+from cnncalc.graph.ops.dense import Linear
+from cnncalc.graph.ops.layout import Permute
 from cnncalc.graph.ops.norm import LayerNorm
-from cnncalc.graph.ops.products import Recurrent
+from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, VECTOR, Shape
 from cnncalc.readers.pytorch.inputs import Request, map_type
 from cnncalc.spec.inputs import Inputs
@@ -88,7 +89,7 @@ def as_they_are_read(graph: Graph) -> Inputs:
             if (axis := next((axes[source] for source in node.inputs if source in axes), None)) is None:
                 continue
             op = node.op
-            if isinstance(op, Transposing):
+            if isinstance(op, Permute):
                 axes[node.output] = op.full_order(node.facts.inputs[0]).index(axis)
             elif op.kind == "conv":
                 if axis == 1:

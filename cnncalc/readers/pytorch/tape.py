@@ -15,9 +15,11 @@ from cnncalc.errors import Error
 from cnncalc.graph.gradients import trace_gradients
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.foreign import Constant, Detach, Overwritten, Parameter, Rearrange, View
+from cnncalc.graph.ops.autograd import Detach, Overwritten
+from cnncalc.graph.ops.layout import View
 from cnncalc.graph.ops.merge import Concat
-from cnncalc.graph.ops.recorded import Alias
+from cnncalc.graph.ops.sources import ConstantTensor, Parameter
+from cnncalc.graph.ops.unknown import Alias, Rearrange
 from cnncalc.graph.tensor import UNKNOWN, TensorType, format_sizes
 from cnncalc.readers.pytorch.calls import CallKey, Modules
 from cnncalc.readers.pytorch.inputs import dtype_name
@@ -43,7 +45,7 @@ class RecordedGraph(Graph):
 
     def __init__(self, name: str, batch: int, ran_on_values: bool) -> None:
         super().__init__(name, batch)
-        self.in_place = set()
+        self.keeps_module_structure = True
         # Each call in turn: its module's path, its function's name, its nodes and its results.
         self.log: list[tuple[str, str, Sequence[Node], Sequence[Tensor | None]]] = []
         self.holders: dict[Weight, str] = {}  # the module's name for each weight
@@ -193,12 +195,12 @@ class Tape:
         type = type_of(held)
         if not torch._C._has_storage(whole):  # it is sparse, or under vmap
             self.doubt_what_is_saved()
-            return self.emit(Constant(type))
+            return self.emit(ConstantTensor(type))
         storage = whole.untyped_storage()
         if storage not in self.storages:
             size = storage.nbytes() // held.element_size()
             flat = TensorType((size,), UNKNOWN, type.dtype)
-            self.storages[storage] = self.emit(Constant(type if size == type.elements else flat))
+            self.storages[storage] = self.emit(ConstantTensor(type if size == type.elements else flat))
         base = self.storages[storage]
         return base if base.type == type else self.emit(Alias("view", (type,)), base)
 
@@ -254,7 +256,6 @@ class Tape:
         self.graph.knows_what_it_saves &= self.is_detached
 
     def mark_in_place(self, node: Node) -> None:
-        assert self.graph.in_place is not None
         self.graph.in_place.add(node)
 
     def bind(self, held: torch.Tensor, tensor: Tensor | None, view_of: torch.Tensor | None = None) -> None:
@@ -344,4 +345,4 @@ class Tape:
         for index, node in enumerate(graph.nodes):
             for tensor in node.outputs:
                 tensor.producer = index
-        graph.in_place = (graph.in_place or set()) - dropped
+        graph.in_place -= dropped

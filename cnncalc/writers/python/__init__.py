@@ -3,10 +3,9 @@
 import keyword
 import re
 from collections.abc import Iterator, Sequence
-from copy import copy
 
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
-from cnncalc.graph.storage import in_place_nodes
+from cnncalc.graph.storage import safe_in_place_nodes
 from cnncalc.graph.tensor import Shape
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
@@ -39,7 +38,7 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
     ordered = sorted(graph.nodes, key=lambda node: node.op.name == "constant")
     steps = {node: layer_steps(node, sizing, node in in_place) for node in ordered}
     body = outline.nest([step for node in graph.nodes for step in steps[node]], graph)
-    if graph.in_place is None:  # a module's own structure is kept whole, so that its weights load
+    if not graph.keeps_module_structure:  # a module's own structure is kept whole, so that its weights load
         outline.unwrap(body)
     if is_flat:
         body = outline.find_blocks(outline.find_units(body, outputs), outputs)
@@ -65,10 +64,8 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
 
 def _safely_in_place(graph: Graph) -> set[Node]:
     """What an imported module ran in place stays so only where the engine's own rule allows it."""
-    unstated = copy(graph)
-    unstated.in_place = None
-    safe = in_place_nodes(unstated)
-    return safe if graph.in_place is None else safe & graph.in_place
+    safe = safe_in_place_nodes(graph)
+    return safe & graph.in_place if graph.keeps_module_structure else safe
 
 
 def _is_sequence(body: Sequence[OutlineStep]) -> bool:

@@ -7,23 +7,21 @@ from math import isfinite
 from typing import Any
 
 from cnncalc.graph.network import Node, Tensor
-from cnncalc.graph.ops import foreign, layout, merge, products, resize, values
-from cnncalc.graph.ops.dense import Attention, MatMul
-from cnncalc.writers.foreign_modules import torch_function
+from cnncalc.graph.ops import layout, merge, resize
+from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
+from cnncalc.graph.ops.dense import Einsum, Embedding, MatMul
+from cnncalc.graph.ops.merge import Pointwise
+from cnncalc.graph.ops.sources import ConstantTensor, Parameter
+from cnncalc.graph.recipe import Module, Option, call, compact
 from cnncalc.writers.lowering import refusal
 from cnncalc.writers.modules import find_module, module_for
 from cnncalc.writers.outline import OutlineStep, number_text
 from cnncalc.writers.python.helpers import inline_template
-from cnncalc.writers.recipe import Module, Option, call, compact
 from cnncalc.writers.sizing import Sizing
 
 PARAMETER, BUFFER, ATTENTION = "nn.Parameter", "nn.Buffer", "nn.MultiheadAttention"
 
-_SIGNS = {"add": " + ", "subtract": " - ", "multiply": " * ", "divide": " / "}
 _MOST_OPERANDS = 16  # of one expression; Python cannot compile a sum of thousands
-# Functions with no setting that a reader may have dropped.
-_PLAIN = {"exp", "log", "sqrt", "rsqrt", "square", "neg", "reciprocal", "erf", "sin", "cos", "selu"}
-_PLAIN |= {"maximum", "minimum", "pow", "addcmul", "where"}
 
 Expression = tuple[str, dict[str, str]]  # a template on the inputs, and the values of its named fields
 
@@ -54,9 +52,9 @@ def literal(value: Any) -> str:
 def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[OutlineStep]:
     """More than one where PyTorch's module needs its input padded or its axes moved."""
     op = node.op
-    if values.omission(op):
+    if op.omitted:
         raise refusal(node, "the export")
-    if isinstance(op, foreign.Parameter):
+    if isinstance(op, Parameter):
         shape = {"shape": literal(op.result.shape)}
         return [OutlineStep(node.name, BUFFER if op.is_buffer else PARAMETER, [], node.output, [node], shape)]
     like = sizing.like(node) or sizing.batch_source(node)
@@ -85,7 +83,7 @@ def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[OutlineStep]
 
 def _module(node: Node, in_place: bool) -> Module:
     op = node.op
-    if isinstance(op, products.Embedding):
+    if isinstance(op, Embedding):
         return call("nn.Embedding", num_embeddings=op.count, embedding_dim=op.width)
     if isinstance(op, Attention):  # PyTorch's own, which is also read back as one layer
         width, context = node.inputs[0].type.channels, node.inputs[-1].type.channels
@@ -93,9 +91,9 @@ def _module(node: Node, in_place: bool) -> Module:
         flags = {"bias": Option(op.bias, True), "batch_first": Option(True, False)}
         return call(ATTENTION, channels=width, num_heads=op.heads, **widths, **flags)
     module = find_module(node, in_place)
-    if module and not module.constructor.startswith("foreign_layers."):
+    if module and module.is_exact and not module.constructor.startswith("build_layers."):
         return module
-    if isinstance(op, foreign.Pointwise | foreign.Constant):
+    if isinstance(op, Pointwise | ConstantTensor):
         raise refusal(node, "the export", help="cnncalc reads shapes and no values, so its constants are not known")
     raise refusal(node, "the export", help="a diagram (.mmd or .dot) takes any op")
 
@@ -116,10 +114,10 @@ def _step(module: Module, node: Node) -> OutlineStep:
 def _shaped(node: Node, sizing: Sizing, like: Tensor | None) -> Expression | None:
     """For an op whose sizes follow the batch, or the tensor `like`."""
     op, shape = node.op, node.output.type.shape
-    if isinstance(op, foreign.View | layout.Reshape):
+    if isinstance(op, layout.View | layout.Reshape):
         free = sizing.batch_axis(node)
         return "{0}.reshape({shape})", {"shape": literal([-1 if n == free else size for n, size in enumerate(shape)])}
-    if isinstance(op, foreign.Expand):
+    if isinstance(op, layout.Expand):
         before = node.inputs[0].type.shape
         sizes = [*map(str, shape[: len(shape) - len(before)])]
         sizes += ["-1" if old == new else str(new) for old, new in zip(before, shape[len(sizes) :])]
@@ -153,9 +151,9 @@ def _expression(node: Node) -> Expression | None:
         stated = {name: str(value) for name, value in bounds.items() if value is not None}
         span = ":".join([*(f"{{{name}}}" * (name in stated) for name in bounds), *[str(op.step)] * (op.step > 1)])
         return f"{{0}}[{':, ' * types[0].axis(op.axis)}{span}]", stated
-    if isinstance(op, products.Einsum):
+    if isinstance(op, Einsum):
         return f"torch.einsum({literal(op.equation)}, {', '.join(operands)})", {}
-    if isinstance(op, products.ScaledDotProduct):
+    if isinstance(op, ScaledDotProduct):
         options = [f"scale={literal(op.scale)}"] * (op.scale is not None) + ["is_causal=True"] * op.is_causal
         options += ["enable_gqa=True"] * op.is_grouped(types)
         options += [f"dropout_p={literal(op.dropout)} * self.training"] * bool(op.dropout)
@@ -164,11 +162,12 @@ def _expression(node: Node) -> Expression | None:
 
 
 def _elementwise(op: merge.Elementwise, node: Node, operands: list[str]) -> Expression | None:
-    if op.name in _SIGNS and 1 < len(operands) <= _MOST_OPERANDS:
+    row = op.row
+    if row.sign and 1 < len(operands) <= _MOST_OPERANDS:
         rank = len(node.output.type.shape)
         for index, axes in enumerate(op.placements(node.facts.inputs)):
             if len(axes) < rank and not op.from_last_axis:
                 operands[index] += f"[{', '.join(':' if axis in axes else 'None' for axis in range(rank))}]"
-        return _SIGNS[op.name].join(operands), {}
-    function, arity = torch_function(op)
-    return (f"torch.{function}({', '.join(operands)})", {}) if function in _PLAIN and arity == len(operands) else None
+        return f" {row.sign} ".join(operands), {}
+    is_exact = row.torch and row.is_exact and not row.sign and row.operands == len(operands)
+    return (f"{row.torch}({', '.join(operands)})", {}) if is_exact else None

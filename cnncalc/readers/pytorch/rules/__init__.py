@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from cnncalc.graph.ops.functions import FUNCTIONS, find_function
 from cnncalc.readers.pytorch.calls import function_name, opened
 from cnncalc.readers.pytorch.rules import elementwise, general, layers, layout, products
 from cnncalc.readers.pytorch.rules.general import ABOUT_GRADIENTS, constant, unknown
@@ -15,7 +16,36 @@ from cnncalc.readers.pytorch.rules.table import COSTLY, RULES, Handling
 
 __all__ = ["ABOUT_GRADIENTS", "constant", "for_function", "for_module", "layers", "layout", "unknown"]
 
-_OPERATORS = {"truediv": "div", "rtruediv": "rdiv", "floordiv": "floor_divide", "mod": "remainder"}
+# PyTorch's other names for rows of the table of functions.
+SPELLINGS = {
+    "radd": "add",
+    "sub": "subtract",
+    "mul": "multiply",
+    "rmul": "multiply",
+    "rtruediv": "rdiv",
+    "div": "divide",
+    "truediv": "divide",
+    "true_divide": "divide",
+    "mod": "remainder",
+    "floordiv": "floor_divide",
+    "rfloordiv": "floor_divide",
+    "amax": "max",
+    "amin": "min",
+    "clip": "clamp",
+    "absolute": "abs",
+    "negative": "neg",
+    "fix": "trunc",
+    "expit": "sigmoid",
+    "invert": "bitwise_not",
+    "less": "lt",
+    "less_equal": "le",
+    "greater": "gt",
+    "greater_equal": "ge",
+    "not_equal": "ne",
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    **{f"{side}{name}": f"bitwise_{name}" for name in ("and", "or", "xor") for side in ("", "r")},
+    **dict.fromkeys(("lshift", "rshift", "bitwise_left_shift", "bitwise_right_shift"), "bit_shift"),
+}
 _IN_PLACE_OPERATORS = {"iadd", "isub", "imul", "idiv", "itruediv", "ifloordiv", "imod", "ipow", "iand", "ior", "ixor"}
 _OWN_NAMESPACES = ("aten", "torchvision")
 _DROP_PATHS = {"torchvision.ops.stochastic_depth.StochasticDepth", "timm.layers.drop.DropPath"}
@@ -51,7 +81,8 @@ def for_function(func: Any) -> Handling | None:
         return Handling(name, name, ABOUT_GRADIENTS[name])
     is_in_place = name in _IN_PLACE_OPERATORS or name == "setitem" or (name.endswith("_") and name[-2:] != "__")
     plain = name[1:] if name in _IN_PLACE_OPERATORS else name.removesuffix("_")
-    plain = _OPERATORS.get(plain, plain).removeprefix("special_")
+    plain = plain.removeprefix("special_")
+    plain = SPELLINGS.get(plain, plain)
     packet = getattr(func, "overloadpacket", func)
     if isinstance(packet, torch._ops.OpOverloadPacket):
         namespace = packet._qualified_op_name.partition("::")[0]
@@ -67,9 +98,9 @@ def for_function(func: Any) -> Handling | None:
         return Handling(name, plain, found, is_in_place, plain not in COSTLY)
     if isinstance(func, FunctionType) and (body := opened(func)):
         return Handling(name, plain, unknown, body=body)
-    if _is_pointwise(plain):
+    if find_function(plain).family == "pointwise" or _is_pointwise(plain):
         return Handling(name, plain, elementwise.pointwise, is_in_place, True)
-    return Handling(name, plain, unknown, is_in_place, plain in general.WITHOUT_MACS)
+    return Handling(name, plain, unknown, is_in_place, plain.strip("_") in FUNCTIONS)
 
 
 def _is_pointwise(name: str) -> bool:

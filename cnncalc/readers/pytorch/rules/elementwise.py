@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import SPEC_OPS, Op
-from cnncalc.graph.ops import activation, merge, pool
-from cnncalc.graph.ops.foreign import Copy, Detach, Pointwise, Reduce, Standardize
-from cnncalc.graph.ops.recorded import NoiseDropout, Reciprocal
+from cnncalc.graph.op import SPEC_OPS, Op, omitting
+from cnncalc.graph.ops import activation, merge
+from cnncalc.graph.ops.autograd import Detach
+from cnncalc.graph.ops.dropout import Dropout, DropPath
+from cnncalc.graph.ops.layout import Copy
+from cnncalc.graph.ops.merge import Offset, Pointwise, Reciprocal
+from cnncalc.graph.ops.norm import NamedNorm
+from cnncalc.graph.ops.reduce import Reduce, reduction
 from cnncalc.graph.ops.tokens import PositionEmbedding
-from cnncalc.graph.ops.values import Offset, omitting
-from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKENS, TensorType
+from cnncalc.graph.tensor import CHANNEL, TOKENS, TensorType
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
@@ -27,17 +30,13 @@ _ACTIVATIONS: dict[str, Op] = {
 }
 _MERGES: dict[str, Op] = {
     "add": merge.Add(from_last_axis=True),
-    "sub": merge.Subtract(from_last_axis=True),
-    "mul": merge.Multiply(from_last_axis=True),
-    "div": Pointwise(function="divide"),
+    "subtract": merge.Subtract(from_last_axis=True),
+    "multiply": merge.Multiply(from_last_axis=True),
+    "divide": Pointwise("divide"),
 }
-_SPELLINGS = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div", "radd": "add", "rmul": "mul"}
-_LONG_NAMES = {"sub": "subtract", "rsub": "subtract", "mul": "multiply", "div": "divide", "rdiv": "reciprocal"}
+_REVERSED = {"rsub": "subtract", "rdiv": "reciprocal"}
 _DROPOUTS = {f"dropout{rank}d": f"Dropout{rank}d" for rank in (1, 2, 3)}
 _DROPOUTS |= {"alpha_dropout": "AlphaDropout", "feature_alpha_dropout": "FeatureAlphaDropout"}
-_KEEP_DTYPE = (
-    "exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max clip softplus rsub rdiv"
-)
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -69,9 +68,7 @@ def plain_activation(call: "Recorder", input: torch.Tensor, inplace: bool = Fals
 def hardtanh(
     call: "Recorder", input: torch.Tensor, min_val: float = -1, max_val: float = 1, inplace: bool = False
 ) -> Any:
-    return _unary(
-        call, _ACTIVATIONS["relu6"] if (min_val, max_val) == (0, 6) else Pointwise(function="hardtanh"), input
-    )
+    return _unary(call, _ACTIVATIONS["relu6"] if (min_val, max_val) == (0, 6) else Pointwise("hardtanh"), input)
 
 
 @rule("leaky_relu")
@@ -99,7 +96,7 @@ def softmax(call: "Recorder", input: torch.Tensor, dim: int | None = None, *rest
     if dtype != input.dtype:
         source = call.emit(Copy("cast", dtype_name(dtype)), source)
     name = call.name.removeprefix("_").removeprefix("safe_")
-    op = made(activation.Softmax, axis) if name == "softmax" else Standardize(name, (dim % input.dim(),))
+    op = made(activation.Softmax, axis) if name == "softmax" else NamedNorm(name, (dim % input.dim(),))
     return call.give(call.emit(op, source), input, keeps_layout=False)
 
 
@@ -110,19 +107,19 @@ def normalize(
     if p == 2 and isinstance(dim, int):
         op = made(activation.Normalize, axis_of(call.read(input).type, dim))
         return _unary(call, op if eps == 1e-12 else omitting(op, f"an eps of {eps}"), input)
-    return _unary(call, Standardize("normalize", _axes(dim, input.dim())), input)
+    return _unary(call, NamedNorm("normalize", _axes(dim, input.dim())), input)
 
 
 @rule("dropout dropout1d dropout2d dropout3d alpha_dropout feature_dropout feature_alpha_dropout")
 def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: bool = True, **options: Any) -> Any:
     is_on = options.get("train", training)
     call.graph.differs_in_training |= "Dropout" not in call.visit.kind  # its `training` may be anything
-    op = made(activation.Dropout, p if is_on or not call.is_training else 0.0)
+    op = made(Dropout, p if is_on or not call.is_training else 0.0)
     if call.name != "dropout" and p > 0:
         by_rank = "Dropout1d" if input.dim() == 3 else "Dropout3d" if input.dim() == 5 else "Dropout2d"
         is_unbatched = (call.name, input.dim()) in (("dropout1d", 2), ("dropout3d", 4))
         axes = input.dim() if call.name == "alpha_dropout" else 2 - is_unbatched
-        op = made(NoiseDropout, op.settings["p"], module=_DROPOUTS.get(call.name, by_rank), mask_axes=axes)
+        op = made(Dropout, op.settings["p"], module=_DROPOUTS.get(call.name, by_rank), mask_axes=axes)
     if p == 1:
         call.doubt_what_is_saved()  # it draws no mask
     if is_on and p > 0 and not call.is_training:
@@ -132,7 +129,7 @@ def dropout(call: "Recorder", input: torch.Tensor, p: float = 0.5, training: boo
 
 def drop_path(call: "Recorder", module: Any, input: torch.Tensor) -> Any:
     p = module.p if hasattr(module, "p") else module.drop_prob
-    op = made(activation.DropPath, float(p))
+    op = made(DropPath, float(p))
     if p and vars(module).get("mode") == "batch":
         op = omitting(op, "mode='batch'")
     if p and not vars(module).get("scale_by_keep", True):
@@ -148,13 +145,13 @@ def _dropping(call: "Recorder", op: Op, input: torch.Tensor, is_on: bool) -> Any
     return call.keep([tensor], input)
 
 
-@rule(" ".join([*_MERGES, *_SPELLINGS]))
+@rule(" ".join(_MERGES))
 def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
-    name = _SPELLINGS.get(call.name, call.name)
+    name = call.name
     if not isinstance(input, torch.Tensor):
-        if name == "div":
+        if name == "divide":
             call.doubt_what_is_saved()  # the graph does not tell a number above the line from one below it
-        if name not in ("add", "mul"):
+        if name not in ("add", "multiply"):
             return pointwise(call)
         input, other = other, input
     if (options and _unkept_setting((), options)) or not (
@@ -162,11 +159,11 @@ def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
     ):
         return pointwise(call)
     if isinstance(other, int | float):
-        if name == "mul" or (name == "div" and other):
-            return _unary(call, made(activation.Scale, other if name == "mul" else 1 / other), input)
-        if name == "div":
+        if name == "multiply" or (name == "divide" and other):
+            return _unary(call, made(activation.Scale, other if name == "multiply" else 1 / other), input)
+        if name == "divide":
             return pointwise(call)
-        return _unary(call, made(Offset, _LONG_NAMES.get(name, name), by=other if name == "add" else -other), input)
+        return _unary(call, made(Offset, name, by=other if name == "add" else -other), input)
     if not isinstance(other, torch.Tensor) or other.dtype != input.dtype:
         return pointwise(call)
     for source, held in (input, other), (other, input):
@@ -181,21 +178,23 @@ def _learned(name: str, source: TensorType, shape: tuple[int, ...]) -> Op | None
     """The op of the spec language that adds or multiplies by a parameter of this shape."""
     if name == "add" and source.roles == TOKENS and shape == (1, *source.shape[1:]):
         return PositionEmbedding()
-    if name == "mul" and CHANNEL in source.roles and len(shape) <= len(source.shape):
+    if name == "multiply" and CHANNEL in source.roles and len(shape) <= len(source.shape):
         per_channel = tuple(source.channels if axis == source.channel_axis else 1 for axis in range(len(source.shape)))
         if (1,) * (len(source.shape) - len(shape)) + shape == per_channel:
             return activation.Scale()
     return None
 
 
-@rule(_KEEP_DTYPE)
+@rule("exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max softplus rsub rdiv")
 def function_of_one(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> Any:
     if not isinstance(input, torch.Tensor):
         call.name = "rpow" if call.name == "pow" else call.name
         return pointwise(call)
     if any(True for _ in tensors_in((args, kwargs))):
         return pointwise(call)
-    op = made(Reciprocal if call.name == "rdiv" else Pointwise, _LONG_NAMES.get(call.name, call.name))
+    op = made(Reciprocal if call.name == "rdiv" else Pointwise, _REVERSED.get(call.name, call.name))
+    if call.name == "softplus" and (kwargs or args not in ((), (1, 20))):
+        op = omitting(op, "a beta or a threshold")
     return _unary(call, omitting(op, "a numerator") if call.name == "rdiv" and args != (1,) else op, input)
 
 
@@ -210,13 +209,15 @@ def _unkept_setting(args: Sequence[Any], options: dict[str, Any]) -> str | None:
     return None if all(isinstance(value, torch.Tensor) for value in args) else "a constant"
 
 
-@rule("where masked_fill floor_divide rfloordiv rmod rpow and or xor ror rxor invert lshift rshift")
-@rule("selu celu rrelu threshold log_sigmoid hardshrink softshrink expit isfinite isclose fix negative absolute")
+@rule("where masked_fill rmod rpow floor_divide isfinite isclose")
+@rule("selu celu rrelu threshold log_sigmoid hardshrink softshrink")
 def pointwise(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
     result = call.run(is_pure=True)
     if not isinstance(result, torch.Tensor):
         raise Unfit
-    op = made(Pointwise, _LONG_NAMES.get(call.name, call.name.strip("_")), dtype_name(result.dtype))
+    name = {**_REVERSED, "max": "maximum", "min": "minimum"}.get(call.name, call.name.strip("_"))
+    name = name.replace("bitwise_", "logical_") if result.dtype == torch.bool else name
+    op = made(Pointwise, name, dtype_name(result.dtype))
     op, inputs = omitting(op, _unkept_setting(call.args, call.kwargs)), call.operands()
     if call.name == "rsub" or call.func is torch.Tensor.where:  # as sub and torch.where take them
         inputs[:2] = inputs[1::-1]
@@ -286,25 +287,13 @@ def _axes(dim: int | Sequence[int] | None, rank: int) -> tuple[int, ...]:
     return tuple(sorted(axis % rank for axis in dims))
 
 
-def _reduction(name: str, source: TensorType, axes: tuple[int, ...], keep: bool, dtype: str) -> Op:
-    if name not in ("mean", "amax", "max") or dtype != source.dtype or not axes:
-        return Reduce(name, axes, keep, dtype)
-    if axes == source.axes(SPATIAL):
-        return made(pool.GlobalAvgPool if name == "mean" else pool.GlobalMaxPool, keep)
-    kind = pool.Mean if name == "mean" else pool.Max
-    if keep and axes == source.axes(CHANNEL):
-        return kind("channels")
-    return kind("tokens", keep) if axes == (1,) and source.roles == TOKENS else kind("channels", keep, axes=axes)
-
-
-@rule("mean sum amax amin")
+@rule("mean sum")
 def mean(call: "Recorder", input: torch.Tensor, dim: Any = None, keepdim: bool = False, **options: Any) -> Any:
     if not input.is_floating_point() or options.get("dtype"):
         return statistic(call, input, dim, keepdim, **options)
     source = call.read(input)
     axes, keep = _axes(options.get("axis", dim), input.dim()), options.get("keepdims", keepdim)
-    tensor = call.emit(_reduction(call.name, source.type, axes, keep, source.type.dtype), source)
-    return call.give(tensor, input, keeps_layout=False)
+    return call.give(call.emit(reduction(call.name, source.type, axes, keep), source), input, keeps_layout=False)
 
 
 @rule("max min var std prod any all argmax argmin logsumexp nansum nanmean norm linalg_norm linalg_vector_norm")
@@ -323,9 +312,9 @@ def statistic(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any)
     tensors: list[Tensor] = []
     for result in results:
         keep, dtype = result.dim() == input.dim(), dtype_name(result.dtype)
-        op = _reduction(name, source.type, axes, keep, dtype)
-        if len(results) == 2:
-            op = Reduce(name, axes, keep, dtype, with_indices=True)
+        op = reduction(name, source.type, axes, keep)
+        if len(results) == 2 or dtype != source.type.dtype:
+            op = Reduce(name, axes, keep, dtype, with_indices=len(results) == 2)
         if call.fits(op, source).shape != result.shape:
             raise Unfit
         tensors.append(call.emit(omitting(op, "a dtype") if options.get("dtype") else op, source))

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cnncalc.graph.network import Tensor, Weight
-from cnncalc.graph.ops.foreign import Copy, Opaque, Rearrange
-from cnncalc.graph.ops.recorded import Alias, Leaf
-from cnncalc.graph.ops.saved_by_name import words
+from cnncalc.graph.ops.autograd import Leaf
+from cnncalc.graph.ops.layout import Copy
+from cnncalc.graph.ops.unknown import Alias, Opaque, Rearrange
 from cnncalc.graph.tensor import BATCH, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.autograd import needs_gradient
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
@@ -18,37 +18,12 @@ if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
 
 
-QUESTIONS = words("""
+_QUESTIONS = """
     shape size dim ndim ndimension numel nelement dtype device layout stride storage_offset element_size itemsize nbytes
     len is_contiguous is_floating_point is_complex is_cuda is_cpu is_meta is_mps is_xpu is_sparse is_nested is_quantized
     is_mkldnn is_leaf grad grad_fn names get_device hash result_type _version _base is_inference _is_view is_same_size
-""")
-
-WITHOUT_MACS = words("""
-    gather scatter scatter_add scatter_reduce index index_select index_put index_add index_copy index_fill index_reduce
-    masked_select masked_scatter take take_along_dim put roll flip fliplr flipud rot90 repeat tile
-    sort argsort msort topk kthvalue median nanmedian mode quantile cumsum cumprod cummax cummin logcumsumexp diff
-    nonzero argwhere unique unique_consecutive _unique2 searchsorted bucketize bincount histc isin multinomial
-    tril triu diag diag_embed diagflat diagonal trace fill_diagonal block_diag meshgrid cartesian_prod outer ger kron
-    unfold fold im2col col2im as_strided view_as_real view_as_complex real imag complex polar conj resolve_conj
-    hstack vstack dstack column_stack atleast_1d atleast_2d atleast_3d broadcast_tensors slice_scatter select_scatter
-    setitem getitem copy fill zero resize set grid_sample grid_sampler grid_sampler_2d glu pad_sequence
-    max_unpool1d max_unpool2d max_unpool3d fractional_max_pool2d fractional_max_pool3d max_pool2d_with_indices
-    max_pool1d_with_indices max_pool3d_with_indices adaptive_max_pool1d_with_indices adaptive_max_pool2d_with_indices
-    adaptive_max_pool3d_with_indices upsample_nearest2d upsample_bilinear2d upsample_bicubic2d reflection_pad2d
-    nms roi_align roi_pool ps_roi_align ps_roi_pool _pack_padded_sequence _pad_packed_sequence _weight_norm renorm
-    var_mean std_mean aminmax count_nonzero cosine_similarity pairwise_distance linalg_vecdot
-    lift_fresh reversed affine_grid_generator hsplit vsplit dsplit H mH adjoint deepcopy sum_to_size grid_sampler_3d
-    upsample_nearest1d upsample_nearest3d upsample_linear1d upsample_trilinear3d _upsample_bilinear2d_aa
-    reflection_pad1d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
-    normal uniform bernoulli exponential random poisson native_dropout cross_entropy_loss nll_loss_nd mse_loss l1_loss
-    smooth_l1_loss huber_loss kl_div binary_cross_entropy binary_cross_entropy_with_logits
-    fake_quantize_per_tensor_affine fake_quantize_per_channel_affine fused_moving_avg_obs_fake_quant
-""")
-# What these keep is known even in the forms that no rule turns into an op of its own.
-_ONLY_MOVING = words("""
-    getitem cat concat concatenate stack interpolate pixel_shuffle pixel_unshuffle channel_shuffle repeat_interleave
-""")
+"""
+QUESTIONS = frozenset(_QUESTIONS.split())
 
 
 def constant(call: "Recorder") -> Any:
@@ -189,8 +164,6 @@ def unknown(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
         if call.target is None and (viewed := _viewed(call, held, operands)) is not None:
             tensors.append(call.emit(Alias(name, (type,)), call.read(viewed)))
             continue
-        if call.handling.rule is not unknown and name not in _ONLY_MOVING and held.is_floating_point() and held.numel():
-            call.doubt_what_is_saved()
         tensors.append(call.emit(Rearrange(name, (type,)), *inputs))
     return call.keep(tensors, operands[0] if len(operands) == 1 and tensors[0].base and call.target is None else None)
 

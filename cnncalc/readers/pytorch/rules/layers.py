@@ -1,6 +1,6 @@
 """Rules for convs, pooling, normalisation and resizing, answered from the engine's own shape rules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -9,12 +9,13 @@ import torch
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import SPEC_OPS, Op, WeightShape
+from cnncalc.graph.op import SPEC_OPS, Op, WeightShape, omitting
 from cnncalc.graph.ops import norm, pool, resize
 from cnncalc.graph.ops.activation import PReLU
-from cnncalc.graph.ops.conv import Conv, ConvTranspose
-from cnncalc.graph.ops.foreign import DeformConv, PadAxes, Standardize, View
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.ops.conv import Conv, ConvTranspose, DeformConv
+from cnncalc.graph.ops.layout import View
+from cnncalc.graph.ops.norm import NamedNorm
+from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.general import like, with_indices
@@ -163,17 +164,24 @@ def adaptive_pool(call: "Recorder", input: torch.Tensor, output_size: Any, retur
     wanted = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
     size = sizes([old if new is None else new for old, new in zip(input.shape[-rank:], wanted)])
     if size == (1,) and call.read(input).type.roles[1:] == CHANNEL + SPATIAL * rank:
-        return _on_map(call, made(pool.GlobalMaxPool if is_max else pool.GlobalAvgPool, True), rank, input)
+        return _on_map(call, made(GlobalMaxPool if is_max else GlobalAvgPool, True), rank, input)
     return _on_map(call, made(pool.AdaptiveMaxPool if is_max else pool.AdaptiveAvgPool, size), rank, input)
 
 
-def _standardize(call: "Recorder", name: str, axes: Sequence[int], source: Tensor, **held: Optional) -> Tensor:
+def _named_norm(call: "Recorder", name: str, axes: Iterable[int], source: Tensor, eps: Any, **held: Optional) -> Tensor:
     """A norm with a set of weights that the spec language has no word for."""
     shapes = tuple(
         WeightShape(key, tuple(t.shape), key.startswith("running")) for key, t in held.items() if t is not None
     )
     call.run(is_pure=True)
-    return call.layer(Standardize(name, tuple(axes), shapes), [source], *held.values()).output
+    return call.layer(NamedNorm(name, tuple(axes), shapes, eps=eps), [source], *held.values()).output
+
+
+def _learned(weight: Optional, bias: Optional) -> dict[str, bool]:
+    """The settings of a norm that say which of its weights it has."""
+    if (weight is None) == (bias is None):
+        return {"affine": weight is not None}
+    return {"scale": weight is not None, "center": bias is not None}
 
 
 def _norm_arguments(call: "Recorder", switch: str) -> tuple[dict[str, Optional], dict[str, Any]]:
@@ -186,13 +194,13 @@ def _norm_arguments(call: "Recorder", switch: str) -> tuple[dict[str, Optional],
 @rule("batch_norm native_batch_norm")
 def batch_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
     held, given = _norm_arguments(call, "training")
-    source, affine = _channels_first(call, input), held["weight"] is not None
+    source, eps = _channels_first(call, input), given.get("eps", 1e-5)
     if held["running_mean"] is None:
-        tensor = _standardize(call, "batch_norm", (0, *range(2, input.dim())), source, **held)
-    elif affine != (held["bias"] is not None):
-        tensor = _standardize(call, "batch_norm", (), source, **held)
+        tensor = _named_norm(call, "batch_norm", (0, *range(2, input.dim())), source, eps, **held)
     else:
-        op = made(norm.BatchNorm, affine, given.get("eps", 1e-5), given.get("momentum", 0.1))
+        op = made(
+            norm.BatchNorm, eps=eps, momentum=given.get("momentum", 0.1), **_learned(held["weight"], held["bias"])
+        )
         if given.get("training") and not call.is_training:
             op = omitting(op, "the batch's own statistics in inference")
         tensor = call.layer(op, [source], *held.values()).output
@@ -217,12 +225,9 @@ def layer_norm(
     source = call.read(input)
     rank = len(source.type.shape)
     axes = tuple(range(rank - len(normalized_shape), rank))
-    if (weight is None) != (bias is None):
-        tensor = _standardize(call, "layer_norm", axes, source, weight=weight, bias=bias)
-    else:
-        op = made(norm.LayerNorm, weight is not None, eps, axes=None if axes == (source.type.channel_axis,) else axes)
-        tensor = call.layer(op, [source], weight, bias).output
-    return _normalized(call, tensor, input, keeps_layout=False)
+    stated = None if axes == (source.type.channel_axis,) else axes
+    op = made(norm.LayerNorm, eps=eps, axes=stated, **_learned(weight, bias))
+    return _normalized(call, call.layer(op, [source], weight, bias).output, input, keeps_layout=False)
 
 
 @rule("rms_norm")
@@ -230,7 +235,7 @@ def rms_norm(
     call: "Recorder", input: torch.Tensor, normalized_shape: Any, weight: Optional = None, eps: Any = None
 ) -> Any:
     axes = range(input.dim() - len(normalized_shape), input.dim())
-    return call.give(_standardize(call, "rms_norm", axes, call.read(input), weight=weight), input)
+    return call.give(_named_norm(call, "rms_norm", axes, call.read(input), eps, weight=weight), input)
 
 
 @rule("group_norm")
@@ -243,12 +248,8 @@ def group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Any:
-    source = _channels_first(call, input)
-    if (weight is None) != (bias is None):
-        tensor = _standardize(call, "group_norm", range(1, input.dim()), source, weight=weight, bias=bias)
-    else:
-        tensor = call.layer(made(norm.GroupNorm, num_groups, weight is not None, eps), [source], weight, bias).output
-    return _normalized(call, tensor, input)
+    op = made(norm.GroupNorm, num_groups, eps=eps, **_learned(weight, bias))
+    return _normalized(call, call.layer(op, [_channels_first(call, input)], weight, bias).output, input)
 
 
 @rule("native_group_norm")
@@ -263,7 +264,7 @@ def instance_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: 
     source, affine = _channels_first(call, input), held["weight"] is not None
     if held["running_mean"] is not None or affine != (held["bias"] is not None):
         axes = range(2, input.dim()) if given.get("use_input_stats", True) else ()
-        return call.give(_standardize(call, "instance_norm", axes, source, **held), input)
+        return call.give(_named_norm(call, "instance_norm", axes, source, None, **held), input)
     op = made(norm.InstanceNorm, affine, given.get("eps", 1e-5))
     return call.give(call.layer(op, [source], held["weight"], held["bias"]).output, input, keeps_layout=False)
 
@@ -312,14 +313,15 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
     if call.name == "constant_pad_nd":
         mode, value = "constant", 0 if mode == "constant" else mode
     source, rank = call.read(input), input.dim()
-    if len(pad) % 2 or len(pad) > 2 * rank or (mode != "constant" and len(pad) != 2 * (rank - 2)):
+    if len(pad) % 2 or len(pad) > 2 * rank or (mode != "constant" and (len(pad) != 2 * (rank - 2) or min(pad) < 0)):
+        call.doubt_what_is_saved()
         raise Unfit
     given = [(int(before), int(after)) for before, after in zip(pad[::2], pad[1::2])]
     margins = (*[(0, 0)] * (rank - len(given)), *given[::-1])
     is_border = 2 < rank < 6 and not any(map(any, margins[:2])) and min(map(min, margins)) >= 0
     if is_border and (mode != "constant" or (not value and source.type.roles[1:] == CHANNEL + SPATIAL * (rank - 2))):
         return _on_map(call, made(resize.Pad, margins[2:], "zeros" if mode == "constant" else mode), rank - 2, input)
-    op = made(PadAxes, margins, float(value or 0))
+    op = made(resize.Pad, margins, every_axis=True, value=float(value or 0))
     if mode != "constant" or min(call.fits(op, source).shape) < 1:
         raise Unfit
     return call.give(call.emit(op, source), input, keeps_layout=False)

@@ -9,9 +9,9 @@ import torch
 
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops.foreign import Copy, Expand, Parameter, Repack, Transpose, View
-from cnncalc.graph.ops.layout import Flatten, Slice
+from cnncalc.graph.ops.layout import Copy, Expand, Flatten, Permute, Repack, Slice, View
 from cnncalc.graph.ops.merge import Concat
+from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.ops.tokens import ClassToken
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
@@ -96,7 +96,7 @@ def reshape(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) ->
 def _order(func: Any, rank: int, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Op:
     """The sizes of a tensor with 2, 3, 4, ... along its axes tell where each axis goes."""
     probe = func(torch.empty(tuple(range(2, rank + 2)), device="meta"), *args, **dict(kwargs))
-    return Transpose(tuple(size - 2 for size in probe.shape))
+    return Permute(tuple(size - 2 for size in probe.shape), counts_batch=True)
 
 
 @rule("permute transpose swapaxes swapdims movedim moveaxis t T mT")

@@ -10,13 +10,13 @@ from torch import nn
 
 from cnncalc.errors import Error
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op
-from cnncalc.graph.ops.dense import Attention, Linear
-from cnncalc.graph.ops.foreign import MatrixProduct, Parameter, Transpose
+from cnncalc.graph.op import Op, omitting
+from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
+from cnncalc.graph.ops.dense import Einsum, Embedding, Linear, MatMul
+from cnncalc.graph.ops.layout import Permute
 from cnncalc.graph.ops.merge import Add, broadcast_shapes
-from cnncalc.graph.ops.products import Einsum, Embedding, Recurrent, ScaledDotProduct
-from cnncalc.graph.ops.recorded import CopyingLinear
-from cnncalc.graph.ops.values import omitting
+from cnncalc.graph.ops.recurrent import Recurrent
+from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import TOKENS
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
@@ -32,7 +32,7 @@ _ADD = Add(from_last_axis=True)
 
 
 def _linear(out: int, has_bias: bool, copies: bool = False) -> Op:
-    return made(CopyingLinear if copies else Linear, out, has_bias, any_axis=True)
+    return made(Linear, out, has_bias, any_axis=True, copies_input=copies)
 
 
 @rule("linear", costly=True)
@@ -54,7 +54,7 @@ def _product(call: "Recorder", left: Tensor, right: Tensor, copied: tuple[int, .
     is_row, is_column = len(left.type.shape) == 1, len(right.type.shape) == 1
     left = reshaped(call, left, (1, *left.type.shape)) if is_row else left
     right = reshaped(call, right, (*right.type.shape, 1)) if is_column else right
-    product = call.emit(made(MatrixProduct, copied=copied), left, right)
+    product = call.emit(made(MatMul, any_axes=True, copied=copied), left, right)
     *stack, rows, columns = product.type.shape
     return reshaped(call, product, (*stack, *[rows] * (not is_row), *[columns] * (not is_column)))
 
@@ -102,7 +102,7 @@ def add_product(call: "Recorder", input: torch.Tensor, *args: Any, **options: An
 
 def _as_linear(call: "Recorder", left: Tensor, right: Tensor, bias: torch.Tensor) -> Tensor | None:
     """Below Python, a linear layer is its bias plus its input times its transposed weight."""
-    if right.producer is None or call.producer(right).op != Transpose((1, 0)):
+    if right.producer is None or call.producer(right).op != Permute((1, 0), counts_batch=True):
         return None
     (matrix,) = call.producer(right).inputs
     if matrix.producer is None or not isinstance(call.producer(matrix).op, Parameter):

@@ -1,27 +1,31 @@
-"""Modules that cost what the ops of imported models do.
+"""Modules that `build` uses and that an export never copies. Some only cost what their op does.
 
 A graph holds no values, so every tensor here is real-valued, and a number that was part of an op is taken as 1.
 """
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-Held = Sequence[tuple[str, tuple[int, ...], bool]]  # the name and shape of each weight, and whether it is a buffer
-RMSNorm = nn.RMSNorm  # here, since not every reader keeps its settings
+WeightShapes = Sequence[
+    tuple[str, tuple[int, ...], bool]
+]  # the name and shape of each weight, and whether it is a buffer
+_PACKAGES = SimpleNamespace(torch=torch, F=functional)  # as the table of functions names them
 
 
-class Holding(nn.Module):
+class WithWeights(nn.Module):
     """Has these weights, with random values of a sensible size."""
 
-    def __init__(self, held: Held) -> None:
+    def __init__(self, shapes: WeightShapes) -> None:
         super().__init__()
-        self.names = [name for name, _, _ in held]
-        for name, shape, is_buffer in held:
+        self.names = [name for name, _, _ in shapes]
+        for name, shape, is_buffer in shapes:
             if is_buffer:
                 self.register_buffer(name, torch.empty(shape))
             else:
@@ -37,32 +41,32 @@ class Holding(nn.Module):
             else:
                 nn.init.uniform_(parameter, 0.25, 1)
 
-    def held(self) -> list[Tensor]:
+    def weights(self) -> list[Tensor]:
         return [getattr(self, name) for name in self.names]
 
 
-class Parameter(Holding):
+class Parameter(WithWeights):
     def __init__(self, shape: tuple[int, ...], is_buffer: bool = False) -> None:
         super().__init__([("weight", shape, is_buffer)])
 
     def forward(self) -> Tensor:
-        return self.held()[0]
+        return self.weights()[0]
 
 
-class Standardize(Holding):
+class Standardize(WithWeights):
     def __init__(self, shape: tuple[int, ...] | None) -> None:
         super().__init__(
             [] if shape is None else [("mean", shape, True), ("variance", shape, True), ("count", (), True)]
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        mean, variance = self.held()[:2] or (x.new_zeros(()), x.new_ones(()))
+        mean, variance = self.weights()[:2] or (x.new_zeros(()), x.new_ones(()))
         return (x - mean) / variance.sqrt()
 
 
 class PReLU(Parameter):
     def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
-        return torch.where(x > 0, x, x * self.held()[0])
+        return functional.prelu(x.flatten(1), self.weights()[0].expand(x.shape[1:]).flatten()).view_as(x)
 
 
 class WithSettings(nn.Module):
@@ -87,50 +91,30 @@ class Constant(nn.Module):
         return self.value
 
 
-class View(WithSettings):
-    def forward(self, x: Tensor) -> Tensor:
-        (shape,) = self.settings
-        return x.reshape((-1, *shape[1:]) if shape and x.numel() else shape)
-
-
-class Expand(WithSettings):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.expand(*self.settings)
-
-
-class Copy(nn.Module):
-    def forward(self, x: Tensor, *unread: Tensor) -> Tensor:
-        return x.clone(memory_format=torch.contiguous_format)
-
-
-class Rescale(WithSettings):
-    def forward(self, x: Tensor) -> Tensor:
-        factor, offset = self.settings
-        scaled: Tensor = x * factor + offset
-        return scaled
-
-
 class Function(WithSettings):
     """A function of torch, by its name and the number of its operands."""
 
     def forward(self, *operands: Tensor) -> Tensor:
         name, arity = self.settings
-        function = getattr(torch, name, None) or getattr(functional, name)
+        function = attrgetter(name)(_PACKAGES)
         first, *rest = *operands, *[operands[0].new_ones(()) for _ in range(arity - len(operands))]
-        if name == "pow":
+        if name == "torch.pow":
             first = first.abs()  # the exponent is not known to be whole
         if arity == 2:
             result: Tensor = reduce(function, rest, first)
         else:
-            result = function(first != 0 if name == "where" else first, *rest)
+            result = function(first != 0 if name == "torch.where" else first, *rest)
         return result if result.is_floating_point() else result.float()
 
 
 class Statistic(WithSettings):
     def forward(self, x: Tensor) -> Tensor:
         name, axes, keepdim = self.settings
-        result: Tensor = getattr(torch, name)(x, dim=axes, keepdim=keepdim)
-        return result
+        shape = [1 if axis in axes else size for axis, size in enumerate(x.shape) if keepdim or axis not in axes]
+        if name in ("torch.prod", "torch.argmax", "torch.argmin"):  # these take one axis
+            x, axes = x.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes)), -1
+        result: Tensor = attrgetter(name)(_PACKAGES)(x, dim=axes).reshape(shape)
+        return result if result.is_floating_point() else result.float()
 
 
 class Einsum(WithSettings):
@@ -158,7 +142,7 @@ class Embedding(nn.Embedding):
         return super().forward(input.long().remainder(self.num_embeddings))
 
 
-class Recurrent(Holding):
+class Recurrent(WithWeights):
     """Takes the settings of the op of the same name."""
 
     def __init__(self, features: int, **settings: Any) -> None:
@@ -172,7 +156,7 @@ class Recurrent(Holding):
     def _flat_weights(self) -> list[Tensor]:
         """PyTorch's kernels take no bias or two."""
         found = []
-        for name, weight in zip(self.names, self.held()):
+        for name, weight in zip(self.names, self.weights()):
             is_lone_bias = self.settings["biases"] == 1 and name.startswith("bias")
             found += [weight, torch.zeros_like(weight)] if is_lone_bias else [weight]
         return found

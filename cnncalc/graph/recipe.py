@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cnncalc.graph.tensor import TensorType
+
 
 class Module(NamedTuple):
-    """`nn.X` is PyTorch's. `layers.X` and `foreign_layers.X` are in `runtime`; the latter are never written out."""
+    """`nn.X` is PyTorch's. `layers.X` and `build_layers.X` are in `runtime`; the latter are never exported."""
 
     constructor: str
     args: tuple[Any, ...]
@@ -16,6 +18,7 @@ class Module(NamedTuple):
     without: str | None = None  # a weight to take out of the module, as the bias of a norm that only scales
     names: tuple[str, ...] = ()  # what `args` stand for
     defaults: Mapping[str, Any] = {}  # the constructor's own, of `kwargs`
+    is_exact: bool = True  # false if it costs what the op does, but may give other values
 
 
 class Option(NamedTuple):
@@ -50,10 +53,21 @@ def on_axes(module: Module, axes: Sequence[int], first: int) -> Module:
     )
 
 
-def reduction(statistic: str, axes: Sequence[int], keepdim: bool) -> Module:
-    return call(f"layers.{statistic.title()}", axes=compact(axes), keepdim=Option(keepdim, False))
+def build_layer(name: str, /, *args: Any, is_exact: bool = True, **kwargs: Any) -> Module:
+    return Module(f"build_layers.{name}", args, kwargs, is_exact=is_exact)
+
+
+def channels_first(source: TensorType, constructor: str, **arguments: Any) -> Module:
+    return on_axes(call(constructor, **arguments), [source.channel_axis], 1)
 
 
 def sides_of(pairs: Sequence[tuple[int, int]]) -> tuple[int, ...]:
     """Margins as PyTorch takes them: flat, and from the last axis."""
     return tuple(side for pair in reversed(pairs) for side in pair)
+
+
+def padding_module(pairs: Sequence[tuple[int, int]], mode: str = "zeros", value: float = 0.0) -> Module:
+    if mode == "zeros":
+        return call(f"nn.ConstantPad{len(pairs)}d", margins=sides_of(pairs), value=value)
+    name = {"reflect": "Reflection", "replicate": "Replication", "circular": "Circular"}[mode]
+    return call(f"nn.{name}Pad{len(pairs)}d", margins=sides_of(pairs))

@@ -1,0 +1,64 @@
+"""Ops whose positions are not followed, or whose cost is unknown."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from cnncalc.graph.field import Field, merge
+from cnncalc.graph.op import Kind, Op, WeightShape, internal
+from cnncalc.graph.ops.functions import UNKNOWN_FUNCTION, Function, Named
+from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
+from cnncalc.graph.tensor import Shape, TensorType, Types
+
+
+class Rearrange(Named):
+    """Has no MACs, but moves or mixes positions in a way that is not followed: gather, roll, sort, cumsum."""
+
+    kind: ClassVar[Kind] = "copy"
+    arity = (0, None)
+
+    results: Types
+    borrowed: tuple[int, ...] = internal(default=(), kw_only=True)  # indices that their own op keeps already
+
+    @property
+    def row(self) -> Function:
+        """A form of `mean` or `add` that a reader could not follow need not save what the plain form does."""
+        row = super().row
+        return row if row.family == "rearrangement" else UNKNOWN_FUNCTION
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        saved = super().saves(context)
+        return saved._replace(inputs=tuple(n for n in saved.inputs if n not in self.borrowed))
+
+    def infer_all(self, inputs: Types) -> Types:
+        return self.results
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        return merge([Field(), *(field.lost() for field in fields)])
+
+
+class Alias(Rearrange):
+    """A view whose layout is not followed: diagonal, unfold, a part of a constant."""
+
+    kind = "view"
+    row = Function("rearrangement", NOTHING)
+
+
+class Opaque(Rearrange):
+    """An op whose cost is unknown, or whose input has no known shape. It makes the totals incomplete."""
+
+    kind = "other"
+    is_counted = False
+
+    weight_shapes: tuple[Shape, ...] = internal(default=())
+    after: str = internal(default="")  # the op that lost the shape, if nothing else keeps this one from being counted
+
+    def describe(self, inputs: Types) -> str:
+        return f"ops after {self.after}" if self.after else self.name
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return tuple(WeightShape(f"weight{index}", shape) for index, shape in enumerate(self.weight_shapes))
+
+
+def loser_of_shape(op: Op) -> str:
+    """The op to blame, given one whose output has no known shape."""
+    return op.after if isinstance(op, Opaque) and op.after else op.name
