@@ -34,7 +34,7 @@ def main(names):
         report = cnncalc.analyze(model, input)
         subject = subject_of(resolve(model, input), report.graph)
         subject.module.eval()
-        macs = count_dispatched_macs(subject, subject.inputs("cpu")).macs
+        macs = count_dispatched_macs(subject, subject.inputs("cpu")).macs.total()
         params = sum(parameter.numel() for parameter in subject.module.parameters())
         is_exact = report.complete and (report.totals.macs, report.totals.params) == (macs, params)
         detail = f"{report.totals.params:,} parameters" + (", on real tensors" if report.graph.ran_on_values else "")

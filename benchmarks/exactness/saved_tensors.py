@@ -3,10 +3,10 @@
 import gc
 
 from torch import Tensor
-from torch.autograd.graph import saved_tensors_hooks
 
 import cnncalc
 from benchmarks.tools.harness import Targets
+from cnncalc.runtime.counters import count_saved_bytes
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.subject import Subject
 from cnncalc.runtime.user_module import subject_of
@@ -17,14 +17,8 @@ _NOT_CNNS = ("vit", "swin", "maxvit")
 
 def saved_bytes(subject: Subject, inputs: tuple[Tensor, ...], precision: str = "fp32") -> int:
     """The distinct storages that one training pass saves, weights and buffers apart."""
-    saved: list[Tensor] = []
     workload = Workload(subject, inputs, precision, "contiguous")
-    with saved_tensors_hooks(saved.append, lambda nothing: nothing):
-        workload.training().phases["forward"]()
-    own = {tensor.untyped_storage().data_ptr() for tensor in (*subject.module.parameters(), *subject.module.buffers())}
-    sizes = {storage.data_ptr(): storage.nbytes() for storage in map(Tensor.untyped_storage, saved)}
-    saved.clear()  # the hook ties them in a cycle that the collector cannot see
-    return sum(size for address, size in sizes.items() if address not in own)
+    return count_saved_bytes(subject, workload.training().phases["forward"]).total()
 
 
 def main() -> None:

@@ -64,6 +64,11 @@ def _is_spread_out(field: Field, output: TensorType) -> bool:
     )
 
 
+def matching_track(field: Field, track: Track) -> Track | None:
+    """The track of `field` that follows the same axis of the same input."""
+    return next((other for other in field.tracks if other[:2] == track[:2]), None)
+
+
 def units_along(tensor: Tensor, track: Track) -> int:
     return track.packing.size if track.packing else tensor.type.shape[track.axis]
 

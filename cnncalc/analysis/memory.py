@@ -54,8 +54,14 @@ def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: 
     return Levels(
         [held + level for level in inference],
         [held_in_training + level for level in forward.levels + backward],
-        forward.saved_bytes,
+        sum(forward.saved),
     )
+
+
+def saved_by_node(training: Graph, conditions: Conditions) -> list[int]:
+    """Each node's share of `saved_for_backward`. A tensor that several nodes save counts for the first."""
+    prints = footprints(training, conditions)
+    return _Forward(training, prints, _Storages(training, prints, [part.aliases_in_training for part in prints])).saved
 
 
 def optimizer_bytes(gradient_bytes: int, optimizer: Optimizer) -> int:
@@ -123,10 +129,10 @@ class _Forward:
         levels = storages.levels([*map(add, sizes, own_bytes)], storages.outputs | first_savers.keys())
         self.levels: list[int] = [*map(add, levels, passing)]
         self.left_bytes = levels[-1]
-        self.saved_bytes = sum(own_bytes) + sum([sizes[home] for home in first_savers])
         # The backward pass runs in reverse, so the first node to have saved a tensor is the last to need it.
-        self.freed_after = list(own_bytes)
+        self.saved, self.freed_after = own_bytes, list(own_bytes)
         for home, index in first_savers.items():
+            self.saved[index] += sizes[home]
             if home >= 0:
                 self.freed_after[index] += sizes[home]
 

@@ -1,23 +1,47 @@
-"""The calculator's shapes and counts, each held against the running module."""
+"""Compares the calculator's shapes and counts with those of the running module."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
+from cnncalc.analysis.footprint import Conditions
+from cnncalc.analysis.memory import saved_by_node
 from cnncalc.analysis.report import Report
 from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, MachineError
 from cnncalc.graph.network import Node, Weight
 from cnncalc.graph.tensor import format_sizes
-from cnncalc.runtime.counters import count_backward_macs, count_dispatched_macs, count_with_fvcore
+from cnncalc.runtime.counters import count_backward_macs, count_dispatched_macs, count_saved_bytes, count_with_fvcore
 from cnncalc.runtime.device import is_out_of_memory
 from cnncalc.runtime.findings import Finding, Mismatch
 from cnncalc.runtime.subject import Subject
 
+WRONG_SHAPES = "it follows from the shapes, which are wrong"
 _FVCORE_NAMES = {"adaptive_avg_pool2d": "pooling"}
 _INCOMPLETE = "the count is incomplete"
+_ON_CPU = Conditions("cpu")
+_SAVED_TOLERANCE = 0.01  # a module's own code may keep small tensors that the graph does not show
+
+Check = Callable[[Subject, Report, tuple[Tensor, ...]], Finding]
+
+
+def check_counts(subject: Subject, report: Report) -> list[Finding]:
+    """Runs every check of this file on the CPU."""
+    subject.module.cpu().eval()
+    inputs = subject.inputs("cpu")
+    shapes = check_shapes(subject, inputs)
+    findings = [shapes, check_params(subject, report)]
+    checks: dict[str, Check] = {"macs": check_macs, "backward_macs": check_backward_macs}
+    checks["saved_for_backward"] = check_saved_for_backward  # last, since training changes the running statistics
+    for name, check in checks.items():
+        if shapes.passed is False:
+            findings.append(Finding(name, None, WRONG_SHAPES))
+        else:
+            findings.append(check(subject, report, inputs))
+    return findings
 
 
 def check_shapes(subject: Subject, inputs: tuple[Tensor, ...]) -> Finding:
@@ -27,9 +51,15 @@ def check_shapes(subject: Subject, inputs: tuple[Tensor, ...]) -> Finding:
         if outputs:
             seen[node] = tuple(outputs[0].shape)
 
-    with torch.no_grad(), subject.watching(lambda node: None, record):
-        subject.module(*inputs)
     watched = subject.watched()
+    try:
+        with torch.no_grad(), subject.watching(lambda node: None, record):
+            subject.module(*inputs)
+    except RuntimeError:
+        # A layer that was built for a wrong shape refuses the real one. The fault is then in the layers before it.
+        watched = [node for node in watched if node in seen]
+        if all(seen[node] == node.output.type.shape for node in watched):
+            raise
     mismatches = [
         Mismatch(node.name, format_sizes(node.output.type.shape), format_sizes(seen.get(node, ["nothing"])))
         for node in watched
@@ -41,53 +71,53 @@ def check_shapes(subject: Subject, inputs: tuple[Tensor, ...]) -> Finding:
 
 
 def check_params(subject: Subject, report: Report) -> Finding:
-    parameters = dict(subject.module.named_parameters())  # a tied one comes once, under its first name
-    real: Counter[str] = Counter()
-    for name, parameter in parameters.items():
-        real[name.rpartition(".")[0]] += parameter.numel()
-    analytic: Counter[str] = Counter()
+    params: Counter[str] = Counter()
+    buffers: Counter[str] = Counter()
     counted: set[Weight] = set()
-    for node, layer in zip(subject.graph.nodes, report.layers):
-        own = [w for w in dict.fromkeys(node.weights) if not (w in counted or w.is_buffer or w.computed_from)]
-        counted.update(own)
+    for node, layer_params in zip(subject.graph.nodes, report.params):
+        new = [weight for weight in dict.fromkeys(node.weights) if not (weight in counted or weight.computed_from)]
+        counted.update(new)
+        for weight in new:
+            (buffers if weight.is_buffer else params)[subject.holder(node, weight)] += weight.elements
         # The layer's figure is what is checked; its weights only say which modules to look in.
-        for weight in own[1:]:
-            analytic[subject.holder(node, weight)] += weight.elements
-        first = subject.holder(node, own[0]) if own else subject.owner(node)
-        analytic[first] += layer.params - sum(weight.elements for weight in own[1:])
-    mismatches = _by_module(analytic, real)
+        params[subject.owner(node)] += layer_params - sum(weight.elements for weight in new if not weight.is_buffer)
+        buffers[subject.owner(node)] += 0
+    parameters = dict(subject.module.named_parameters())  # a tied one comes once, under its first name
     trainable = sum(parameter.numel() for parameter in parameters.values() if parameter.requires_grad)
-    buffers = sum(b.numel() for name, b in subject.module.named_buffers() if not name.endswith("num_batches_tracked"))
+    real_buffers = (pair for pair in subject.module.named_buffers() if not pair[0].endswith("num_batches_tracked"))
+    mismatches = _by_module(params, _sizes_by_module(parameters.items()))
     mismatches += _differing("all trainable", report.totals.trainable_params, trainable)
-    mismatches += _differing("all buffers", report.totals.buffers, buffers)
+    mismatches += _if_totals_differ(report.totals.buffers, buffers, _sizes_by_module(real_buffers), "all buffers")
     return Finding.of("params", f"{report.totals.params:,}, against the module's own", mismatches)
+
+
+def _sizes_by_module(weights: Iterable[tuple[str, Tensor]]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for name, weight in weights:
+        sizes[name.rpartition(".")[0]] += weight.numel()
+    return sizes
 
 
 def check_macs(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> Finding:
     """fvcore cannot trace every module and miscounts some ops, so where it differs, PyTorch's dispatcher decides."""
+    analytic = _by_owner(subject, [node.facts.macs for node in subject.graph.nodes])
     try:
-        by_fvcore = _against_fvcore(subject, report, inputs)
+        if (by_fvcore := _against_fvcore(subject, analytic, report.totals.macs, inputs)).passed:
+            return by_fvcore
     except Exception as problem:
         if is_out_of_memory(problem):
             raise
-        by_fvcore = None
-    if by_fvcore and by_fvcore.passed:
-        return by_fvcore
     if not report.complete:
         return Finding("macs", None, _INCOMPLETE)
     macs, hidden_in = count_dispatched_macs(subject, inputs)
     detail = f"{report.totals.macs:,}, against the products that PyTorch runs"
-    finding = Finding.of("macs", detail, _differing("all layers", report.totals.macs, macs))
-    return _unless_unsure(subject, finding if finding.passed else by_fvcore or finding, hidden_in)
+    finding = Finding.of("macs", detail, _if_totals_differ(report.totals.macs, analytic, macs))
+    return _unless_unsure(subject, finding, hidden_in)
 
 
-def _against_fvcore(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> Finding:
+def _against_fvcore(subject: Subject, analytic: Counter[str], macs: int, inputs: tuple[Tensor, ...]) -> Finding:
     counted = count_with_fvcore(subject, inputs)
-    analytic: Counter[str] = Counter()
-    for node in subject.graph.nodes:
-        analytic[subject.owner(node)] += node.facts.macs
     mismatches = _by_module(analytic, counted.macs_by_module)
-    macs = report.totals.macs
     mismatches += _differing("fvcore's total", macs + sum(counted.others.values()), counted.total)
     terms = [f"{count:,} {_FVCORE_NAMES.get(op, op.replace('_', ' '))}" for op, count in counted.others.items()]
     detail = f"{macs:,}, against fvcore layer by layer"
@@ -102,26 +132,63 @@ def check_backward_macs(subject: Subject, report: Report, inputs: tuple[Tensor, 
     try:
         macs, hidden_in = count_backward_macs(subject, inputs)
     except (RuntimeError, Error) as problem:  # the latter from a forward pass that works only without gradients
-        if is_out_of_memory(problem) or isinstance(problem, MachineError):
-            raise
-        reason = str(problem).partition("\n")[0]
-        return Finding("backward_macs", None, f"its backward pass cannot run: {shorten(reason, 120)}")
-    detail = f"{report.totals.backward_macs:,}, against what autograd runs"
-    finding = Finding.of("backward_macs", detail, _differing("all layers", report.totals.backward_macs, macs))
+        return _cannot_run("backward_macs", "backward", problem)
+    total = report.totals.backward_macs
+    mismatches = _if_totals_differ(total, _by_owner(subject, report.backward_macs), macs)
+    finding = Finding.of("backward_macs", f"{total:,}, against what autograd runs", mismatches)
     return _unless_unsure(subject, finding, hidden_in)
 
 
+def check_saved_for_backward(subject: Subject, report: Report, inputs: tuple[Tensor, ...]) -> Finding:
+    name = "saved_for_backward"
+    try:
+        graph, total = report.training_graph, report.memory_under(_ON_CPU).saved_for_backward
+        if total is None:
+            return Finding(name, None, "the figure is unknown for this model" if report.complete else _INCOMPLETE)
+        if values_per_channel(graph) == 1:
+            return Finding(name, None, NEEDS_LARGER_BATCH)
+        subject = subject.at(graph)
+        if not subject.module.train().training:
+            return Finding(name, None, "its training pass needs more than its inputs")
+        saved = count_saved_bytes(subject, lambda: subject.module(*inputs))
+    except (RuntimeError, Error) as problem:
+        return _cannot_run(name, "training", problem)
+    measured, detail = saved.total(), f"{total:,} bytes, against what autograd keeps"
+    mismatches = _if_totals_differ(total, _by_owner(subject, saved_by_node(graph, _ON_CPU)), saved)
+    if mismatches and abs(total - measured) <= _SAVED_TOLERANCE * measured:
+        mismatches, detail = (
+            [],
+            f"{total:,} bytes, within {_SAVED_TOLERANCE:.0%} of the {measured:,} that autograd keeps",
+        )
+    return _unless_unsure(subject, Finding.of(name, detail, mismatches, bytes=total, measured_bytes=measured))
+
+
+def _cannot_run(check: str, which_pass: str, problem: Exception) -> Finding:
+    if is_out_of_memory(problem) or isinstance(problem, MachineError):
+        raise problem
+    reason = str(problem).partition("\n")[0]
+    return Finding(check, None, f"its {which_pass} pass cannot run: {shorten(reason, 120)}")
+
+
 def _unless_unsure(subject: Subject, finding: Finding, hidden_in: Collection[str] = ()) -> Finding:
-    """A difference is a failure only if the run is a fair witness."""
-    if finding.passed:
-        return finding
+    """Turns a failure into a skipped check where the run could differ although the figure is right."""
+    reason = subject.doubt
     if hidden_in:
         reason = f"PyTorch runs {either(sorted(hidden_in), 'and')} in a way that hides the products"
-    elif subject.doubt:
-        reason = subject.doubt
-    else:
-        return finding
-    return Finding(finding.check, None, reason)
+    return Finding(finding.check, None, reason) if reason and not finding.passed else finding
+
+
+def _by_owner(subject: Subject, figures: Iterable[int]) -> Counter[str]:
+    """Adds up a figure for each node, by the path of the module that the node runs in."""
+    sums: Counter[str] = Counter()
+    for node, figure in zip(subject.graph.nodes, figures):
+        sums[subject.owner(node)] += figure
+    return sums
+
+
+def _if_totals_differ(total: int, analytic: Counter[str], real: Counter[str], of: str = "all layers") -> list[Mismatch]:
+    """The totals decide, and the counts by module show where they part."""
+    return [] if total == real.total() else _by_module(analytic, real) + _differing(of, total, real.total())
 
 
 def _differing(where: str, analytic: int, real: int) -> list[Mismatch]:
@@ -136,7 +203,7 @@ def _by_module(analytic: Counter[str], real: Counter[str]) -> list[Mismatch]:
             path = path.rpartition(".")[0]
         gathered[path] += count
     return [
-        found
+        mismatch
         for path in {**analytic, **gathered}
-        for found in _differing(path or "the model", analytic[path], gathered[path])
+        for mismatch in _differing(path or "the model", analytic[path], gathered[path])
     ]

@@ -1,14 +1,17 @@
 """Counts of what PyTorch really runs, made without the calculator's formulas."""
 
 import warnings
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from math import prod
 from typing import Any, NamedTuple
+from weakref import ref
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import BaseTorchFunctionMode, TorchFunctionMode
@@ -40,7 +43,7 @@ class UnfusedAttention(TorchFunctionMode):
 
 
 class FvcoreCount(NamedTuple):
-    macs_by_module: Counter[str]  # each module's own, without its children's
+    macs_by_module: Counter[str]  # not counting a module's children
     others: dict[str, int]  # what fvcore adds for work that is not MACs, by its name for the op
     total: int
 
@@ -86,30 +89,50 @@ def count_with_fvcore(subject: Subject, inputs: tuple[Tensor, ...]) -> FvcoreCou
     return FvcoreCount(macs, others, int(analysis.total()))
 
 
-class ProductCounter(TorchDispatchMode):
+class _RunningLayer:
+    """Tells which layer is running, or in a backward pass, which layer's gradient is being computed."""
+
+    def __init__(self, subject: Subject) -> None:
+        # Autograd numbers its nodes in the order that it records them. `paths[n]` recorded those from `starts[n]` on.
+        self.starts, self.paths = [0], [""]
+        self.watching = subject.watching(lambda node: self._start(subject.owner(node)), lambda *_: self._start(""))
+
+    def _start(self, path: str) -> None:
+        self.starts.append(torch._C._autograd._get_sequence_nr())
+        self.paths.append(path)
+
+    def path(self) -> str:
+        gradient: Any = torch._C._current_autograd_node()
+        return self.paths[bisect_right(self.starts, gradient._sequence_nr()) - 1 if gradient else -1]
+
+
+class _ProductCounter(TorchDispatchMode):
     """Adds up the MACs of the convs, conv gradients and matmuls that PyTorch dispatches with gradients off."""
 
-    def __init__(self) -> None:
+    def __init__(self, layer: _RunningLayer) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.macs: int = 0
+        self.layer = layer
+        self.macs: Counter[str] = Counter()
         self.kernels: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         output = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__.removesuffix("_")
         self.kernels.add(name)
-        if torch.is_grad_enabled() or _is_inner_checkpoint():  # in a backward pass, a checkpoint is running again
-            return output
-        if name == "convolution_backward":
-            gradient, source, weight, *_, transposed, _, _, (for_input, for_weight, _) = args
-            self.macs += _conv_macs(source if transposed else gradient, weight) * (for_input + for_weight)
-        elif name in ("convolution", "_convolution"):
-            self.macs += _conv_macs(args[0] if args[6] else output, args[1])
-        elif name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "vdot"):
-            self.macs += output.numel() * args[-2].shape[-1]
-        elif name == "addbmm":
-            self.macs += args[1].numel() * output.shape[-1]
+        if not (torch.is_grad_enabled() or _is_inner_checkpoint()):  # otherwise a checkpoint is running again
+            self.macs[self.layer.path()] += _kernel_macs(name, args, output)
         return output
+
+
+def _kernel_macs(name: str, args: Sequence[Any], output: Any) -> int:
+    if name == "convolution_backward":
+        gradient, source, weight, *_, transposed, _, _, (for_input, for_weight, _) = args
+        return _conv_macs(source if transposed else gradient, weight) * int(for_input + for_weight)
+    if name in ("convolution", "_convolution"):
+        return _conv_macs(args[0] if args[6] else output, args[1])
+    if name in ("mm", "bmm", "addmm", "baddbmm", "mv", "addmv", "dot", "vdot"):
+        return int(output.numel() * args[-2].shape[-1])
+    return int(args[1].numel() * output.shape[-1]) if name == "addbmm" else 0
 
 
 def _is_inner_checkpoint() -> bool:
@@ -122,7 +145,7 @@ def _conv_macs(positions: Tensor, weight: Tensor) -> int:
 
 
 class Dispatched(NamedTuple):
-    macs: int
+    macs: Counter[str]  # by the path of the module
     hidden_in: set[str]  # kernels that ran, whose products this count cannot see
 
 
@@ -143,16 +166,42 @@ def _unfused(subject: Subject) -> Iterator[None]:
 
 
 def count_dispatched_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> Dispatched:
-    with _unfused(subject), torch.no_grad(), ProductCounter() as counter:
+    layer = _RunningLayer(subject)
+    with _unfused(subject), torch.no_grad(), layer.watching, _ProductCounter(layer) as counter:
         subject.module(*inputs)
     return Dispatched(counter.macs, counter.kernels & _FUSED)
 
 
 def count_backward_macs(subject: Subject, inputs: tuple[Tensor, ...]) -> Dispatched:
+    layer = _RunningLayer(subject)
     with _unfused(subject):
-        with torch.enable_grad(), ProductCounter() as forward:
+        with torch.enable_grad(), layer.watching, _ProductCounter(layer) as forward:
             outputs = [output for output in subject.outputs(subject.module(*inputs)) if output.requires_grad]
-        with ProductCounter() as counter:
+        with _ProductCounter(layer) as counter:
             torch.autograd.backward(outputs, [torch.ones_like(output) for output in outputs])
     subject.module.zero_grad()
     return Dispatched(counter.macs, forward.kernels & (_FUSED | _WITH_VECTORS))
+
+
+def count_saved_bytes(subject: Subject, forward: Callable[[], object]) -> Counter[str]:
+    """The storages that autograd still has when `forward` returns, less the weights, by the first module to save each.
+
+    What a branch that feeds no output saves is freed with that branch's result, and so is not counted.
+    """
+    layer = _RunningLayer(subject)
+    saved: list[tuple[ref[Tensor], str]] = []
+
+    def pack(tensor: Tensor) -> Tensor:
+        packed = tensor.detach()  # only autograd has this object, so it lives for as long as the tensor is saved
+        saved.append((ref(packed), layer.path()))
+        return packed
+
+    with torch.enable_grad(), layer.watching, saved_tensors_hooks(pack, lambda packed: packed):
+        _outputs = forward()  # they keep autograd's graph alive
+    counted = {x.untyped_storage().data_ptr() for x in (*subject.module.parameters(), *subject.module.buffers())}
+    sizes: Counter[str] = Counter()
+    for reference, path in saved:
+        if (tensor := reference()) is not None and (storage := tensor.untyped_storage()).data_ptr() not in counted:
+            counted.add(storage.data_ptr())
+            sizes[path] += storage.nbytes()
+    return sizes

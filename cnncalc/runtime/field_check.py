@@ -1,7 +1,7 @@
 """The receptive field as input gradients show it.
 
 A real network's gradient has accidental zeros: a ReLU is off, a max picks another pixel, a long product underflows.
-So the gradient is taken through a twin with the same convs, resizes and wiring, in which none of that can happen.
+So the gradient is taken through a linear model with the same convs, resizes and wiring, where none of that happens.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from math import ceil, lcm
 import torch
 from torch import Tensor
 
-from cnncalc.analysis.fields import extent_of, trace_fields
+from cnncalc.analysis.fields import extent_of, matching_track, trace_fields, units_along
 from cnncalc.analysis.report import Report
 from cnncalc.errors import Error
 from cnncalc.graph import network
@@ -28,8 +28,8 @@ from cnncalc.runtime.linear_model import stand_in
 from cnncalc.runtime.subject import Subject
 from cnncalc.spec.inputs import InputRequest
 
-_MOST_PHASES = 6
-_MOST_ELEMENTS = 2**29  # in all the twin's tensors together: 2 GiB
+_MOST_PHASES = 12
+_MOST_ELEMENTS = 2**29  # in all the linear model's tensors together: 2 GiB
 
 
 class GradientProbe:
@@ -38,13 +38,13 @@ class GradientProbe:
     def __init__(self, graph: Graph, targets: Sequence[network.Tensor]) -> None:
         part = copy(graph)
         part.nodes, part.outputs = graph.upstream(targets), {tensor.name: tensor for tensor in targets}
-        twin = Subject(part, Network(part, partial(stand_in, trace_fields(graph))).eval().requires_grad_(False))
-        for parameter in twin.module.parameters():
+        linear = Subject(part, Network(part, partial(stand_in, trace_fields(graph))).eval().requires_grad_(False))
+        for parameter in linear.module.parameters():
             parameter.fill_(1)
         self.spatial_axes = [tensor.type.axes(SPATIAL) for tensor in graph.inputs]
         self.inputs = [torch.zeros(tensor.type.shape, requires_grad=True) for tensor in graph.inputs]
-        with torch.enable_grad(), twin.watching(lambda node: None, _keep_in_range):
-            self.outputs = dict(zip(part.outputs.values(), twin.outputs(twin.module(*self.inputs))))
+        with torch.enable_grad(), linear.watching(lambda node: None, _keep_in_range):
+            self.outputs = dict(zip(part.outputs.values(), linear.outputs(linear.module(*self.inputs))))
 
     def interval(self, target: network.Tensor, track: Track, position: int) -> Interval | None:
         """The first and last pixel, along the track's axis of its input, behind one position of the target."""
@@ -76,22 +76,17 @@ def _sizes(image: network.Tensor) -> list[int]:
     return [image.type.shape[axis] for axis in image.type.axes(SPATIAL)]
 
 
-def _units(tensor: network.Tensor, track: Track) -> int:
-    return track.packing.size if track.packing else tensor.type.shape[track.axis]
-
-
 def interior_positions(report: Report, target: network.Tensor, track: Track) -> list[int] | None:
     """A central position of each phase, or None unless all their fields are clear of every border on the way."""
     reach = track.reach
-    first = (_units(target, track) - reach.period) // 2
+    first = (units_along(target, track) - reach.period) // 2
     positions = [position for position in range(first, first + reach.period) if reach.at(position)]
     low, high = -1, _sizes(report.graph.inputs[track.input])[track.input_axis]
     # A crop has borders of its own, inside the image: the pixels of the units just beyond its ends.
     for node in report.graph.upstream([target]):
-        for own in report.fields[node.output].tracks if node.op.kind == "view" else ():
-            if own[:2] == track[:2]:
-                before, after = own.reach.at(-1), own.reach.at(_units(node.output, own))
-                low, high = max(low, before[0]) if before else low, min(high, after[1]) if after else high
+        if node.op.kind == "view" and (cropped := matching_track(report.fields[node.output], track)):
+            before, after = cropped.reach.at(-1), cropped.reach.at(units_along(node.output, cropped))
+            low, high = max(low, before[0]) if before else low, min(high, after[1]) if after else high
     seen = [pixel for position in positions for pixel in reach.at(position) or ()]
     return positions if first >= 0 and min(seen) > low and max(seen) < high else None
 
@@ -107,44 +102,43 @@ def check_receptive_field(model: Model, report: Report) -> Finding:
     # An adaptive pool has another field at another size, so a few layers above it are tried as well.
     for tensor in reversed(with_field[-4:]):
         tracks = report.fields[tensor].tracks
-        settings = [next(_roomy_settings(model, report, tensor, track), None) for track in tracks]
-        if all(settings):
-            mismatches = [found for setting in settings if setting for found in _compare(*setting)]
+        sites = [site for track in tracks if (site := _roomy_site(model, report, tensor, track))]
+        if len(sites) == len(tracks):
+            mismatches = [mismatch for site in sites for mismatch in _check_site(*site)]
             extent = extent_of(tensor, report.fields[tensor])
             detail = f"{format_setting(extent.span if extent else ())} at {tensor.name}, against input gradients"
             return Finding.of("receptive_field", detail, mismatches)
     return Finding("receptive_field", None, "no input size that the network takes holds its whole field")
 
 
-Setting = tuple[Graph, network.Tensor, Track, list[int]]
-
-
-def _roomy_settings(model: Model, report: Report, tensor: network.Tensor, track: Track) -> Iterator[Setting]:
-    """The network at input sizes where the track is as reported, and its field clears the borders."""
+def _roomy_site(
+    model: Model, report: Report, tensor: network.Tensor, track: Track
+) -> tuple[Report, network.Tensor, Track] | None:
+    """The same tensor and track, at an input size where the track is as reported and its field clears the borders."""
     for graph in _resized(model, report, track):
-        resized = Report(graph)
-        if sum(node.output.type.elements for node in graph.nodes) > _MOST_ELEMENTS:
-            continue
-        for node in graph.nodes:
-            for twin in resized.fields[node.output].tracks if node.name == tensor.name else ():
-                if twin[:4] == track[:4] and (positions := interior_positions(resized, node.output, twin)):
-                    yield graph, node.output, twin, positions
+        target = next((node.output for node in graph.nodes if node.name == tensor.name), None)
+        if target and sum(node.output.type.elements for node in graph.nodes) <= _MOST_ELEMENTS:
+            resized = Report(graph)
+            same = matching_track(resized.fields[target], track)
+            if same and same[:4] == track[:4] and interior_positions(resized, target, same):
+                return resized, target, same
+    return None
 
 
 def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
-    """Long on the track's axis, and first of all short on the others, to be cheap."""
+    """Graphs to try: long on the track's axis and short on the others, which is cheap; then long; then as given."""
     tracks = [other for field in set(report.fields.values()) for other in field.tracks]
     lattice = lcm(*(other.reach.step for other in tracks))  # growing by this keeps every stride's remainder
-    own = _sizes(report.graph.inputs[track.input])
+    given = _sizes(report.graph.inputs[track.input])
     seen = [abs(pixel) for interval in track.reach.intervals for pixel in interval or ()]
-    shortfall = 2 * (max(seen) + lattice) + track.reach.step - own[track.input_axis]
+    shortfall = 2 * (max(seen) + lattice) + track.reach.step - given[track.input_axis]
     growth = ceil(max(shortfall, 0) / lattice) * lattice
     for other_axes in 2 * lattice, None:
-        sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in own]
-        sizes[track.input_axis] = own[track.input_axis] + growth
-        maps = [tensor for tensor in report.graph.inputs if len(_sizes(tensor)) == len(own)]
+        sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in given]
+        sizes[track.input_axis] = given[track.input_axis] + growth
+        maps = [tensor for tensor in report.graph.inputs if len(_sizes(tensor)) == len(given)]
         request: InputRequest = {
-            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(_sizes(tensor), sizes, own))
+            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(_sizes(tensor), sizes, given))
             for tensor in maps
         }
         try:
@@ -154,14 +148,36 @@ def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
     yield report.graph
 
 
-def _compare(graph: Graph, tensor: network.Tensor, track: Track, positions: list[int]) -> Iterator[Mismatch]:
+def _check_site(report: Report, tensor: network.Tensor, track: Track) -> list[Mismatch]:
+    """A wrong field is wrong in all later layers too, so a mismatch is traced to the first layer that has one."""
+    positions = interior_positions(report, tensor, track) or []
+    if not (mismatches := _compare(GradientProbe(report.graph, [tensor]), tensor, track, positions)):
+        return []
+    by_layer = compare_layers(report, report.graph.upstream([tensor]), track.input_axis)
+    return next(filter(None, by_layer.values()), mismatches)
+
+
+def compare_layers(report: Report, nodes: Sequence[Node], input_axis: int | None = None) -> dict[Node, list[Mismatch]]:
+    """An entry for each layer whose field clears the borders along `input_axis`, or by default along any axis."""
+    probe = GradientProbe(report.graph, [node.output for node in nodes])
+    by_layer: dict[Node, list[Mismatch]] = {}
+    for node in nodes:
+        field = report.fields[node.output]
+        for track in field.tracks if extent_of(node.output, field) else ():
+            if input_axis in (None, track.input_axis) and (positions := interior_positions(report, node.output, track)):
+                by_layer.setdefault(node, []).extend(_compare(probe, node.output, track, positions))
+    return by_layer
+
+
+def _compare(probe: GradientProbe, tensor: network.Tensor, track: Track, positions: list[int]) -> list[Mismatch]:
     def span(position: int) -> int:
         first, last = track.reach.at(position) or (0, 0)
         return last - first
 
-    probe = GradientProbe(graph, [tensor])
+    mismatches = []
     for position in {min(positions, key=span), max(positions, key=span), *positions[:_MOST_PHASES]}:
         analytic, real = track.reach.at(position), probe.interval(tensor, track, position)
         if analytic != real:
             pixels = ("pixels {} to {}".format(*interval) if interval else "none" for interval in (analytic, real))
-            yield Mismatch(f"{tensor.name}, axis {track.input_axis}, unit {position}", *pixels)
+            mismatches.append(Mismatch(f"{tensor.name}, axis {track.input_axis}, unit {position}", *pixels))
+    return mismatches

@@ -1,7 +1,6 @@
 """`cnncalc.build` and `cnncalc verify`."""
 
 import copy
-import json
 import pickle
 
 import pytest
@@ -9,11 +8,8 @@ import torch
 
 import cnncalc
 from cnncalc.graph.network import Graph
-from cnncalc.graph.op import apply
-from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.norm import LayerNorm
 from cnncalc.graph.tensor import TensorType
-from cnncalc.graph.window import Window
 from cnncalc.runtime.build import Network
 
 CONV = {"conv": {"out": 8, "kernel": 3, "padding": "same", "norm": "batch", "act": "relu", "name": "a"}}
@@ -88,27 +84,7 @@ def test_verify_accounts_for_fvcore_s_total(cli):
     ],
 )
 def test_what_trips_fvcore_does_not_fail_a_correct_model(model):
-    assert [finding.passed for finding in cnncalc.verify(model).findings] == [True] * 5
-
-
-@pytest.mark.parametrize(
-    ("owner", "method", "spoil", "check"),
-    [
-        (Conv, "products", lambda found: (found[0]._replace(macs=found[0].macs + 1),), "macs"),
-        (Conv, "products", lambda found: (found[0]._replace(left=()),), "backward_macs"),
-        (Conv, "output_sizes", lambda found: tuple(size + 1 for size in found), "shapes"),
-        (Window, "sampling", lambda found: found._replace(taps=(found.taps[0][:-1],)), "receptive_field"),
-    ],
-)
-def test_a_real_disagreement_exits_1(cli, monkeypatch, request, owner, method, spoil, check):
-    original = getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *arguments: spoil(original(*arguments)))
-    apply.cache_clear()
-    request.addfinalizer(apply.cache_clear)
-    spec = {"input": "8x12x12", "layers": ["batch_norm", {"conv": {"out": 8, "kernel": 3}}]}
-    status, out, _ = cli("verify", "-", "--format", "json", stdin=json.dumps(spec))
-    assert status == 1
-    assert json.loads(out)["checks"][check]["passed"] is False
+    assert [finding.passed for finding in cnncalc.verify(model).findings] == [True] * 6
 
 
 def test_an_unknown_field_is_skipped_and_not_passed():

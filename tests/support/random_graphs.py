@@ -3,6 +3,8 @@
 import random
 
 import cnncalc
+from cnncalc.analysis.report import Report
+from cnncalc.resolve import resolve
 
 SIZES = {1: "2x600", 2: "2x96x84", 3: "1x30x28x32"}
 
@@ -72,7 +74,7 @@ def random_report(seed):
         name = f"n{len(names)}"
         longer = spec | {"layers": [*spec["layers"], random_layer(rng, rank, name, names)]}
         try:
-            candidate = cnncalc.analysis.report.Report(cnncalc.resolve.resolve(longer).graph(1 + seed % 3, False))
+            candidate = Report(resolve(longer).graph(1 + seed % 3, False))
         except cnncalc.Error:
             continue
         if candidate.graph.nodes[-1].output.type.elements < 400_000:

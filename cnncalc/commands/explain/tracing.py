@@ -3,7 +3,7 @@
 from itertools import islice
 
 from cnncalc.analysis import tracing
-from cnncalc.analysis.fields import units_along
+from cnncalc.analysis.fields import matching_track, units_along
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.tracing import MAX_RUNS, Box, Runs
 from cnncalc.errors import LimitError
@@ -55,5 +55,5 @@ def _sampling(node: Node, index: int, field: Field, track: Track) -> Sampling | 
     is_aligned = inputs[index].shape[2:] == node.output.type.shape[2:] and track.axis >= 2 and not track.packing
     if op.kind == "merge" and is_aligned:
         return Sampling.shift(0)
-    tracks = tracing.field_through(node, index, field.tracks).tracks
-    return next((tracing.as_sampling(after.reach) for after in tracks if after[:2] == track[:2]), None)
+    after = matching_track(tracing.field_through(node, index, field.tracks), track)
+    return tracing.as_sampling(after.reach) if after else None

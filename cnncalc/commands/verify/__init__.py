@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def verify(model: OneModel, input: Input = None, batch: Batch = 1, args: Args = None) -> "Verification":
     """Runs the model in PyTorch, and checks every analytic figure against what really happens."""
     resolved = resolve(model, input, args)
-    report = Report(resolved.graph(read_batch(batch)))
+    report = Report(resolved.graph(read_batch(batch)), model=resolved)
     require_torch()
     from cnncalc.commands.verify.run import verify_model
 

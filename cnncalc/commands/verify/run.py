@@ -5,9 +5,10 @@ from cnncalc.analysis.report import Report
 from cnncalc.commands.verify.result import Verification
 from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import seeded
-from cnncalc.runtime.checks import check_backward_macs, check_macs, check_params, check_shapes
+from cnncalc.runtime.checks import WRONG_SHAPES, check_counts
 from cnncalc.runtime.device import Cpu, explaining_refusals, require_memory
 from cnncalc.runtime.field_check import check_receptive_field
+from cnncalc.runtime.findings import Finding
 from cnncalc.runtime.user_module import subject_of
 
 
@@ -17,14 +18,7 @@ def verify_model(model: Model, report: Report) -> Verification:
     values = sum(node.output.type.elements for node in report.graph.nodes if node.op.kind != "view")
     with explaining_refusals(f"run {report.name}", "give a smaller --batch or --input"), seeded(cpu.torch_device):
         require_memory(cpu, FULL * (values + 2 * report.totals.params))
-        subject = subject_of(model, report.graph)
-        subject.module.cpu().eval()
-        inputs = subject.inputs(cpu.torch_device)
-        findings = [
-            check_shapes(subject, inputs),
-            check_params(subject, report),
-            check_macs(subject, report, inputs),
-            check_backward_macs(subject, report, inputs),
-        ]
-        del subject
+        findings = check_counts(subject_of(model, report.graph), report)
+        if findings[0].passed is False:
+            return Verification(report, [*findings, Finding("receptive_field", None, WRONG_SHAPES)])
         return Verification(report, [*findings, check_receptive_field(model, report)])
