@@ -44,8 +44,8 @@ class Footprint:
     aliases_in_training: bool
     saved_inputs: tuple[int, ...]
     saves_output: bool
-    saves_weights: bool  # themselves, and not autocast's copies
-    saved_own_bytes: int  # of what it keeps that no other node can hold
+    saves_weights: bool  # the weights themselves, and not autocast's copies of them
+    saved_extra_bytes: int  # masks, indices, statistics and autocast's copies, which no other node shares
 
 
 def width_of(dtype: str) -> int:
@@ -53,19 +53,19 @@ def width_of(dtype: str) -> int:
 
 
 def footprints(graph: Graph, conditions: Conditions) -> list[Footprint]:
-    """Beside `graph.nodes`."""
+    """One entry for each node, in the order of `graph.nodes`."""
     in_place = in_place_nodes(graph)
     mixed, on_cuda = conditions.is_mixed, conditions.device == "cuda"
     needing = graph.gradients.needing
     widths = {tensor: width_of(tensor.type.dtype) for tensor in graph.inputs}
-    found = []
+    prints = []
     for index, node in enumerate(graph.nodes):
         operands = needing.get(index)
         footprint = _footprint(node.facts, operands, node in in_place, mixed, on_cuda, *map(widths.get, node.inputs))
-        found.append(footprint)
+        prints.append(footprint)
         for tensor in node.outputs:
             widths[tensor] = footprint.width
-    return found
+    return prints
 
 
 @lru_cache(maxsize=4096)
@@ -81,7 +81,7 @@ def _footprint(
         copies = {n: source.elements * width for n, source in floats.items() if widths[n] != width}
         weight_copy = weight_count * HALF if width == HALF else 0
     cast_bytes = sum(copies.values()) + weight_copy
-    input_bytes = tuple([prod(source.shape) * own for source, own in zip(inputs, widths)])
+    input_bytes = tuple([prod(source.shape) * size for source, size in zip(inputs, widths)])
     output_bytes = width * sum([prod(output.shape) for output in outputs])
     is_view = op.kind == "view"
     in_place = in_place and widths[0] == width
@@ -89,11 +89,11 @@ def _footprint(
     saved = NOTHING
     if needing:
         saved = op.saves(TrainingContext(inputs, outputs[0], width, *needs_of(needing, len(inputs)), in_place, on_cuda))
-    saved_inputs, own_bytes = saved.inputs, saved.extra_bytes
+    saved_inputs, extra_bytes = saved.inputs, saved.extra_bytes
     if weight_copy and saved.weights:  # no gradient is made from a bias
-        own_bytes += HALF * sum([prod(weight.shape) for weight in facts.weights if len(weight.shape) > 1])
+        extra_bytes += HALF * sum([prod(weight.shape) for weight in facts.weights if len(weight.shape) > 1])
     if copies:  # the op sees, and so saves, the copy
-        own_bytes += sum(copies.get(n, 0) for n in saved_inputs)
+        extra_bytes += sum(copies.get(n, 0) for n in saved_inputs)
         saved_inputs = tuple(n for n in saved_inputs if n not in copies)
     return Footprint(
         width,
@@ -107,12 +107,12 @@ def _footprint(
         saved_inputs,
         saved.output,
         saved.weights and not weight_copy,
-        own_bytes,
+        extra_bytes,
     )
 
 
 def _cast_width(facts: BoundOp, on_cuda: bool) -> int | None:
-    """What autocast casts the op's operands to, if it does."""
+    """The bytes per value that autocast casts the op's operands to; None if it leaves them."""
     if facts.op.autocast == "half":
         return HALF
     widens = facts.op.autocast == "full" if on_cuda else facts.op.needs_fp32_on_cpu(facts.inputs)
@@ -120,7 +120,7 @@ def _cast_width(facts: BoundOp, on_cuda: bool) -> int | None:
 
 
 def _output_width(facts: BoundOp, widths: tuple[int, ...]) -> int:
-    """Where nothing is cast, the widest operand's. A tensor without axes does not widen one that has some."""
+    """Without a cast, the output is as wide as the widest operand. A scalar does not widen a tensor with axes."""
     dtype = facts.outputs[0].dtype
     if HALF not in widths or not is_float(dtype) or (facts.op.autocast == "weights" and facts.weights):
         return width_of(dtype)

@@ -1,4 +1,4 @@
-"""Peak memory, found by following every tensor's life through a pass as PyTorch runs it.
+"""Peak memory, worked out by following every tensor's life through a pass as PyTorch runs it.
 
 The workspaces of cuDNN and cuBLAS are left out: the libraries choose them at run time.
 """
@@ -38,22 +38,22 @@ def measure_memory(graph: Graph, training: Graph, weight_count: int, conditions:
 
 def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: Conditions) -> Levels:
     """`training` is the graph of the training pass, which for most models is the same one."""
-    held = FULL * weight_count + sum(map(_input_bytes, graph.inputs))
+    resident = FULL * weight_count + sum(map(_input_bytes, graph.inputs))
     prints = footprints(graph, conditions)
-    aliases = [own.aliases_in_inference for own in prints]
+    aliases = [footprint.aliases_in_inference for footprint in prints]
     storages = _Storages(graph, prints, aliases)
     inference = _inference(storages, prints)
     if training is not graph:
         prints = footprints(training, conditions)
-    training_aliases = [own.aliases_in_training for own in prints]
+    training_aliases = [footprint.aliases_in_training for footprint in prints]
     if training is not graph or training_aliases != aliases:  # dropout is a view in inference only
         storages = _Storages(training, prints, training_aliases)
     forward = _Forward(training, prints, storages)
     backward, gradients = _backward(training, prints, forward)
-    held_in_training = held + optimizer_bytes(gradients, conditions.optimizer)
+    resident_in_training = resident + optimizer_bytes(gradients, conditions.optimizer)
     return Levels(
-        [held + level for level in inference],
-        [held_in_training + level for level in forward.levels + backward],
+        [resident + level for level in inference],
+        [resident_in_training + level for level in forward.levels + backward],
         sum(forward.saved),
     )
 
@@ -61,7 +61,9 @@ def memory_levels(graph: Graph, training: Graph, weight_count: int, conditions: 
 def saved_by_node(training: Graph, conditions: Conditions) -> list[int]:
     """Each node's share of `saved_for_backward`. A tensor that several nodes save counts for the first."""
     prints = footprints(training, conditions)
-    return _Forward(training, prints, _Storages(training, prints, [part.aliases_in_training for part in prints])).saved
+    return _Forward(
+        training, prints, _Storages(training, prints, [footprint.aliases_in_training for footprint in prints])
+    ).saved
 
 
 def optimizer_bytes(gradient_bytes: int, optimizer: Optimizer) -> int:
@@ -73,72 +75,74 @@ def _input_bytes(tensor: Tensor) -> int:
 
 
 class _Storages:
-    """Where each tensor lies. A storage goes by the node that allocates it; those of the inputs count down from -1."""
+    """The storage of each tensor. Its number is that of the node that allocates it; inputs count down from -1."""
 
     def __init__(self, graph: Graph, prints: list[Footprint], aliases: list[bool]) -> None:
-        self.homes = homes = {tensor: -1 - index for index, tensor in enumerate(graph.inputs)}
-        self.sizes = sizes = [own.output_bytes for own in prints] + [*map(_input_bytes, reversed(graph.inputs))]
+        self.storage_of = storage_of = {tensor: -1 - index for index, tensor in enumerate(graph.inputs)}
+        self.sizes = sizes = [footprint.output_bytes for footprint in prints] + [
+            *map(_input_bytes, reversed(graph.inputs))
+        ]
         self.last_uses = last_uses = list(range(len(sizes)))
         for index, node in enumerate(graph.nodes):
-            home = index
+            storage = index
             for tensor in node.reads:
-                last_uses[homes[tensor]] = index
+                last_uses[storage_of[tensor]] = index
             if aliases[index] and node.inputs:
-                home, sizes[index] = homes[node.inputs[0]], 0
+                storage, sizes[index] = storage_of[node.inputs[0]], 0
             elif not node.inputs and node.weights:  # a weight, which is counted apart
                 sizes[index] = 0
             for tensor in node.outputs:
-                homes[tensor] = home
-        self.outputs = {homes[tensor] for tensor in graph.outputs.values()}
+                storage_of[tensor] = storage
+        self.outputs = {storage_of[tensor] for tensor in graph.outputs.values()}
 
     def levels(self, allocated: list[int], kept: Container[int]) -> list[int]:
-        """After each node, and at the end. A storage that is not `kept` is freed after its last use."""
+        """The bytes in use after each node, and at the end. A storage not in `kept` is freed after its last use."""
         changes = [*allocated, 0]
-        for home in range(len(allocated)):
-            if home not in kept:
-                changes[self.last_uses[home] + 1] -= self.sizes[home]
+        for storage in range(len(allocated)):
+            if storage not in kept:
+                changes[self.last_uses[storage] + 1] -= self.sizes[storage]
         return list(accumulate(changes))
 
 
 def _inference(storages: _Storages, prints: list[Footprint]) -> list[int]:
     levels = storages.levels(storages.sizes[: len(prints)], storages.outputs)
-    return [level + own.cast_bytes for level, own in zip(levels, prints)] or [0]
+    return [level + footprint.cast_bytes for level, footprint in zip(levels, prints)] or [0]
 
 
 class _Forward:
     """The forward pass of training."""
 
     def __init__(self, graph: Graph, prints: list[Footprint], storages: _Storages) -> None:
-        homes, sizes, reached = storages.homes, storages.sizes, graph.gradients.reached
-        own_bytes = [0] * len(prints)  # what a node allocates that is not its output, and that lives on
-        passing = [own.cast_bytes for own in prints]  # and what does not
+        storage_of, sizes, reached = storages.storage_of, storages.sizes, graph.gradients.reached
+        kept_bytes = [0] * len(prints)  # what each node allocates and saves, besides its output
+        temporary_bytes = [footprint.cast_bytes for footprint in prints]  # freed when the node ends
         first_savers: dict[int, int] = {}
-        for index, (node, own) in enumerate(zip(graph.nodes, prints)):
+        for index, (node, footprint) in enumerate(zip(graph.nodes, prints)):
             if index in reached:
-                for n in own.saved_inputs:
-                    first_savers.setdefault(homes[node.inputs[n]], index)
-                if own.saves_output:
-                    first_savers.setdefault(homes[node.outputs[0]], index)
-                if own.saves_weights and node.reads is not node.inputs:
+                for n in footprint.saved_inputs:
+                    first_savers.setdefault(storage_of[node.inputs[n]], index)
+                if footprint.saves_output:
+                    first_savers.setdefault(storage_of[node.outputs[0]], index)
+                if footprint.saves_weights and node.reads is not node.inputs:
                     for weight in node.weights:
                         if weight.computed_from and len(weight.shape) > 1:  # no gradient is made from a bias
-                            first_savers.setdefault(homes[weight.computed_from], index)
-                if own.saved_own_bytes:
-                    own_bytes[index] = own.saved_own_bytes
-                    passing[index] = max(own.cast_bytes - own.saved_own_bytes, 0)
-        levels = storages.levels([*map(add, sizes, own_bytes)], storages.outputs | first_savers.keys())
-        self.levels: list[int] = [*map(add, levels, passing)]
+                            first_savers.setdefault(storage_of[weight.computed_from], index)
+                if footprint.saved_extra_bytes:
+                    kept_bytes[index] = footprint.saved_extra_bytes
+                    temporary_bytes[index] = max(footprint.cast_bytes - footprint.saved_extra_bytes, 0)
+        levels = storages.levels([*map(add, sizes, kept_bytes)], storages.outputs | first_savers.keys())
+        self.levels: list[int] = [*map(add, levels, temporary_bytes)]
         self.left_bytes = levels[-1]
         # The backward pass runs in reverse, so the first node to have saved a tensor is the last to need it.
-        self.saved, self.freed_after = own_bytes, list(own_bytes)
-        for home, index in first_savers.items():
-            self.saved[index] += sizes[home]
-            if home >= 0:
-                self.freed_after[index] += sizes[home]
+        self.saved, self.freed_after = kept_bytes, list(kept_bytes)
+        for storage, index in first_savers.items():
+            self.saved[index] += sizes[storage]
+            if storage >= 0:
+                self.freed_after[index] += sizes[storage]
 
 
 def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple[list[int], int]:
-    """Its levels, and the size of the weights' gradients."""
+    """The bytes in use at each step of the backward pass, and the size of the weights' gradients."""
     needing = graph.gradients.needing
     gradients = {
         tensor: tensor.type.elements * prints[tensor.producer].width
@@ -150,14 +154,14 @@ def _backward(graph: Graph, prints: list[Footprint], forward: _Forward) -> tuple
     levels = [level]
     trained: set[Weight] = set()
     trained_bytes = 0
-    for node, own, freed in zip(reversed(graph.nodes), reversed(prints), reversed(forward.freed_after)):
+    for node, footprint, freed in zip(reversed(graph.nodes), reversed(prints), reversed(forward.freed_after)):
         arrived = 0
         for tensor in node.outputs:
             arrived += gradients.pop(tensor, 0)
         if not arrived:
             continue
         summed = 0  # gradients that are added to one already there, and then dropped
-        for tensor, size in zip(node.inputs, own.input_bytes):
+        for tensor, size in zip(node.inputs, footprint.input_bytes):
             if tensor.producer in needing:
                 level += size
                 if tensor in gradients:

@@ -156,7 +156,7 @@ class LayerWorkings:
         if extra := self._extra_saved(node, lettered, footprint):
             total += extra
             kept.append(_what_extra(node, footprint))
-        if copies := footprint.saved_own_bytes - int(extra):
+        if copies := footprint.saved_extra_bytes - int(extra):
             total += named(copies, "C", "bytes of the copies that mixed precision makes")
             kept.append("copies in another precision")
         return total, either(kept, "and") if kept else "its gradient needs no values"
