@@ -21,7 +21,7 @@ _PACKAGES = {"nn": nn, "layers": layers, "build_layers": build_layers}
 
 
 class Group(nn.Module):
-    """Holds the layers whose names start alike."""
+    """The layers whose dotted names have a common prefix."""
 
     def __getitem__(self, key: int | str) -> nn.Module:
         return child(self, (str(key),))
@@ -38,15 +38,15 @@ def child(module: nn.Module, path: tuple[str, ...]) -> nn.Module:
     return module
 
 
-class _Step(NamedTuple):
+class _LayerStep(NamedTuple):
     path: tuple[str, ...]
     inputs: tuple[int, ...]
     releases: tuple[int, ...]  # the values that no later step reads
-    has_several: bool  # outputs
+    has_several: bool  # whether it returns a tuple of outputs
     computed: tuple[tuple[str, int, Shape], ...]  # the weights that earlier steps make, by name
 
 
-Holders = dict[Weight, list[tuple[nn.Module, str]]]
+WeightPlaces = dict[Weight, list[tuple[nn.Module, str]]]
 
 
 class Network(Group):
@@ -55,10 +55,10 @@ class Network(Group):
     def __init__(
         self,
         graph: Graph,
-        stand_in: Callable[[Node], nn.Module | None] | None = None,
+        substitute: Callable[[Node], nn.Module | None] | None = None,
         weights_of: nn.Module | None = None,
     ) -> None:
-        """`stand_in` may give a node another module than its own; nothing is then in place, tied or computed.
+        """`substitute` may replace any node's module. With it, nothing runs in place and no weight is tied or computed.
 
         `weights_of` is the same network at another batch size, whose layers with weights this one shares.
         """
@@ -68,29 +68,29 @@ class Network(Group):
         slots = {tensor: slot for slot, tensor in enumerate(tensors)}
         self._outputs = [slots[tensor] for tensor in graph.outputs.values()]
         last_reader = {slots[t]: node for node in graph.nodes for t in (*node.reads, *node.outputs)}
-        in_place = set() if stand_in else in_place_nodes(graph)
-        holders: Holders = {}
+        in_place = set() if substitute else in_place_nodes(graph)
+        places_of: WeightPlaces = {}
         self._steps = []
         for node in graph.nodes:
             path = tuple(node.name.split("."))
-            module = stand_in(node) if stand_in else None
+            module = substitute(node) if substitute else None
             if weights_of and node.weights:
                 module = child(weights_of, path)
             elif module is None:
                 module = _make_layer(node, node in in_place)
-                if not stand_in:
-                    _bind_weights(module, node, holders)
+                if not substitute:
+                    _bind_weights(module, node, places_of)
             self._place(path, module)
             touched = {slots[t] for t in (*node.reads, *node.outputs)}.difference(self._outputs)
             releases = tuple(slot for slot in touched if last_reader[slot] is node)
             computed = tuple(
                 (name, slots[weight.computed_from], shape)
                 for (name, shape, _), weight in zip(node.facts.weights, node.weights)
-                if weight.computed_from and not stand_in
+                if weight.computed_from and not substitute
             )
             sources = tuple(slots[tensor] for tensor in node.inputs)
-            self._steps.append(_Step(path, sources, releases, len(node.outputs) > 1, computed))
-        self._tied_buffers = [places for weight, places in holders.items() if weight.is_buffer and len(places) > 1]
+            self._steps.append(_LayerStep(path, sources, releases, len(node.outputs) > 1, computed))
+        self._tied_buffers = [places for weight, places in places_of.items() if weight.is_buffer and len(places) > 1]
         if isinstance(weights_of, Network):
             self._tied_buffers = weights_of._tied_buffers
             self.train(weights_of.training).to(next(weights_of.parameters(), torch.empty(0)).device)
@@ -136,7 +136,7 @@ class Network(Group):
 
 
 def exact_network(graph: Graph) -> Network:
-    """For a module that is handed to the user. One that is only timed or checked may have stand-ins."""
+    """For a module that is handed to the user. One that is only timed or checked may have inexact layers."""
     for node in graph.nodes:
         setting = node.op.omitted
         if setting or not module_for(node).is_exact:
@@ -181,7 +181,7 @@ def _make_layer(node: Node, in_place: bool) -> nn.Module:
     return module
 
 
-def _bind_weights(module: nn.Module, node: Node, holders: Holders) -> None:
+def _bind_weights(module: nn.Module, node: Node, places_of: WeightPlaces) -> None:
     """Ties, freezes or removes each weight, as the graph has it."""
     for name, weight in node.named_weights().items():
         owner_path, _, attribute = name.rpartition(".")
@@ -189,8 +189,8 @@ def _bind_weights(module: nn.Module, node: Node, holders: Holders) -> None:
         tensor = getattr(owner, attribute, None)
         if tensor is None:  # the op lists a weight that its module lacks, which `check_params` reports
             continue
-        if weight in holders:
-            setattr(owner, attribute, getattr(*holders[weight][0]))
+        if weight in places_of:
+            setattr(owner, attribute, getattr(*places_of[weight][0]))
         elif weight.computed_from:
             setattr(owner, attribute, None)
             continue
@@ -199,7 +199,7 @@ def _bind_weights(module: nn.Module, node: Node, holders: Holders) -> None:
             owner.register_buffer(attribute, tensor.detach())
         elif not weight.is_buffer:
             tensor.requires_grad_(weight.is_trainable)
-        holders.setdefault(weight, []).append((owner, attribute))
+        places_of.setdefault(weight, []).append((owner, attribute))
 
 
 def initialise(module: nn.Module) -> None:

@@ -26,7 +26,7 @@ def weighted_layers(module: nn.Module) -> Iterator[Any]:
 
 
 def condition(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    """In one pass, rescales the layers whose outputs are far from 1, and gives batch norms real statistics."""
+    """Runs one pass, which rescales the layers whose outputs are far from 1 and sets batch norms' statistics."""
     module.eval()
     with ExitStack() as undo, torch.no_grad():
         for layer in module.modules():

@@ -24,7 +24,7 @@ from cnncalc.graph.tensor import SPATIAL
 from cnncalc.readers.model import Model
 from cnncalc.runtime.build import Network
 from cnncalc.runtime.findings import Finding, Mismatch
-from cnncalc.runtime.linear_model import stand_in
+from cnncalc.runtime.linear_model import linear_module
 from cnncalc.runtime.subject import Subject
 from cnncalc.spec.inputs import InputRequest
 
@@ -38,7 +38,7 @@ class GradientProbe:
     def __init__(self, graph: Graph, targets: Sequence[network.Tensor]) -> None:
         part = copy(graph)
         part.nodes, part.outputs = graph.upstream(targets), {tensor.name: tensor for tensor in targets}
-        linear = Subject(part, Network(part, partial(stand_in, trace_fields(graph))).eval().requires_grad_(False))
+        linear = Subject(part, Network(part, partial(linear_module, trace_fields(graph))).eval().requires_grad_(False))
         for parameter in linear.module.parameters():
             parameter.fill_(1)
         self.spatial_axes = [tensor.type.axes(SPATIAL) for tensor in graph.inputs]

@@ -1,4 +1,4 @@
-"""Linear stand-ins for the ops whose gradients can be zero by accident."""
+"""Linear modules that replace the ops whose gradients can be zero by accident, for the receptive field check."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -29,8 +29,8 @@ class _Function(nn.Module):
         self.forward = function
 
 
-def stand_in(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | None:
-    """A linear module that reads what the node reads along local paths, or None if the node's own will do."""
+def linear_module(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | None:
+    """A linear module that reads what the node reads along local paths, or None if the node's usual one will do."""
     op = node.op
     if isinstance(op, TensorSource | Rearrange | Recurrent | dense.Embedding):
         return _unreached(node)  # above a field that is known, these have no local input
@@ -104,6 +104,8 @@ def _attending(node: Node, positions: list[set[int]]) -> nn.Module:
 
 
 def _unreached(node: Node) -> nn.Module:
+    """Gives zeros, so that no gradient passes through the node."""
+
     def blanks(*operands: Tensor) -> Any:
         made = tuple(torch.zeros(tensor.type.shape) for tensor in node.outputs)
         return made if len(made) > 1 else made[0]

@@ -59,7 +59,7 @@ def useless_biases(wiring: Wiring) -> Iterator[Finding]:
 def _norm_that_cancels(
     wiring: Wiring, layer: Node, is_trained: bool, settled: dict[tuple[Tensor, Axes], Node]
 ) -> Node | None:
-    """One of the norms, if on every path the bias stays a constant per channel until a norm takes it out."""
+    """A norm that cancels the layer's bias, provided that every path reaches one with the bias still a constant."""
     waiting = [(layer.output, frozenset([_feature_axis(layer)]))]
     seen, norm = set(waiting), None
     while waiting:
@@ -98,7 +98,7 @@ def _cancels(node: Node, axes: Axes, is_trained: bool) -> bool:
 
 
 def _carried(node: Node, axes: Axes) -> Axes | None:
-    """After an op whose output moves by a constant when its input does; None for any other op."""
+    """Where `axes` are after an op that passes a constant offset on; None for any other op."""
     op, source = node.op, node.inputs[0].type
     if isinstance(op, Add):
         return axes if all(tensor.type.shape == node.output.type.shape for tensor in node.inputs) else None

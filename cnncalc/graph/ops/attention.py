@@ -5,7 +5,7 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape
+from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.ops.tokens import require_tokens
 from cnncalc.graph.recipe import Module, build_layer, call
@@ -98,6 +98,7 @@ class ScaledDotProduct(Op):
     scale: float | None = None
     is_causal: bool = False
     dropout: float = 0.0
+    views_values: bool = internal(default=False)  # their strides let a matmul read the values without a copy
 
     def infer(self, inputs: Types) -> TensorType:
         query, key, value = inputs[:3]
@@ -142,7 +143,9 @@ class ScaledDotProduct(Op):
         if not context.on_cuda and (self.dropout or not fits_kernel):
             # Plain ops keep the scaled queries and keys, and the scores. Dropout adds its mask and its result.
             scores = self.scores(context.inputs, context.output) * (3 if self.dropout else 1)
-            return SavedTensors(extra_bytes=STATISTIC_BYTES * (query.elements + key.elements + value.elements + scores))
+            is_viewed = self.views_values and context.width == STATISTIC_BYTES  # half precision is widened first
+            copies = query.elements + key.elements + (0 if is_viewed else value.elements)
+            return SavedTensors((2,) * is_viewed, extra_bytes=STATISTIC_BYTES * (copies + scores))
         return SavedTensors(tuple(range(len(context.inputs))), output=True, extra_bytes=STATISTIC_BYTES * rows)
 
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:

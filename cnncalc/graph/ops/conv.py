@@ -5,7 +5,7 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import merge
-from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape
+from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape, internal
 from cnncalc.graph.ops.resize import check_padding_fits
 from cnncalc.graph.ops.sliding import Sliding, window_arguments
 from cnncalc.graph.ops.unknown import Rearrange
@@ -66,6 +66,7 @@ class Conv(Convolution, name="conv"):
     """Convolution."""
 
     padding_mode: PaddingMode = "zeros"
+    copies_odd_side: bool = internal(default=False)  # PyTorch's padding="same" copies only for the uneven unit
 
     def windows(self, source: TensorType) -> tuple[Window, ...]:
         return windows(source.map_sizes(self.name), self.kernel, self.stride, self.dilation, self.padding)
@@ -81,6 +82,12 @@ class Conv(Convolution, name="conv"):
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         # Every weight is used once at each output position.
         return (Product(output.shape[0] * prod(self.kernel_shape(inputs[0])) * prod(output.shape[2:])),)
+
+    def copied_margins(self, source: TensorType) -> list[tuple[int, int]] | None:
+        margins = [(window.before, window.after) for window in self.windows(source)]
+        if self.padding_mode == "zeros" and all(before == after for before, after in margins):
+            return None
+        return [(0, after - before) for before, after in margins] if self.copies_odd_side else margins
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         return self.saved_input(context)._replace(weights=True)

@@ -126,6 +126,10 @@ class InstanceNorm(Norm, Channelwise, name="instance_norm"):
     def statistics(self, source: TensorType) -> int:
         return source.shape[0] * source.channels
 
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        """PyTorch runs it as a batch norm over batch times channels, and so repeats its weight for each sample."""
+        return SavedTensors((0,), extra_bytes=(2 + self.affine) * STATISTIC_BYTES * self.statistics(context.inputs[0]))
+
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(_position_axes(output), output, keep_local=True)
 

@@ -35,6 +35,9 @@ class WindowPool(Sliding, Channelwise):
         """Whether PyTorch's layer can: it pads evenly, by at most half the kernel."""
         return all(w.before == w.after <= w.kernel // 2 for w in self.windows(source))
 
+    def copied_margins(self, source: TensorType) -> Margins | None:
+        return None if self.pads_itself(source) else self.margins(source)
+
     def margins(self, source: TensorType) -> Margins:
         """The padding that holds every position of the window."""
         found = []

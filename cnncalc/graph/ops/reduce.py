@@ -81,6 +81,8 @@ class GlobalMaxPool(GlobalPool, name="global_max_pool"):
     statistic = "max"
 
     def saves(self, context: TrainingContext) -> SavedTensors:
+        if 1 in self.reduced(context.inputs[0])[0]:  # tokens go through amax, and not a pooling kernel
+            return SavedTensors((0,), output=True)
         return SavedTensors((0,), extra_bytes=INDEX_BYTES * context.output.elements)
 
 

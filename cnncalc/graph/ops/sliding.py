@@ -31,15 +31,17 @@ class Sliding(Op):
             )
         return sizes
 
+    def copied_margins(self, source: TensorType) -> list[tuple[int, int]] | None:
+        """The padding that is added by copying the input first. None if PyTorch's kernel does all the padding."""
+        raise NotImplementedError
+
     def saved_input(self, context: TrainingContext) -> SavedTensors:
         """The input, or its padded copy where PyTorch's own layer cannot do the padding."""
         source = context.inputs[0]
-        windows = self.windows(source)
-        mode = self.border_mode()
-        if mode == "zeros" and all(window.before == window.after for window in windows):
+        if (margins := self.copied_margins(source)) is None:
             return INPUT
-        padded = source.as_map(source.shape[1], (n + w.before + w.after for w, n in zip(windows, source.shape[2:])))
-        keeps_both = mode in ("reflect", "replicate") and context.needs_gradient[0]
+        padded = source.as_map(source.shape[1], (size + sum(pair) for pair, size in zip(margins, source.shape[2:])))
+        keeps_both = self.border_mode() in ("reflect", "replicate") and context.needs_gradient[0]
         return SavedTensors((0,) if keeps_both else (), extra_bytes=padded.elements * context.width)
 
     def samplings(self, inputs: Types) -> Samplings:

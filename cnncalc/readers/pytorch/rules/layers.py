@@ -62,7 +62,8 @@ def _on_map(call: "Recorder", op: Op, rank: int, input: torch.Tensor, *weights: 
 @lru_cache(maxsize=4096)
 def conv_op(shape: Sequence[int], has_bias: bool, stride: Any, padding: Any, dilation: Any, groups: int) -> Op:
     padding = padding if isinstance(padding, str) else pairs(padding)
-    return Conv(shape[0], sizes(shape[2:]), sizes(stride), padding, sizes(dilation), groups, has_bias)
+    window = sizes(shape[2:]), sizes(stride), padding, sizes(dilation)
+    return Conv(shape[0], *window, groups, has_bias, copies_odd_side=padding == "same")
 
 
 @rule("conv1d conv2d conv3d", costly=True)

@@ -157,7 +157,9 @@ def scaled_dot_product(
     enable_gqa: bool = False,
 ) -> Any:
     inputs = [call.read(held) for held in (query, key, value, attn_mask) if held is not None]
-    op = made(ScaledDotProduct, scale and float(scale), bool(is_causal), dropout_p)
+    layout = value.shape, value.stride()
+    views_values = query.shape[:-2] == value.shape[:-2] and not _copied(layout, layout)
+    op = made(ScaledDotProduct, scale and float(scale), bool(is_causal), dropout_p, views_values=views_values)
     return call.give(call.emit(op, *inputs), query, keeps_layout=query.stride(-1) == 1)  # as the fused kernels do
 
 
