@@ -132,7 +132,7 @@ def _text(value: Any, is_list: bool = False) -> str:
 def _layer(node: Node, sizing: Sizing) -> OutlineStep:
     op, inputs = node.op, list(node.inputs)
     if isinstance(op, Conv) and op.groups == inputs[0].type.shape[1] > 1:
-        kept = {name: value for name, value in op.settings.items() if name not in ("out", "groups")}
+        kept = {name: value for name, value in op.settings.items() if name in DepthwiseConv.__dataclass_fields__}
         op = DepthwiseConv(multiplier=op.out // op.groups, **kept)
     like = sizing.like(node)
     if isinstance(op, Upsample) and not like and (scale := sizing.scale(node)):
