@@ -78,7 +78,7 @@ def size_rules(graph: Graph, read_at: Callable[[Shape], Graph]) -> list[SizeRule
     maps = [tensor for tensor in graph.inputs if SPATIAL in tensor.type.roles]
     if len(maps) != 1 or not any(map(_restricts_sizes, graph.nodes)):
         return None
-    given = _spatial_sizes(maps[0])
+    given = maps[0].type.spatial_sizes
     by_axis = [_rule(program) if (program := _program(graph, maps[0], axis)) else None for axis in range(len(given))]
     rules = [rule for rule in by_axis if rule]
     if len(rules) < len(given) or all(rule.step == 1 for rule in rules):
@@ -102,10 +102,6 @@ def _restricts_sizes(node: Node) -> bool:
     return type(op) in (ConvTranspose, Crop, Upsample, PixelShuffle)
 
 
-def _spatial_sizes(tensor: Tensor) -> Shape:
-    return tuple(size for size, role in zip(tensor.type.shape, tensor.type.roles) if role == SPATIAL)
-
-
 def _program(graph: Graph, image: Tensor, axis: int) -> _Program | None:
     steps: dict[tuple[int, _Change], int] = {}
     merges = set()
@@ -119,8 +115,8 @@ def _program(graph: Graph, image: Tensor, axis: int) -> _Program | None:
             continue
         index = known[sources[0]]
         if change is None:
-            size = _spatial_sizes(node.output)[axis : axis + 1]
-            alike = frozenset(known[tensor] for tensor in sources if _spatial_sizes(tensor)[axis : axis + 1] == size)
+            size = node.output.type.spatial_sizes[axis : axis + 1]
+            alike = frozenset(known[tensor] for tensor in sources if tensor.type.spatial_sizes[axis : axis + 1] == size)
             is_resize = type(node.op) in (Crop, Upsample) or (node.op.kind == "pool" and size)
             if alike and not is_resize:
                 merges.add(alike)

@@ -33,6 +33,10 @@ class TensorType(NamedTuple):
     dtype: str = "float32"
 
     @property
+    def spatial_sizes(self) -> Shape:
+        return tuple(size for size, role in zip(self.shape, self.roles) if role == SPATIAL)
+
+    @property
     def elements(self) -> int:
         return prod(self.shape)
 

@@ -72,16 +72,12 @@ def _keep_in_range(node: Node, outputs: Sequence[Tensor]) -> None:
         output.register_hook(lambda gradient: (gradient != 0) * (1 + torch.rand_like(gradient)))  # type: ignore[no-untyped-call]
 
 
-def _sizes(image: network.Tensor) -> list[int]:
-    return [image.type.shape[axis] for axis in image.type.axes(SPATIAL)]
-
-
 def interior_positions(report: Report, target: network.Tensor, track: Track) -> list[int] | None:
     """A central position of each phase, or None unless all their fields are clear of every border on the way."""
     reach = track.reach
     first = (units_along(target, track) - reach.period) // 2
     positions = [position for position in range(first, first + reach.period) if reach.at(position)]
-    low, high = -1, _sizes(report.graph.inputs[track.input])[track.input_axis]
+    low, high = -1, report.graph.inputs[track.input].type.spatial_sizes[track.input_axis]
     # A crop has borders of its own, inside the image: the pixels of the units just beyond its ends.
     for node in report.graph.upstream([target]):
         if node.op.kind == "view" and (cropped := matching_track(report.fields[node.output], track)):
@@ -129,16 +125,18 @@ def _resized(model: Model, report: Report, track: Track) -> Iterator[Graph]:
     """Graphs to try: long on the track's axis and short on the others, which is cheap; then long; then as given."""
     tracks = [other for field in set(report.fields.values()) for other in field.tracks]
     lattice = lcm(*(other.reach.step for other in tracks))  # growing by this keeps every stride's remainder
-    given = _sizes(report.graph.inputs[track.input])
+    given = report.graph.inputs[track.input].type.spatial_sizes
     seen = [abs(pixel) for interval in track.reach.intervals for pixel in interval or ()]
     shortfall = 2 * (max(seen) + lattice) + track.reach.step - given[track.input_axis]
     growth = ceil(max(shortfall, 0) / lattice) * lattice
     for other_axes in 2 * lattice, None:
         sizes = [min(size, size % lattice + other_axes) if other_axes else size for size in given]
         sizes[track.input_axis] = given[track.input_axis] + growth
-        maps = [tensor for tensor in report.graph.inputs if len(_sizes(tensor)) == len(given)]
+        maps = [tensor for tensor in report.graph.inputs if len(tensor.type.spatial_sizes) == len(given)]
         request: InputRequest = {
-            tensor.name: tuple(max(old * new // base, 1) for old, new, base in zip(_sizes(tensor), sizes, given))
+            tensor.name: tuple(
+                max(old * new // base, 1) for old, new, base in zip(tensor.type.spatial_sizes, sizes, given)
+            )
             for tensor in maps
         }
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from cnncalc.graph import network
 from cnncalc.graph.field import Field
@@ -17,7 +18,7 @@ from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.ops.reduce import Reduction
 from cnncalc.graph.ops.sources import TensorSource
 from cnncalc.graph.ops.unknown import Rearrange
-from cnncalc.graph.recipe import Module
+from cnncalc.graph.recipe import sides_of
 from cnncalc.graph.tensor import SPATIAL, TOKEN
 from cnncalc.runtime.build import construct
 from cnncalc.writers.modules import module_for
@@ -118,16 +119,9 @@ def _ones(x: Tensor, is_local: bool) -> Tensor:
 
 
 def _window_sum(node: Node, op: pool.MaxPool) -> nn.Module:
-    source = node.facts.inputs[0]
-    windows, channels = op.windows(source), source.shape[1]
-    sides = tuple(side for w in reversed(windows) for side in (w.before, w.after + w.stride))
+    """A depthwise conv of ones. A stride of extra padding holds the last window that `ceil_mode` allows."""
+    windows, (_, channels, *sizes) = op.windows(node.facts.inputs[0]), node.output.type.shape
+    sides = sides_of([(window.before, window.after + window.stride) for window in windows])
     kernel, stride, dilation, *_ = zip(*windows)
-    summing = Module(
-        f"nn.Conv{len(windows)}d",
-        (channels, channels, kernel, stride, 0, dilation, channels),
-        {},
-        before=Module(f"nn.ConstantPad{len(windows)}d", (sides, 0.0), {}),
-    )
-    module, kept = construct(summing), (..., *map(slice, node.output.type.shape[2:]))
-    module.register_forward_hook(lambda module, inputs, output: output[kept])
-    return module
+    conv, ones = getattr(torch, f"conv{len(windows)}d"), torch.ones(channels, 1, *kernel)
+    return _Function(lambda x: conv(pad(x, sides), ones, None, stride, 0, dilation, channels)[..., *map(slice, sizes)])

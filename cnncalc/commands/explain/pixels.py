@@ -13,7 +13,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.field import Track
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.reach import Interval, Reach
-from cnncalc.graph.tensor import SPATIAL, format_sizes
+from cnncalc.graph.tensor import format_sizes
 
 _WORDS = {1: ("position",), 2: ("row", "column"), 3: ("plane", "row", "column")}
 _USAGE = {1: "one number", 2: "ROW,COL", 3: "PLANE,ROW,COL"}
@@ -80,8 +80,8 @@ def _place(track: Track) -> tuple[int, int]:
 
 
 def _steps(seen: Seen, source: Tensor, reach: Reach, index: int, names_input: bool) -> list[WorkingStep]:
-    sizes = [source.type.shape[axis] for axis in source.type.axes(SPATIAL)]
-    word = _WORDS[len(sizes)][seen.axis] if len(sizes) in _WORDS else f"axis {seen.axis} position"
+    rank = len(source.type.spatial_sizes)
+    word = _WORDS[rank][seen.axis] if rank in _WORDS else f"axis {seen.axis} position"
     ending, axes = f" of {source.name}" * names_input, (seen.axis,)
     steps = []
     for end, pixel, start in zip(("first", "last"), seen.unbounded or (), reach.at(0) or (0, 0)):
