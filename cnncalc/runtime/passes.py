@@ -126,7 +126,7 @@ class Workload:
             if settings.optimizer == "sgd" and not optimizer.state:
                 # Fused SGD leaves its momentum uninitialised if the loss scaler skips the first step.
                 reached = (parameter for parameter in self.trainable if parameter.grad is not None)
-                optimizer.state.update({own: {"momentum_buffer": torch.zeros_like(own)} for own in reached})
+                optimizer.state.update({weight: {"momentum_buffer": torch.zeros_like(weight)} for weight in reached})
             if settings.clip_norm or settings.clip_value:
                 self.scaler.unscale_(optimizer)
             if settings.clip_norm:

@@ -171,6 +171,7 @@ def test_a_rate_that_was_measured_on_a_busy_machine_fails_nothing(monkeypatch):
     (row,) = result.to_dict()["results"]
     assert (result.exit_status, row["checks"]["roofline"]["passed"], row["inference"]["floor_ms"]) == (0, None, None)
     assert "kept the machine busy" in " ".join(str(result).split())
+    assert any("do not keep these times" in warning for warning in result.warnings)
 
 
 @pytest.mark.parametrize("stalled_size", range(4))

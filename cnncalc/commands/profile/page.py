@@ -25,10 +25,10 @@ def time_tree(row: Row, depth: int | None) -> Tree:
 
     def figures(fold: Fold) -> list[Figure]:
         times = [sum(half.layers_ms[fold.start : fold.stop]) for half in halves]
-        own, macs = works[fold.start : fold.stop], macs_in(graph, fold)
-        moved = sum(work.bytes for work in own)
+        fold_works, macs = works[fold.start : fold.stop], macs_in(graph, fold)
+        moved = sum(work.bytes for work in fold_works)
         rate = 2e3 * macs / times[0] if macs and times[0] else None
-        bound = bound_of(own, row.ceilings) if row.ceilings and macs is not None else None
+        bound = bound_of(fold_works, row.ceilings) if row.ceilings and macs is not None else None
         return [
             (Cell(fold.label), fold.label),
             *((Cell(significant(spent)), spent) for spent in times),

@@ -94,8 +94,8 @@ def _roofline(row: Row, place: Place) -> None:
     intensities, rates = [ridge / 2, ridge * 2], [rate, rate / 2]
     entries: list[tuple[Artist, str]] = []
     for index, (name, points) in enumerate(series.items()):
-        if found := list(filter(None, points)):
-            xs, ys = zip(*found)
+        if known := list(filter(None, points)):
+            xs, ys = zip(*known)
             size, alpha = (3, 0.6) if name not in row.timings else (5.5, 1)
             (marks,) = axes.plot(xs, ys, markersize=size, alpha=alpha, markeredgewidth=0, **point_style(index))
             entries.append((marks, name.replace("_", " ")))

@@ -258,16 +258,18 @@ class Profile(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = list(self.cautions)
+        warnings = list(self.cautions)
         for row in self.rows:
-            found += row.eval_report.warnings + row.report.warnings
+            warnings += row.eval_report.warnings + row.report.warnings
             if row.stop:
-                found.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
-            if row.judgement and row.judgement.verdict == "inconclusive":
-                found.append(f"{row.title} is inconclusive against {self.yardstick}, which does not fail the run")
+                warnings.append(f"{row.title} stopped in {row.stop.stage}: {row.stop.reason}")
+            if any(timing.busy for timing in row.timings.values()):
+                warnings.append("other processes kept the machine busy, so do not keep these times as a baseline")
+            if row.judgement and row.judgement.summary == "inconclusive":
+                warnings.append(f"{row.title} is inconclusive against {self.yardstick}, which does not fail the run")
         if self.interrupted:
-            found.append("interrupted: only the rows that had finished are reported")
-        return list(dict.fromkeys(found))
+            warnings.append("interrupted: only the rows that had finished are reported")
+        return list(dict.fromkeys(warnings))
 
     def speedup(self, row: Row) -> dict[str, float | None] | None:
         """Over the FP32 row of the same model and batch."""
@@ -280,7 +282,9 @@ class Profile(Result):
         return {"inference": inference, "training": training}
 
     def to_dict(self) -> dict[str, Any]:
-        settings = {key: list(own) if isinstance(own, tuple) else own for key, own in self.settings._asdict().items()}
+        settings = {
+            key: list(value) if isinstance(value, tuple) else value for key, value in self.settings._asdict().items()
+        }
         return {
             "schema": SCHEMA,
             "passed": self.passed,

@@ -19,6 +19,10 @@ _TIME_COLUMNS = (
     *(words("precision"), Column("batch"), words("pass")),
     *map(Column, ("median ms", "spread", "images/s", "FLOP/s", "floor ms")),
 )
+_MEMORY_LEGEND = (
+    "Training memory is the measured peak with the optimiser's state. "
+    "check predicts the same peak, but without the workspaces that kernels allocate."
+)
 _RATIO_TITLES = ("backward/forward", "by MACs", "inference speed-up", "training speed-up", "output error")
 _MEMORY_TITLES = ("inference peak", "predicted", "training peak", "predicted")
 
@@ -30,6 +34,8 @@ def document(profile: Profile, depth: int | None = None) -> Document:
         parts += baseline_section(profile)
     if budgets := [verdict for row in profile.rows for verdict in row.budgets]:
         parts += budget_section(budgets)
+        if any(verdict.budget.key == "max_memory" for verdict in budgets):
+            parts.append(Text(_MEMORY_LEGEND, "dim"))
     for _, members in groupby(profile.rows, lambda row: row.report.name):
         parts += _model_section(profile, list(members))
     for row in profile.rows:
@@ -48,7 +54,7 @@ def _overview(profile: Profile) -> Document:
         figures = [*times, format_ratio(speedup) if speedup else "-", format_bytes(peak) if peak else "-"]
         lines.append([name, row.precision, str(row.batch), *figures, verdict_word(row.verdict)])
     titles = ("batch", "inference ms", "forward ms", "backward ms", "speed-up", "peak memory")
-    table = Table([words("model"), words(""), *map(Column, titles), words("verdict")], lines)
+    table = Table([words("model"), words("type"), *map(Column, titles), words("verdict")], lines)
     if not any(map(profile.speedup, profile.rows)):
         return [table]
     legend = "The speed-up is of inference, over FP32 with TF32 off."
@@ -129,7 +135,7 @@ def _ratios(profile: Profile, row: Row) -> list[str | None]:
 
 def _peaks(row: Row) -> list[str | None]:
     training = "train_step" if "train_step" in row.peak_memory else "training"
-    peaks = [found.get(name) for name in ("inference", training) for found in (row.peak_memory, row.predicted_memory)]
+    peaks = [source.get(name) for name in ("inference", training) for source in (row.peak_memory, row.predicted_memory)]
     return [format_bytes(peak) if peak else None for peak in peaks]
 
 
@@ -155,12 +161,12 @@ def _remarks(row: Row, mode: str) -> Iterator[str]:
 
 def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
     """A row for each pass; with --layers, for each layer instead."""
-    found = []
+    lines = []
     for row in profile.to_dict()["results"]:
         lead = {key: row[key] for key in ("model", "precision", "batch", "layout", "status")}
         lead = {"device": profile.environment["device"], **lead}
         if profile.settings.layers:
-            found += [lead | _without(layer, "settings") for layer in row["layers"]]
+            lines += [lead | _without(layer, "settings") for layer in row["layers"]]
             continue
         for name in filter(row.get, PASSES):
             figures = _without(row[name], "samples_ms", "interval_ms")
@@ -170,10 +176,10 @@ def records(profile: Profile, depth: int | None = None) -> list[dict[str, Any]]:
             )
             peak = row["peak_memory"].get(name, row["peak_memory"]["training"])
             extras = {"peak_memory": peak, "error": row["error"], "checks_passed": row["checks"]["passed"]}
-            found.append(lead | {"pass": name} | figures | extras | change)
+            lines.append(lead | {"pass": name} | figures | extras | change)
         if row["status"] != "ok":
-            found.append(lead)
-    return found
+            lines.append(lead)
+    return lines
 
 
 def _without(record: dict[str, Any], *keys: str) -> dict[str, Any]:

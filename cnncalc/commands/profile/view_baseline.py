@@ -16,6 +16,10 @@ _STYLES = {
     "same": "",
     "new": "",
 }
+_TURNS_LEGEND = (
+    "The two versions ran in turn. Each change is the median over pairs of neighbouring turns, "
+    "so it can differ from the change between the two median times."
+)
 
 
 def verdict_word(word: str) -> Cell:
@@ -31,6 +35,9 @@ def baseline_section(profile: Profile) -> Document:
     columns = [words("row"), words("pass"), *map(Column, ("before", "now", "change")), words("verdict")]
     if rows := [line for row, judgement in judged for line in _lines(row, judgement)]:
         parts.append(Table(columns, rows))
+    changes = (change for _, judgement in judged for change in judgement.changes.values())
+    if any(abs(change.ratio * change.old_ms / change.new_ms - 1) > 0.005 for change in changes):
+        parts.append(Text(_TURNS_LEGEND, "dim"))
     for doubt in dict.fromkeys(doubt for _, judgement in judged for doubt in judgement.doubts):
         parts.append(Text(f"Inconclusive, which fails no run: {doubt}.", "yellow"))
     for row, judgement in judged:

@@ -21,13 +21,13 @@ def layer_section(row: Row, depth: int | None) -> Document:
 
     rows: list[list[Cell | str]] = []
     for fold, spent in zip(folds, times):
-        own = works[fold.start : fold.stop]
-        macs = sum(work.macs for work in own)
+        fold_works = works[fold.start : fold.stop]
+        macs = sum(work.macs for work in fold_works)
         rate = format_rate(2e3 * macs / spent[0]).replace(" ", "") if macs and spent[0] else "-"
-        count, bound = format_count(macs), bound_of(own, row.ceilings) or "-"
+        count, bound = format_count(macs), bound_of(fold_works, row.ceilings) or "-"
         if not all(node.op.is_counted for node in row.report.graph.nodes[fold.start : fold.stop]):
             count = rate = bound = UNKNOWN
-        moved, share = format_bytes(sum(work.bytes for work in own)), share_cell(sum(spent), whole, largest)
+        moved, share = format_bytes(sum(work.bytes for work in fold_works)), share_cell(sum(spent), whole, largest)
         rows.append([fold.name, *milliseconds(spent), count, moved, rate, bound, share])
     rest, wholes = [half.unattributed_ms for half in halves], [half.whole_ms for half in halves]
     rows.append([Cell("unattributed", style="dim"), *milliseconds(rest), *[""] * 5])
