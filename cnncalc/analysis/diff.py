@@ -7,6 +7,7 @@ from cnncalc.analysis.lcs import common_positions
 from cnncalc.analysis.renamed_ops import up_to_date
 from cnncalc.analysis.report import Report
 from cnncalc.graph.network import Graph, Node
+from cnncalc.graph.ops.resize import Pad
 from cnncalc.graph.ops.sliding import Sliding
 
 
@@ -39,6 +40,8 @@ def summarise(report: Report) -> list[LayerSummary]:
             windows = node.op.windows(node.facts.inputs[0])
             settings |= {name: [getattr(w, name) for w in windows] for name in ("kernel", "stride", "dilation")}
             settings["padding"] = [[w.before, w.after] for w in windows]
+        if isinstance(node.op, Pad) and node.op.value:
+            settings["value"] = node.op.value
         if any(weight.frozen for weight in node.weights if not weight.is_buffer):
             settings["frozen"] = True
         shown = {name: _as_typed(value) for name, value in settings.items()}

@@ -13,16 +13,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-WeightShapes = Sequence[
-    tuple[str, tuple[int, ...], bool]
-]  # the name and shape of each weight, and whether it is a buffer
 _PACKAGES = SimpleNamespace(torch=torch, F=functional)  # as the table of functions names them
 
 
 class WithWeights(nn.Module):
-    """Has these weights, with random values of a sensible size."""
+    """Has random weights of a sensible size, each given by its name, its shape and whether it is a buffer."""
 
-    def __init__(self, shapes: WeightShapes) -> None:
+    def __init__(self, shapes: Sequence[tuple[str, tuple[int, ...], bool]]) -> None:
         super().__init__()
         self.names = [name for name, _, _ in shapes]
         for name, shape, is_buffer in shapes:

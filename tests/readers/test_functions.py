@@ -18,6 +18,7 @@ from cnncalc.graph.ops.functions import FUNCTIONS
 from cnncalc.readers.keras.activations import SPELLINGS
 from cnncalc.readers.keras.raw import REDUCTIONS
 from cnncalc.readers.onnx.reading import function_name
+from tests.support.exports import exported
 from tests.support.onnx_models import node, ones, save_model
 from tests.support.pytorch_cases import Lambda
 
@@ -188,7 +189,7 @@ def test_every_format_agrees(name, folder):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if FUNCTIONS[name].is_exact and name != "leaky_relu"])
-def test_every_spelling_gives_the_same_values(name):
+def test_every_spelling_gives_the_same_values(name, folder):
     row = FUNCTIONS[name]
     operands = [torch.rand(SHAPE, generator=torch.Generator().manual_seed(n)) * 4 - 2 for n in range(row.operands)]
     check = partial(torch.testing.assert_close, equal_nan=True, check_dtype=False, rtol=1e-3, atol=1e-4)
@@ -206,6 +207,10 @@ def test_every_spelling_gives_the_same_values(name):
         built, x = cnncalc.build(module, input="4x8x8"), operands[0]
         built.load_state_dict(module.state_dict())
         check(built(x).float(), module(x).float())
+        if row.family == "pointwise":
+            copy = exported(module, input="4x8x8")
+            copy.load_state_dict(dict(zip(copy.state_dict(), module.state_dict().values(), strict=True)))
+            check(copy(x), module(x))
 
 
 @pytest.mark.parametrize("name", ["mean", "max", "min", "sum", "logsumexp"])
@@ -234,6 +239,19 @@ def test_reductions_agree_over_any_axes(name, axes, folder):
 def test_keras_layers_save_what_pytorchs_do(layer, module):
     in_torch, cpu = nn.Sequential(nn.Conv2d(4, 4, 1), module), CONDITIONS[0]
     assert analyzed(in_keras(layer(), 1)).memory_under(cpu).saved_for_backward == saved_by_autograd(in_torch, cpu)
+
+
+@pytest.mark.parametrize("norm", [nn.RMSNorm(8, eps=0.5), nn.RMSNorm((8, 8)), nn.LayerNorm(8, bias=False)])
+def test_norms_without_a_bias_are_exported(norm, folder):
+    module, x = nn.Sequential(nn.Conv2d(4, 4, 1), norm), torch.randn(SHAPE)
+    copy = exported(module, input="4x8x8")
+    copy.load_state_dict(dict(zip(copy.state_dict(), module.state_dict().values(), strict=True)))
+    torch.testing.assert_close(copy(x), module(x))
+
+
+def test_a_softplus_with_settings_is_not_exported():
+    with pytest.raises(cnncalc.Error, match="a beta or a threshold"):
+        cnncalc.export(in_pytorch(nn.Softplus(2), 1), input="4x8x8", format="python")
 
 
 def test_a_function_without_a_row_has_unknown_memory(monkeypatch):

@@ -5,6 +5,8 @@ import ast
 import torch
 from torch import nn
 
+import cnncalc
+
 
 def class_name(source):
     return ast.parse(source).body[-1].name
@@ -14,6 +16,10 @@ def instantiate(source):
     namespace = {}
     exec(source, namespace)
     return namespace[class_name(source)]()
+
+
+def exported(model, input=None):
+    return instantiate(cnncalc.export(model, input=input, format="python").text).eval()
 
 
 class Calling(nn.Module):

@@ -10,14 +10,10 @@ from torch import nn
 from torch.nn import functional as F
 
 import cnncalc
-from tests.support.exports import Calling, instantiate
+from tests.support.exports import Calling, exported
 from tests.support.onnx_models import node, ones
 
 os.environ["KERAS_BACKEND"] = "torch"
-
-
-def exported(model, input=None):
-    return instantiate(cnncalc.export(model, input=input, format="python").text).eval()
 
 
 @pytest.mark.parametrize(

@@ -195,11 +195,6 @@ class DeformConv(Rearrange):
 
     kind = "conv"
 
-    weight_shapes: tuple[WeightShape, ...]
-
-    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
-        return self.weight_shapes
-
     def products(self, inputs: Types, output: TensorType) -> tuple[Product, ...]:
         return (Product(output.elements * prod(self.weight_shapes[0].shape[1:]), tuple(range(len(inputs)))),)
 

@@ -6,7 +6,7 @@ A function has one name, whichever format a model is written in. Readers map the
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from cnncalc.graph.op import Op, internal
+from cnncalc.graph.op import Op, WeightShape, internal
 from cnncalc.graph.saving import (
     INDEX_BYTES,
     INPUT,
@@ -179,7 +179,7 @@ _softmax("softmax log_softmax softmin", OUTPUT, autocast="full", cost="softmax")
 _softmax("hardmax", NOTHING, torch="")
 
 _norm = _rows("norm")  # the ops add the statistics that they save
-_norm("batch_norm instance_norm mean_variance_norm", INPUT)
+_norm("batch_norm instance_norm", INPUT)
 _norm("layer_norm group_norm rms_norm", INPUT, autocast="full", cost="fast_norm")
 _norm("normalize", INPUT, autocast="full", cost="softmax")
 
@@ -198,9 +198,11 @@ _rearrangement(
     upsample_bilinear2d_aa upsample_bicubic2d upsample_trilinear3d affine_grid_generator rotary_embedding
     argsort nonzero argwhere count_nonzero searchsorted bucketize bincount histc isin multinomial nms
     unique unique_consecutive unique2 normal uniform bernoulli exponential random poisson
+    random_normal random_normal_like random_uniform random_uniform_like eye_like constant_of_shape range
     """,
     _indices_and_masks,
 )
+_rearrangement("cast clone contiguous requires_grad", NOTHING)
 _rearrangement("cumsum", NOTHING, autocast="full")
 _rearrangement("trace", NOTHING, needs_fp32_on_cpu=True)
 _rearrangement(
@@ -248,19 +250,15 @@ def find_function(name: str) -> Function:
 
 
 class FunctionOp(Op):
-    """An op that follows the row of its name. Without a row, the memory that it saves is unknown."""
+    """An op that follows the row of its name."""
 
     @property
     def row(self) -> Function:
-        return FUNCTIONS.get(self.name, UNKNOWN_FUNCTION)
+        return FUNCTIONS[self.name]
 
     @property
     def autocast(self) -> Autocast:  # type: ignore[override]
         return self.row.autocast
-
-    @property
-    def knows_what_it_saves(self) -> bool:  # type: ignore[override]
-        return self.row.saves is not None
 
     def needs_fp32_on_cpu(self, inputs: Types) -> bool:
         return self.row.needs_fp32_on_cpu
@@ -275,18 +273,26 @@ class FunctionOp(Op):
 
 
 class Named(FunctionOp):
-    """An op that stands for a whole family of functions, and has the name of the one that it computes."""
+    """An op for a whole family of functions. If its `function` has no row, the memory that it saves is unknown."""
 
     function: str
     with_indices: bool = internal(default=False, kw_only=True)  # it also returns indices, as max along an axis does
+    weight_shapes: tuple[WeightShape, ...] = internal(default=(), kw_only=True)
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.function
 
     @property
+    def row(self) -> Function:
+        return find_function(self.function)
+
+    @property
     def knows_what_it_saves(self) -> bool:  # type: ignore[override]
-        return self.with_indices or super().knows_what_it_saves
+        return self.with_indices or self.row.saves is not None
+
+    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
+        return self.weight_shapes
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         if not self.with_indices:

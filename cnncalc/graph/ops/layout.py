@@ -6,6 +6,7 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
 from cnncalc.graph.op import Axis, Channelwise, Count, Indices, Lanes, Op, internal
+from cnncalc.graph.ops.functions import Named
 from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, VECTOR, Shape, TensorType, Types, format_sizes
 
@@ -204,17 +205,12 @@ class Expand(Op):
         return call("layers.Expand", shape=self.shape)
 
 
-class Copy(Channelwise):
+class Copy(Named, Channelwise):
     """The same values in new memory, or as another `dtype`."""
 
     kind = "copy"
 
-    function: str  # contiguous, clone or cast
     dtype: str | None = None
-
-    @property
-    def name(self) -> str:  # type: ignore[override]
-        return self.function
 
     def infer(self, inputs: Types) -> TensorType:
         return inputs[0]._replace(dtype=self.dtype or inputs[0].dtype)

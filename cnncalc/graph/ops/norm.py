@@ -202,11 +202,7 @@ class NamedNorm(Named):
     kind = "norm"
 
     axes: tuple[int, ...]
-    weight_shapes: tuple[WeightShape, ...] = ()
-    eps: float | None = internal(default=None)  # of an RMS norm
-
-    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
-        return self.weight_shapes
+    eps: float | None = None  # of an RMS norm
 
     def saves(self, context: TrainingContext) -> SavedTensors:
         if not (self.row.family == "norm" and self.axes):

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Kind, Op, WeightShape, internal
+from cnncalc.graph.op import Kind, Op, internal
 from cnncalc.graph.ops.functions import UNKNOWN_FUNCTION, Function, Named
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
-from cnncalc.graph.tensor import Shape, TensorType, Types
+from cnncalc.graph.tensor import TensorType, Types
 
 
 class Rearrange(Named):
@@ -49,14 +49,10 @@ class Opaque(Rearrange):
     kind = "other"
     is_counted = False
 
-    weight_shapes: tuple[Shape, ...] = internal(default=())
     after: str = internal(default="")  # the op that lost the shape, if nothing else keeps this one from being counted
 
     def describe(self, inputs: Types) -> str:
         return f"ops after {self.after}" if self.after else self.name
-
-    def weights(self, inputs: Types) -> tuple[WeightShape, ...]:
-        return tuple(WeightShape(f"weight{index}", shape) for index, shape in enumerate(self.weight_shapes))
 
 
 def loser_of_shape(op: Op) -> str:

@@ -135,7 +135,7 @@ def _layer_norm(call: LayerCall) -> Value:
     eps = layer.number("epsilon", 1e-3)
     if layer.kind == "RMSNormalization" or layer.flag("rms_scaling"):
         weight = WeightShape("weight", tuple(value.type.shape[axis] for axis in axes))
-        op = NamedNorm("rms_norm", axes, (weight,), eps=eps)
+        op = NamedNorm("rms_norm", axes, eps, weight_shapes=(weight,))
         return call.add(omitting(op, "rms_scaling" if layer.flag("rms_scaling") else None), value)
     stated = None if axes == (value.type.channel_axis,) else axes
     return call.add(_affine(call, norm.LayerNorm)(eps=eps, axes=stated), value)

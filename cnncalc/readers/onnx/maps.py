@@ -99,10 +99,11 @@ def _deform_conv(r: Reading) -> Value:
     weights = [r.value(index) for index in (1, 3) if r.has(index)]
     result = source.type.as_map(weights[0].type.shape[0], offsets.type.shape[2:])
     masks = [r.tensor(4)] if r.has(4) else []
-    return r.add(DeformConv("deform_conv", (result,), _held(weights)), source, offsets, *masks, weights=weights)
+    op = DeformConv("deform_conv", (result,), weight_shapes=_weight_shapes(weights))
+    return r.add(op, source, offsets, *masks, weights=weights)
 
 
-def _held(weights: Sequence[Value]) -> tuple[WeightShape, ...]:
+def _weight_shapes(weights: Sequence[Value]) -> tuple[WeightShape, ...]:
     return tuple(WeightShape(name, weight.type.shape) for name, weight in zip(("weight", "bias"), weights))
 
 
@@ -211,7 +212,8 @@ def _layer_norm(r: Reading) -> list[Value]:
 
 
 def _named_norm(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequence[Value]) -> Tensor:
-    op = NamedNorm(function_name(r.step.op), tuple(axes), _held(weights), eps=_rounded(r.attribute("epsilon", 1e-5)))
+    eps = _rounded(r.attribute("epsilon", 1e-5))
+    op = NamedNorm(function_name(r.step.op), tuple(axes), eps, weight_shapes=_weight_shapes(weights))
     return r.add(op, source, weights=weights)
 
 

@@ -112,7 +112,7 @@ def deform_conv(call: "Recorder", input: Any, weight: Any, offset: Any, mask: An
     has_bias = not call.is_constant(bias)  # torchvision passes zeros for none
     held = [WeightShape("weight", tuple(weight.shape)), WeightShape("bias", tuple(bias.shape))][: 1 + has_bias]
     inputs = [call.read(tensor) for tensor in (input, offset, mask)[: 3 if settings[-1] else 2]]
-    op = DeformConv("deform_conv", (like(call.run(), inputs[0].type),), tuple(held))
+    op = DeformConv("deform_conv", (like(call.run(), inputs[0].type),), weight_shapes=tuple(held))
     return call.keep(call.layer(op, inputs, weight, bias if has_bias else None).outputs)
 
 
@@ -175,7 +175,7 @@ def _named_norm(call: "Recorder", name: str, axes: Iterable[int], source: Tensor
         WeightShape(key, tuple(t.shape), key.startswith("running")) for key, t in held.items() if t is not None
     )
     call.run(is_pure=True)
-    return call.layer(NamedNorm(name, tuple(axes), shapes, eps=eps), [source], *held.values()).output
+    return call.layer(NamedNorm(name, tuple(axes), eps, weight_shapes=shapes), [source], *held.values()).output
 
 
 def _learned(weight: Optional, bias: Optional) -> dict[str, bool]:
