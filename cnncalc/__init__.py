@@ -10,9 +10,8 @@ if TYPE_CHECKING:
     from cnncalc.commands.build import build
     from cnncalc.commands.calibrate import calibrate
     from cnncalc.commands.check import check
-    from cnncalc.commands.compare import compare
+    from cnncalc.commands.compare import compare, diff
     from cnncalc.commands.convolve import convolve
-    from cnncalc.commands.diff import diff
     from cnncalc.commands.estimate import estimate
     from cnncalc.commands.explain import explain
     from cnncalc.commands.export import export
@@ -45,7 +44,7 @@ __all__ = [
 ]
 
 # Each function is imported on first use, so that no command starts slower for another's sake.
-_FOLDERS = {"analyze": "shapes"}
+_FOLDERS = {"analyze": "shapes", "diff": "compare"}
 
 
 def __getattr__(name: str) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import cnncalc
 from cnncalc.analysis.rows import ALL
-from cnncalc.cli.output import Destination, say, stdout_is_unicode, write_stdout, write_text
+from cnncalc.cli.output import Destination, stdout_is_unicode, warn, write_stdout, write_text
 from cnncalc.cli.signatures import Option, options_of, typer_command
 from cnncalc.commands.options import Flag
 from cnncalc.common.files import note_output, write_file
@@ -116,8 +116,7 @@ def _export() -> Command:
         result = cnncalc.export(**given, depth=depth)
         if given["path"] is None:
             write_stdout(result.text)
-        for warning in result.warnings:
-            say("warning", warning, "yellow")
+        warn(*result.warnings)
 
     return typer_command(run, [*options_of(cnncalc.export), *_FOLDING])
 

@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 
 import typer
 
-from cnncalc.common.files import is_input, note_output, write_file
+from cnncalc.common.files import choose_format, is_input, note_output, write_file
 from cnncalc.common.libraries import require
-from cnncalc.common.text import either, printable
-from cnncalc.errors import Error, MachineError, unknown
-from cnncalc.render.result import FORMATS, INTERRUPTED, Result
+from cnncalc.common.text import printable
+from cnncalc.errors import Error, MachineError
+from cnncalc.render.result import INTERRUPTED, Result
 from cnncalc.render.terminal import to_lines, to_text
 
 _EXTENSIONS = {".txt": "table", ".json": "json", ".csv": "csv", ".md": "markdown", ".tex": "latex", ".html": "html"}
@@ -33,13 +33,20 @@ def say(label: str, message: str, colour: str) -> None:
     typer.echo(f"{styled} {lines}", sys.stderr, color=False if os.environ.get("NO_COLOR") else None)
 
 
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        say("warning", warning, "yellow")
+
+
 class Destination:
     """Checked when it is made, so that a long run never ends on a path that cannot be written."""
 
     def __init__(self, format: str | None, path: Path | None, plot: Path | None = None) -> None:
         self.path = path
         self.plot = plot
-        self.format = _choose_format(format, path)
+        suffix = path.suffix.lower() if path else ""
+        hint = "; a picture is written by --plot" * (suffix in (".png", ".svg", ".pdf"))
+        self.format = choose_format(format, path, _EXTENSIONS, hint) if format or suffix else "table"
         if path:
             note_output(path)
         if self.format == "html":
@@ -66,7 +73,7 @@ class Destination:
             while path == self.path or is_input(path, result.input_files):
                 path = path.with_suffix(f".{kind}{path.suffix}")
             what = "what was finished" if is_partial else "since the command read it, the result"
-            say("warning", f"the earlier file is kept, and {what} goes to {path}", "yellow")
+            warn(f"the earlier file is kept, and {what} goes to {path}")
         return path
 
     def finish(self, result: Result, **options: Any) -> NoReturn:
@@ -76,26 +83,12 @@ class Destination:
             show_table(result, **options)
         else:
             write_stdout(result.render(self.format, **options))
-        for warning in result.warnings:
-            say("warning", warning, "yellow")
+        warn(*result.warnings)
         self.draw(result)
         if self.path and result.exit_status:
             with suppress(MachineError):  # the file has the result, so a closed stdout does not change the status
                 show_table(result, **options)  # a failing job's log should say why
         raise Finished(result.exit_status)
-
-
-def _choose_format(format: str | None, path: Path | None) -> str:
-    if format:
-        chosen = _EXTENSIONS.get(f".{format.lower()}", format.lower())
-        if chosen not in FORMATS:
-            raise unknown("format", format, FORMATS)
-        return chosen
-    if path and path.suffix and path.suffix.lower() not in _EXTENSIONS:
-        help = f"end its name in {either(_EXTENSIONS)}, or give --format"
-        is_picture = path.suffix.lower() in (".png", ".svg", ".pdf")
-        raise Error(f"cannot tell the format of {path}", help + "; a picture is written by --plot" * is_picture)
-    return _EXTENSIONS.get(path.suffix.lower(), "table") if path else "table"
 
 
 def _check_plot(plot: Path, output: Path | None) -> None:
@@ -110,13 +103,12 @@ def _check_plot(plot: Path, output: Path | None) -> None:
 def write_stdout(text: str | Iterable[str]) -> bool:
     """False if the reader has gone, as `head` does."""
     try:
-        pieces = [text] if isinstance(text, str) else text
-        sys.stdout.writelines(pieces)
+        sys.stdout.writelines([text] if isinstance(text, str) else text)
         sys.stdout.flush()
-    except OSError as problem:
-        if not isinstance(problem, BrokenPipeError):
-            raise MachineError(f"cannot write the output: {problem.strerror}") from None
+    except BrokenPipeError:
         return False
+    except OSError as problem:
+        raise MachineError(f"cannot write the output: {problem.strerror}") from None
     return True
 
 

@@ -7,9 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from cnncalc.cli.output import CLOSED_PIPE, Destination, Finished, say, write_stdout
+from cnncalc.cli.output import CLOSED_PIPE, Destination, Finished, say, warn, write_stdout
 from cnncalc.commands import sweep as sweeping
-from cnncalc.commands.sweep.job import Row
 from cnncalc.commands.sweep.result import Progress, Sweep
 from cnncalc.commands.sweep.view import LONGEST_TABLE, Pieces, verdict
 from cnncalc.common.files import write_file
@@ -27,17 +26,15 @@ def run(options: dict[str, Any], destination: Destination) -> NoReturn:
             destination.finish(result)
         _write(Pieces(result, destination.format).whole(), destination.path_for(result))
     destination.draw(result)
-    _finish(result)
+    warn(*result.warnings)
+    say("sweep", f"{result.tally}. {verdict(result)}", "green")
+    raise Finished(result.exit_status)
 
 
 def _stream(result: Sweep, pieces: Pieces) -> None:
     _write([pieces.opening()])
     with _progress(is_shown=not sys.stdout.isatty()) as progress:  # rows that scroll by show progress themselves
-
-        def write_row(row: Row) -> None:
-            _write([pieces.rows([row])])
-
-        result.run(write_row, progress)
+        result.run(lambda row: _write([pieces.rows([row])]), progress)
     _write(pieces.closing())
 
 
@@ -46,13 +43,6 @@ def _write(texts: Iterable[str], path: Path | None = None) -> None:
         write_file(path, texts)
     elif not write_stdout(texts):  # unlike a finished result, a sweep has work to stop when its reader goes
         raise Finished(CLOSED_PIPE)
-
-
-def _finish(result: Sweep) -> NoReturn:
-    for warning in result.warnings:
-        say("warning", warning, "yellow")
-    say("sweep", f"{result.tally}. {verdict(result)}", "green")
-    raise Finished(result.exit_status)
 
 
 @contextmanager

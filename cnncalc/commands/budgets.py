@@ -12,6 +12,7 @@ from cnncalc.readers.model import Model
 
 class Budget(NamedTuple):
     key: str  # the option, as Python spells it
+    figure: str  # what it limits, as JSON names it
     title: str
     parse: Callable[[object], float]
     format: Callable[[float], str] = "{:,}".format
@@ -27,11 +28,11 @@ class Budget(NamedTuple):
 BUDGETS = {
     budget.key: budget
     for budget in (
-        Budget("max_params", "parameters", parse_count),
-        Budget("max_macs", "MACs", parse_count),
-        Budget("min_receptive_field", "receptive field", parse_count),
-        Budget("max_latency", "latency", parse_milliseconds, format_milliseconds),
-        Budget("max_memory", "training memory", parse_bytes, format_bytes),
+        Budget("max_params", "params", "parameters", parse_count),
+        Budget("max_macs", "macs", "MACs", parse_count),
+        Budget("min_receptive_field", "receptive_field", "receptive field", parse_count),
+        Budget("max_latency", "latency_ms", "latency", parse_milliseconds, format_milliseconds),
+        Budget("max_memory", "training_peak", "training memory", parse_bytes, format_bytes),
     )
 }
 

@@ -1,15 +1,13 @@
 """Settings from `[tool.cnncalc]` in the nearest pyproject.toml."""
 
 import os
-import tomllib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cnncalc.analysis.footprint import Precision
 from cnncalc.analysis.options import read_batch, read_option
-from cnncalc.commands.budgets import BUDGETS, Limits
+from cnncalc.commands.budgets import BUDGETS
 from cnncalc.common.files import note_inputs
 from cnncalc.errors import Error, unknown
 from cnncalc.resolve import ModelRequest, read_input_request
@@ -52,6 +50,8 @@ def load_config(path: Path | None = None) -> dict[str, Any]:
     """Keys come back with underscores, as the Python API spells them. `models` lists a ConfiguredModel for each."""
     if not (path := path or find_config()):
         return {}
+    import tomllib  # slow to import, and not needed outside a project
+
     note_inputs(lambda: [path])
     shown = os.path.relpath(path)
     try:
@@ -71,10 +71,6 @@ def load_config(path: Path | None = None) -> dict[str, Any]:
     return config
 
 
-def configured_limits(settings: Mapping[str, Any]) -> Limits:
-    return {key: budget.parse(settings[key]) for key, budget in BUDGETS.items() if key in settings}
-
-
 def _read_table(table: dict[str, Any], keys: _Keys, place: str) -> dict[str, Any]:
     settings = {}
     for typed_key, value in table.items():
@@ -87,13 +83,16 @@ def _read_table(table: dict[str, Any], keys: _Keys, place: str) -> dict[str, Any
             is_valid = all(isinstance(item, dict if key == "model" else str) for item in value)
         if not is_valid:
             raise Error(f"{key} in {place} must be {expected}")
-        with _naming(f"{key} in {place}"):
+        try:
             settings[key.replace("-", "_")] = _read_value(key.replace("-", "_"), value)
+        except Error as error:
+            raise Error(f"{key} in {place}: {error.message}", error.help) from None
     return settings
 
 
 def _read_value(key: str, value: Any) -> Any:
     """Budgets and inputs are checked here, but stay as they were written, like the options that they stand for."""
+    _refuse_dates(value)
     if key in BUDGETS:
         BUDGETS[key].parse(value)
     elif key == "input":
@@ -109,9 +108,10 @@ def _read_model(table: dict[str, Any], folder: Path, place: str) -> ConfiguredMo
     return ConfiguredModel(ModelRequest(**request, folder=folder), settings)
 
 
-@contextmanager
-def _naming(place: str) -> Iterator[None]:
-    try:
-        yield
-    except Error as error:
-        raise Error(f"{place}: {error.message}", error.help) from None
+def _refuse_dates(value: object) -> None:
+    """TOML reads an unquoted 2024-10-10 as a date, which would otherwise be evaluated as a subtraction."""
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            _refuse_dates(part)
+    elif not isinstance(value, str | int | float):
+        raise Error(f"TOML reads {value} as a date or time", "give a number, a name, or a list or table of them")

@@ -2,31 +2,35 @@
 
 from cnncalc.analysis.fields import Extent
 from cnncalc.analysis.report import Report
+from cnncalc.analysis.rows import Fold
 from cnncalc.common.units import format_bytes
+from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.render.document import UNKNOWN, Cell, count_cell
 
 GLOBAL_LEGEND = "+g: besides this local field, a path mixes the whole image."
 
 
-def field_cell(extent: Extent | None, is_global: bool, is_known: bool = True) -> Cell:
+def field_cells(extent: Extent | None, is_global: bool, is_known: bool) -> tuple[Cell, Cell]:
+    """The receptive field and the output stride."""
     mark = "+g" if is_global else ""
     if extent is None:
-        return Cell(("global" if is_global else "-") if is_known else UNKNOWN + mark, style="dim")
+        field = ("global" if is_global else "-") if is_known else UNKNOWN + mark
+        return Cell(field, style="dim"), Cell("-" if is_known else UNKNOWN, style="dim")
     largest = format_setting(extent.span)
     varying = f"{format_setting(extent.span_min)}-" if extent.span_min != extent.span else ""
-    return Cell(varying + largest + mark, largest + mark)
-
-
-def stride_cell(extent: Extent | None, is_known: bool = True) -> Cell:
-    if extent is None:
-        return Cell("-" if is_known else UNKNOWN, style="dim")
-    return Cell(format_setting([str(s) if isinstance(s, int) else f"{s:.4g}" for s in extent.stride]))
+    stride = format_setting([str(s) if isinstance(s, int) else f"{s:.4g}" for s in extent.stride])
+    return Cell(varying + largest + mark, largest + mark), Cell(stride)
 
 
 def total_field_cells(report: Report) -> tuple[Cell, Cell]:
-    is_known = not report.field_lost_at
-    return field_cell(report.extent, report.is_global, is_known), stride_cell(report.extent, is_known)
+    return field_cells(report.extent, report.is_global, not report.field_lost_at)
+
+
+def macs_in(graph: Graph, fold: Fold) -> int | None:
+    """None if an op in the fold cannot be counted."""
+    nodes = graph.nodes[fold.start : fold.stop]
+    return sum(node.facts.macs for node in nodes) if all(node.op.is_counted for node in nodes) else None
 
 
 def total_cell(report: Report, count: int) -> Cell:

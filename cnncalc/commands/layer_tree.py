@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.rows import SCREEN, Fold, fold_layers
-from cnncalc.commands.figures import field_cell, stride_cell
+from cnncalc.commands.figures import field_cells, macs_in
 from cnncalc.graph.network import Graph
 from cnncalc.render.document import UNKNOWN, Cell, Column, count_cell, share_cell, words
 from cnncalc.render.page.parts import Branch, Figure, Tree
@@ -33,23 +33,18 @@ def layer_tree(
     return Tree(title, [words("layer"), *columns], branches, depth or fitting)
 
 
-def macs_in(graph: Graph, fold: Fold) -> int | None:
-    nodes = graph.nodes[fold.start : fold.stop]
-    return sum(node.facts.macs for node in nodes) if all(node.op.is_counted for node in nodes) else None
-
-
 def cost_tree(title: str, report: Report, depth: int | None) -> Tree:
     def figures(fold: Fold) -> list[Figure]:
         node, _, _, extent, is_global = report.layers[fold.stop - 1]
-        is_known = report.fields[node.output].known
-        params = sum(layer.params for layer in report.layers[fold.start : fold.stop])
+        field, stride = field_cells(extent, is_global, report.fields[node.output].known)
+        params = sum(report.params[fold.start : fold.stop])
         macs, whole = macs_in(report.graph, fold), report.totals.macs
         share = share_cell(macs or 0, whole, whole) if report.complete else Cell(UNKNOWN)
         return [
             (Cell(fold.label), fold.label),
             (Cell(str(node.output.type)), node.output.type.elements),
-            (field_cell(extent, is_global, is_known), extent and max(extent.span)),
-            (stride_cell(extent, is_known), extent and max(extent.stride)),
+            (field, extent and max(extent.span)),
+            (stride, extent and max(extent.stride)),
             (count_cell(params), params),
             (count_cell(macs), macs),
             (share, macs),

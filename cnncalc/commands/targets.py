@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cnncalc.analysis.footprint import Precision
-from cnncalc.commands.budgets import Limits
-from cnncalc.commands.config import ConfiguredModel, configured_limits, load_config
+from cnncalc.commands.budgets import BUDGETS, Limits, read_limits
+from cnncalc.commands.config import ConfiguredModel, load_config
 from cnncalc.readers.model import Model
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, ModelRequest, resolve_all, several
 
@@ -34,7 +34,8 @@ def open_targets(
     targets = []
     for model, (_, model_settings) in zip(resolve_all(requests, input, args) if chosen else [], chosen):
         settings = config | model_settings
-        targets.append(Target(model, settings.get("batch"), settings.get("precision"), configured_limits(settings)))
+        limits = read_limits(dict.fromkeys(BUDGETS), settings)
+        targets.append(Target(model, settings.get("batch"), settings.get("precision"), limits))
     if against is None or not targets:
         yield targets
         return

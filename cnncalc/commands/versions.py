@@ -1,13 +1,15 @@
 """A model's figures now and at an earlier revision, for `check` and `compare`."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cnncalc.analysis.diff import Pair, changed_layers
 from cnncalc.analysis.options import read_batch, read_conditions
 from cnncalc.analysis.report import Report
 from cnncalc.commands.shapes.result import Shapes
 from cnncalc.commands.targets import Target
 from cnncalc.errors import Error
+
+if TYPE_CHECKING:
+    from cnncalc.analysis.diff import Pair
 
 
 class Versions(NamedTuple):
@@ -19,7 +21,9 @@ class Versions(NamedTuple):
     def reports(self) -> list[Report]:
         return [self.old, self.new] if self.old else [self.new]
 
-    def changes(self) -> list[Pair]:
+    def changes(self) -> list["Pair"]:
+        from cnncalc.analysis.diff import changed_layers  # most runs compare no layers, and start faster without it
+
         return changed_layers(self.old, self.new) if self.old else []
 
     def status(self) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 import errno
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from cnncalc.errors import Error, MachineError
+from cnncalc.common.text import either
+from cnncalc.errors import Error, MachineError, unknown
 
 File = str | os.PathLike[str]
 
@@ -73,6 +74,18 @@ def is_input(path: Path, inputs: Iterable[File]) -> bool:
 def check_not_input(path: Path, inputs: Iterable[File], option: str) -> None:
     if is_input(path, inputs):
         raise Error(f"{option} would overwrite {path}, which this command reads", "choose another name")
+
+
+def choose_format(format: str | None, path: Path | None, extensions: Mapping[str, str], hint: str = "") -> str:
+    """The format that is named, by itself or by its extension, or else the one that the file's extension gives."""
+    if format:
+        if (chosen := extensions.get(f".{format.lower()}", format.lower())) not in extensions.values():
+            raise unknown("format", format, extensions.values())
+        return chosen
+    if not path or path.suffix.lower() not in extensions:
+        help = f"end its name in {either(extensions)}, or give --format{hint}"
+        raise Error(f"cannot tell the format of {path}", help)
+    return extensions[path.suffix.lower()]
 
 
 def write_file(path: Path, content: str | bytes | Iterable[str]) -> None:

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from cnncalc.analysis.footprint import Conditions, DeviceKind, Optimizer, Precision
-from cnncalc.analysis.options import read_option
+from cnncalc.analysis.footprint import Conditions, DeviceKind, Precision
+from cnncalc.analysis.options import read_conditions, read_option
 from cnncalc.analysis.report import Report
 from cnncalc.analysis.roofline import Ceilings, backward_work, forward_work
 from cnncalc.common.text import either
@@ -42,10 +42,9 @@ def read_setting(
     kind: DeviceKind, precision: str | None, layout: str | None, optimizer: str = "sgd"
 ) -> tuple[Conditions, Layout]:
     """The defaults are FP16 autocast on a GPU, FP32 on a CPU, and NCHW."""
-    chosen = read_option(Precision, "precision", precision or ("fp16" if kind == "cuda" else "fp32"))
-    if kind == "cpu" and chosen == "tf32":
+    conditions = read_conditions(kind, precision or ("fp16" if kind == "cuda" else "fp32"), optimizer)
+    if kind == "cpu" and conditions.precision == "tf32":
         raise Error("TF32 is a format of NVIDIA GPUs, and the device is a CPU", "use fp32, fp16 or bf16")
-    conditions = Conditions(kind, chosen, read_option(Optimizer, "optimizer", optimizer))
     return conditions, read_option(Layout, "layout", layout or "contiguous")
 
 

@@ -63,10 +63,5 @@ def share_cell(part: float, whole: float, largest: float) -> Cell:
 
 
 def verdict_cell(passed: bool | None) -> Cell:
-    return (
-        Cell("skipped", style="yellow")
-        if passed is None
-        else Cell("ok", style="green")
-        if passed
-        else Cell("FAILED", style="bold red")
-    )
+    text, style = {True: ("ok", "green"), False: ("FAILED", "bold red"), None: ("skipped", "yellow")}[passed]
+    return Cell(text, style=style)

@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from torch.backends import cudnn
@@ -11,6 +11,7 @@ from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.commands.calibrate.networks import probes
 from cnncalc.commands.calibrate.result import Measurement, Run
+from cnncalc.commands.measuring import Progress
 from cnncalc.estimation.card import TASKS, Task
 from cnncalc.estimation.terms import Layout
 from cnncalc.readers.model import Model
@@ -31,9 +32,7 @@ _MEMORY_SHARE = 0.4  # of the device's memory, since tuning needs room of its ow
 _CPU_CACHE_BYTES = 8 * 2**20
 
 
-def time_probes(
-    name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Callable[[str, int, int], None]
-) -> Run:
+def time_probes(name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Progress) -> Run:
     """Until time is up, or Ctrl-C."""
     device = open_device(name)
     run = Run(device.environment(), conditions.device, *_capacities(device), conditions.precision, layout, [], [])

@@ -6,9 +6,9 @@ Exits 1 past a budget. Models, budgets and settings that are left out come from 
 from collections.abc import Sequence
 from typing import Annotated
 
-from cnncalc.analysis.advice import RULES, advise, read_rules
+from cnncalc.analysis.advice import RULES, read_rules
 from cnncalc.commands.budgets import Limits, memory_batch, read_limits
-from cnncalc.commands.check.result import Check, CheckedModel, judge
+from cnncalc.commands.check.result import Check, CheckedModel
 from cnncalc.commands.config import load_config
 from cnncalc.commands.options import (
     Against,
@@ -76,6 +76,4 @@ def _check_model(target: Target, limits: Limits, rules: list[str], options: Repo
     needs_memory = "max_memory" in limits or options.against
     if needs_memory and not options.stated_batch(target) and (batch := memory_batch(target.model)) > 1:
         for_memory = options.read(target, batch)
-    return CheckedModel(
-        versions.new, judge(versions, for_memory, limits), advise(versions.new, rules), versions, for_memory
-    )
+    return CheckedModel(versions, for_memory, limits, rules)

@@ -1,54 +1,48 @@
 """The result of `cnncalc check`: budgets and advice, model by model."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
-from cnncalc.analysis.advice import Advice
+from cnncalc.analysis.advice import advise
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.report import Report
 from cnncalc.commands.budgets import BUDGETS, Limits, Verdict, least_field, plain_value
 from cnncalc.commands.versions import Versions
 from cnncalc.render.result import SCHEMA, Result
 
+_TOTALS = ("max_params", "max_macs", "max_memory")  # the figures of these budgets are shown before and after
 _VALUES: dict[str, Callable[[Report], float | None]] = {
     "max_params": lambda report: report.totals.params,
     "max_macs": lambda report: report.totals.macs,
     "max_memory": lambda report: report.memory.training_peak,
     "min_receptive_field": least_field,
 }
-_TOTALS = {"params": "max_params", "macs": "max_macs", "training_peak": "max_memory"}
 
 
-def _values(key: str, versions: Versions) -> tuple[float | None, float | None]:
-    """Before and now."""
-    old, new = (_VALUES[key](report) if report and report.complete else None for report in (versions.old, versions.new))
-    return old, new
+class CheckedModel:
+    """`for_memory` is at a larger batch than `versions` if none is stated and the model cannot train on one sample."""
 
+    def __init__(self, versions: Versions, for_memory: Versions, limits: Limits, rules: list[str]) -> None:
+        self.versions, self.for_memory, self.report = versions, for_memory, versions.new
+        # `max-latency` is left out, since it takes a measurement.
+        self.verdicts = [self._judge(key, limits[key]) for key in _VALUES if key in limits]
+        self.advice = advise(self.report, rules)
 
-def judge(versions: Versions, for_memory: Versions, limits: Limits) -> list[Verdict]:
-    """Leaves out `max-latency`, which takes a measurement."""
-    verdicts = []
-    for key in filter(limits.__contains__, _VALUES):
-        judged = for_memory if key == "max_memory" else versions
-        (before, value), report = _values(key, judged), judged.new
-        verdict = BUDGETS[key].judge(report.name, limits[key], value, report.graph.batch, report.conditions.precision)
-        verdicts.append(verdict._replace(before=before))
-    return verdicts
+    def _judge(self, key: str, limit: float) -> Verdict:
+        (before, value), report = self._values(key), self._versions_for(key).new
+        verdict = BUDGETS[key].judge(report.name, limit, value, report.graph.batch, report.conditions.precision)
+        return verdict._replace(before=before)
 
+    def _versions_for(self, key: str) -> Versions:
+        return self.for_memory if key == "max_memory" else self.versions
 
-class CheckedModel(NamedTuple):
-    report: Report
-    verdicts: list[Verdict]
-    advice: list[Advice]
-    versions: Versions
-    for_memory: Versions  # at a larger batch if none is stated and the model cannot train on one sample
+    def _values(self, key: str) -> tuple[float | None, float | None]:
+        old, new = (_VALUES[key](r) if r and r.complete else None for r in self._versions_for(key)[:2])
+        return old, new
 
     def totals(self) -> dict[str, tuple[float | None, float | None]]:
-        """Before and now."""
-        return {
-            name: _values(key, self.for_memory if key == "max_memory" else self.versions)
-            for name, key in _TOTALS.items()
-        }
+        """Each figure before and now, by the key of its budget."""
+        return {key: self._values(key) for key in _TOTALS}
 
 
 class Check(Result):
@@ -72,11 +66,11 @@ class Check(Result):
     @property
     def warnings(self) -> list[str]:
         warnings = []
-        for report, verdicts, _, _, for_memory in self.models:
-            warnings += report.warnings
-            has_peak = any(verdict.budget.key == "max_memory" for verdict in verdicts)
-            if has_peak and values_per_channel(for_memory.new.training_graph) == 1:
-                warnings.append(f"{report.name}: {NEEDS_LARGER_BATCH}")
+        for model in self.models:
+            warnings += model.report.warnings
+            has_peak = any(verdict.budget.key == "max_memory" for verdict in model.verdicts)
+            if has_peak and values_per_channel(model.for_memory.new.training_graph) == 1:
+                warnings.append(f"{model.report.name}: {NEEDS_LARGER_BATCH}")
         return warnings
 
     def verdict_dicts(self, model: CheckedModel) -> list[dict[str, Any]]:
@@ -86,7 +80,7 @@ class Check(Result):
         ]
 
     def _change_dict(self, model: CheckedModel) -> dict[str, Any]:
-        totals = {name: {"before": old, "now": new} for name, (old, new) in model.totals().items()}
+        totals = {BUDGETS[key].figure: {"before": old, "now": new} for key, (old, new) in model.totals().items()}
         layers = [pair.to_dict() for pair in model.versions.changes()]
         return {"note": model.versions.why_no_old, **totals, "layers": layers}
 

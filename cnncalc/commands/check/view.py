@@ -6,7 +6,6 @@ from typing import Any
 from cnncalc.analysis.advice import Advice
 from cnncalc.commands.budgets import BUDGETS, Budget, Verdict
 from cnncalc.commands.check.result import Check, CheckedModel
-from cnncalc.commands.diff.view import changes_table, count_changes
 from cnncalc.common.units import format_count
 from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, verdict_cell, words
 
@@ -39,6 +38,8 @@ def budget_section(verdicts: list[Verdict], with_before: bool = False) -> Docume
 
 
 def _change_section(model: CheckedModel, ref: str) -> Document:
+    from cnncalc.commands.compare.changes.view import changes_table, count_changes  # only --against needs it
+
     title = f"{model.report.name} against {ref}"
     if not model.versions.old:
         return [heading(f"{title}: {model.versions.why_no_old}")]
@@ -52,9 +53,9 @@ def _change_section(model: CheckedModel, ref: str) -> Document:
         "max_memory": f"training memory, batch {for_memory.graph.batch}, {for_memory.conditions.precision}",
     }
     rows = []
-    for (key, label), (old, new) in zip(labels.items(), totals.values()):
+    for key, (old, new) in totals.items():
         change = f"{new / old - 1:+.1%}" if old and new is not None and new != old else ""
-        rows.append([Cell(label), _value_cell(BUDGETS[key], old), _value_cell(BUDGETS[key], new), Cell(change)])
+        rows.append([Cell(labels[key]), _value_cell(BUDGETS[key], old), _value_cell(BUDGETS[key], new), Cell(change)])
     parts: Document = [heading(f"{title}: layers {count_changes(changes)}")]
     parts.append(Table([words("total"), Column("before"), Column("now"), Column("change")], rows))
     costliest = sorted(changes, key=lambda pair: (abs(pair.macs or 0), abs(pair.params)), reverse=True)[:_MOST_LAYERS]

@@ -37,20 +37,16 @@ def plot(comparison: Comparison) -> Plot:
     return Plot(title, [*([Panel(draw, height) for draw in row] for row in rows), [kinds], [strides]])
 
 
-def _names(reports: list[Report]) -> list[str]:
-    return [report.name for report in reports]
-
-
 def _params(reports: list[Report], place: Place) -> None:
     counts = [report.totals.params for report in reports]
     texts = [count_cell(count).short or "" for count in counts]
-    named_bars(place, _names(reports), list(map(float, counts)), texts, "Parameters")
+    named_bars(place, [report.name for report in reports], counts, texts, "Parameters")
 
 
 def _work(reports: list[Report], name: str, label: str, place: Place) -> None:
     counts = [getattr(report.totals, name) for report in reports]
     texts = [total_cell(report, count).short or "" for report, count in zip(reports, counts)]
-    named_bars(place, _names(reports), list(map(float, counts)), texts, label)
+    named_bars(place, [report.name for report in reports], counts, texts, label)
 
 
 def _memory(reports: list[Report], place: Place) -> None:
@@ -58,12 +54,12 @@ def _memory(reports: list[Report], place: Place) -> None:
     power, unit = (30, "GiB") if any((peak or 0) >= 2**30 for peak in peaks) else (20, "MiB")
     texts = [bytes_cell(peak).text for peak in peaks]
     values = [peak and peak / 2**power for peak in peaks]
-    named_bars(place, _names(reports), values, texts, f"Training peak ({unit})", plain_number)
+    named_bars(place, [report.name for report in reports], values, texts, f"Training peak ({unit})", plain_number)
 
 
 def _shares(reports: list[Report], label: str, keys: list[str], shares: list[dict[str, Share]], place: Place) -> None:
     axes, rows = place.axes, range(len(reports))
-    room = name_rows(place, _names(reports))
+    room = name_rows(place, [report.name for report in reports])
     wholes = [report.totals.macs if report.complete else 0 for report in reports]
     lefts = [0.0] * len(reports)
     entries: list[tuple[Artist, str]] = []

@@ -1,6 +1,7 @@
 """Several networks side by side, and where the cost of each sits."""
 
 from collections.abc import Callable
+from functools import cached_property
 from math import inf
 from typing import Any, NamedTuple
 
@@ -40,17 +41,18 @@ def _shares(report: Report, key: Callable[[LayerFigures], str]) -> dict[str, Sha
     return shares
 
 
-def against_dict(ref: str | None, versions: list[Versions]) -> dict[str, Any]:
-    """The keys that `--against` adds to JSON."""
-    return {"against": ref, "versions": [pair.status() for pair in versions]} if ref else {}
-
-
 class Comparison(Result):
     def __init__(self, versions: list[Versions], against: str | None = None) -> None:
         self.versions, self.against = versions, against
-        self.reports = reports = [report for pair in versions for report in pair.reports]
-        self.by_kind = [_shares(report, kind_of) for report in reports]
-        self.by_stride = [_shares(report, stride_of) for report in reports]
+        self.reports = [report for pair in versions for report in pair.reports]
+
+    @cached_property
+    def by_kind(self) -> list[dict[str, Share]]:
+        return [_shares(report, kind_of) for report in self.reports]
+
+    @cached_property
+    def by_stride(self) -> list[dict[str, Share]]:
+        return [_shares(report, stride_of) for report in self.reports]
 
     @property
     def kinds(self) -> list[str]:
@@ -67,11 +69,15 @@ class Comparison(Result):
     def warnings(self) -> list[str]:
         return [warning for report in self.reports for warning in report.warnings]
 
+    def _against_dict(self) -> dict[str, Any]:
+        """The keys that `--against` adds to JSON."""
+        return {"against": self.against, "versions": [pair.status() for pair in self.versions]} if self.against else {}
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "schema": SCHEMA,
             "models": [report.to_dict() for report in self.reports],
             "by_kind": [{key: share._asdict() for key, share in shares.items()} for shares in self.by_kind],
             "by_stride": [{key: share._asdict() for key, share in shares.items()} for shares in self.by_stride],
-            **against_dict(self.against, self.versions),
+            **self._against_dict(),
         }

@@ -97,11 +97,10 @@ def spread(gradient: Grid, windows: Windows, shape: Sequence[int]) -> Grid:
 
 
 def pool(grid: Grid, windows: Windows, kind: str) -> Grid:
-    return [[pooled_value(own, kind) for own in line] for line in patches(grid, windows)]
+    def value(patch: Grid) -> Number:
+        return max(map(max, patch)) if kind == "max" else Fraction(total(patch), len(patch) * len(patch[0]))
 
-
-def pooled_value(window: Grid, kind: str) -> Number:
-    return max(map(max, window)) if kind == "max" else Fraction(total(window), len(window) * len(window[0]))
+    return [list(map(value, line)) for line in patches(grid, windows)]
 
 
 def unpool(gradient: Grid, grid: Grid, windows: Windows, kind: str) -> Grid:

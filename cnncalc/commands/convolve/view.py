@@ -158,16 +158,9 @@ def records(result: WorkedConvolution) -> list[dict[str, Any]]:
         found += [("kernel_gradient", {"filter": index, "channel": n}, grid) for n, grid in enumerate(kernels)]
     if backward and result.problem.bias is not None:
         found += [("bias_gradient", {"filter": index}, [[value]]) for index, value in enumerate(backward.bias)]
+    blank = dict.fromkeys(("result", "filter", "channel"))
     return [
-        {
-            "result": name,
-            "filter": None,
-            "channel": None,
-            **indices,
-            "row": row,
-            "column": column,
-            "value": plain(value),
-        }
+        blank | {"result": name, **indices, "row": row, "column": column, "value": plain(value)}
         for name, indices, grid in found
         for (row, column), value in grids.cells(grid)
     ]

@@ -9,9 +9,8 @@ from cnncalc.analysis.cost import count
 from cnncalc.analysis.report import Report
 from cnncalc.commands.export.result import Export
 from cnncalc.commands.options import Args, Flag, Input, OneModel
-from cnncalc.common.files import note_output, write_file
-from cnncalc.common.text import either
-from cnncalc.errors import Error, LimitError, unknown
+from cnncalc.common.files import choose_format, note_output, write_file
+from cnncalc.errors import Error, LimitError
 from cnncalc.graph.network import Graph
 from cnncalc.readers.model import Model
 from cnncalc.render.result import protects_inputs
@@ -20,7 +19,6 @@ from cnncalc.spec.loading import load_source
 from cnncalc.spec.model import SpecModel
 from cnncalc.spec.yaml_tree import Source
 
-FORMATS = ("python", "yaml", "mermaid", "dot")
 _EXTENSIONS = {".py": "python", ".yaml": "yaml", ".yml": "yaml", ".mmd": "mermaid", ".dot": "dot", ".gv": "dot"}
 _FIGURES = ("params", "trainable_params", "macs", "backward_macs", "activations", "depth", "buffers")
 
@@ -43,7 +41,9 @@ def export(
     """
     if not isinstance(path, str | os.PathLike | None):
         raise Error(f"path must be the name of a file, not a {type(path).__name__}")
-    format = _choose_format(format and str(format), None if path is None else Path(path))
+    if not format and path is None:
+        raise Error("export needs a file or a format", "add -o net.py, net.yaml, net.mmd or net.dot, or --format")
+    format = choose_format(format and str(format), None if path is None else Path(path), _EXTENSIONS)
     is_diagram = format in ("mermaid", "dot")
     if depth is not None and not is_diagram:
         raise Error("only a diagram is folded", "leave out --depth and --all, or export to .mmd or .dot")
@@ -56,18 +56,6 @@ def export(
         note_output(Path(path))
         write_file(Path(path), text)
     return Export(graph.name, format, text, warnings)
-
-
-def _choose_format(format: str | None, path: Path | None) -> str:
-    if format:
-        if (chosen := _EXTENSIONS.get(f".{format.lower()}", format.lower())) not in FORMATS:
-            raise unknown("format", format, FORMATS)
-        return chosen
-    if path is None:
-        raise Error("export needs a file or a format", "add -o net.py, net.yaml, net.mmd or net.dot, or --format")
-    if path.suffix.lower() not in _EXTENSIONS:
-        raise Error(f"cannot tell the format of {path}", f"end its name in {either(_EXTENSIONS)}, or give --format")
-    return _EXTENSIONS[path.suffix.lower()]
 
 
 def _draw(graph: Graph, format: str, depth: int | None) -> tuple[str, list[str]]:

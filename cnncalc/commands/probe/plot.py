@@ -16,6 +16,7 @@ from cnncalc.render.plots.marks import (
     log_scale,
     power_of_ten,
     remark,
+    rug,
 )
 
 
@@ -59,8 +60,7 @@ def _curves(place: Place, trials: list[Trial], curves: Sequence[Sequence[float |
         overflows = [x for x, value in zip(xs, curve) if value and not value < inf]
         for name, places, height, marker in ("zero", zeros, 0.02, "v"), ("overflow", overflows, 0.98, "^"):
             if places:
-                options = {"color": style["color"], "markersize": 3, "transform": axes.get_xaxis_transform()}
-                ends[name] = axes.plot(places, [height] * len(places), marker, **options)[0]
+                ends[name] = rug(place, places, marker, style["color"], height, size=3)
     axes.set_xlim(first - 0.5, first + max([1, *map(len, curves)]) - 0.5)
     axes.grid()
     if not shown:

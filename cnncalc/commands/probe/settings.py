@@ -48,14 +48,11 @@ def read_probe_settings(options: Mapping[str, object], default_device: str) -> P
     if not 0 < rate < 1e30:
         raise Error(f"learning-rate must be above 0 and below 1e30, not {rate:g}")
     batch = read_batch(given["batch"]) if "batch" in given else None
-    init = _read_init(given["init"]) if "init" in given else None
+    init: Any = given.get("init")
+    if init is not None:
+        init = read_option(Init, "init", _INIT_SYNONYMS.get(str(init).strip().lower(), init))
     schedule = read_option(Schedule, "schedule", given.get("schedule", "constant"))
     return ProbeSettings(step, batch, init, seed, steps, rate, schedule)
-
-
-def _read_init(given: object) -> Init:
-    init: Init = read_option(Init, "init", _INIT_SYNONYMS.get(str(given).strip().lower(), given))
-    return init
 
 
 def _whole(name: str, given: Mapping[str, object], most: int) -> int:

@@ -1,7 +1,8 @@
 """The HTML page of `cnncalc profile`, where a tree takes the place of each table of layers."""
 
 from cnncalc.analysis.rows import Fold
-from cnncalc.commands.layer_tree import cost_tree, layer_tree, macs_in
+from cnncalc.commands.figures import macs_in
+from cnncalc.commands.layer_tree import cost_tree, layer_tree
 from cnncalc.commands.profile.result import Profile, Row, bound_of
 from cnncalc.commands.profile.view import document
 from cnncalc.commands.profile.view_layers import layer_section

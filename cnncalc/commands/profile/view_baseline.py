@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from cnncalc.commands.diff.view import describe_change
+from cnncalc.commands.compare.changes.view import describe_change
 from cnncalc.commands.profile.result import Profile, Row
 from cnncalc.commands.profile.verdicts import Judgement
 from cnncalc.common.units import format_bytes, format_milliseconds, significant

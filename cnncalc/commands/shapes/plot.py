@@ -9,7 +9,6 @@ from cnncalc.commands.figures import inputs_text
 from cnncalc.graph.tensor import SPATIAL
 from cnncalc.render.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, RED, WIDTH, Panel, Place, Plot
 from cnncalc.render.plots.marks import (
-    UNDER_LABELS,
     along_layers,
     layer_bars,
     legend,
@@ -17,6 +16,7 @@ from cnncalc.render.plots.marks import (
     names_height,
     point_style,
     remark,
+    rug,
 )
 
 _AXIS_NAMES = ("depth", "height", "width")
@@ -38,7 +38,7 @@ def plot(report: Report) -> Plot:
 
 
 def _counts(report: Report, label: str, counts: list[int], colour: str, place: Place) -> None:
-    layer_bars(place, list(map(float, counts)), colour)
+    layer_bars(place, counts, colour)
     linear_scale(place.axes.yaxis, integer=True)
     place.axes.set_ylabel(label)
     along_layers(place, report.graph)
@@ -50,7 +50,7 @@ def _macs(report: Report, place: Place) -> None:
     nodes = report.graph.nodes
     _counts(report, "MACs", [node.facts.macs for node in nodes], BLUE, place)
     if unknown := [x for x, node in enumerate(nodes, 1) if not node.op.is_counted]:
-        _legend(place, [(_rug(place, unknown, "x", RED), "not counted")])
+        legend(place, [(rug(place, unknown, "x", RED), "not counted")])
 
 
 def _field(report: Report, place: Place) -> None:
@@ -81,19 +81,8 @@ def _field(report: Report, place: Place) -> None:
     else:
         remark(place, "no layer has a local field")
     if mixed := [x for x, layer in layers if layer.is_global]:
-        entries.append((_rug(place, mixed, "|", PINK), "global"))
+        entries.append((rug(place, mixed, "|", PINK), "global"))
     if unknown := [x for x, layer in layers if not report.fields[layer.node.output].known]:
-        entries.append((_rug(place, unknown, "x", RED), "unknown"))
+        entries.append((rug(place, unknown, "x", RED), "unknown"))
     if entries:
-        _legend(place, entries)
-
-
-def _rug(place: Place, layers: list[int], marker: str, colour: str) -> Artist:
-    """Marks along the top, for layers that have no place on the scale."""
-    axes = place.axes
-    heights = [0.96] * len(layers)
-    return axes.plot(layers, heights, marker, color=colour, markersize=4, transform=axes.get_xaxis_transform())[0]
-
-
-def _legend(place: Place, entries: list[tuple[Artist, str]]) -> None:
-    legend(place, entries, UNDER_LABELS if place.is_bottom else 6)
+        legend(place, entries)

@@ -10,9 +10,9 @@ from cnncalc.commands.figures import (
     GLOBAL_LEGEND,
     bytes_cell,
     conditions_text,
-    field_cell,
+    field_cells,
     inputs_text,
-    stride_cell,
+    macs_in,
     total_cell,
     total_field_cells,
 )
@@ -31,19 +31,17 @@ _COLUMNS = (
 
 def document(report: Report, depth: int | None = None) -> Document:
     folds = fold_layers(report.graph, depth)
-    macs = [_macs(report, fold) for fold in folds]
+    macs = [macs_in(report.graph, fold) for fold in folds]
     largest = max(count or 0 for count in macs)
     rows: list[list[Cell | str]] = []
     for fold, count in zip(folds, macs):
         node, _, _, extent, is_global = report.layer(fold.stop - 1)
-        is_known = report.fields[node.output].known
         rows.append(
             [
                 fold.name,
                 fold.label,
                 str(node.output.type),
-                field_cell(extent, is_global, is_known),
-                stride_cell(extent, is_known),
+                *field_cells(extent, is_global, report.fields[node.output].known),
                 count_cell(_params(report, fold) or (None if count is None else 0)),
                 count_cell(count),
                 share_cell(count or 0, report.totals.macs, largest),
@@ -93,11 +91,6 @@ def _params(report: Report, fold: Fold) -> int:
     return sum(report.params[fold.start : fold.stop])
 
 
-def _macs(report: Report, fold: Fold) -> int | None:
-    nodes = report.graph.nodes[fold.start : fold.stop]
-    return sum(node.facts.macs for node in nodes) if all(node.op.is_counted for node in nodes) else None
-
-
 def _totals(report: Report) -> Table:
     totals, outputs = report.totals, report.graph.outputs
     field, stride = total_field_cells(report)
@@ -106,33 +99,21 @@ def _totals(report: Report) -> Table:
     def row(title: str, cell: Cell, *remarks: object) -> list[Cell | str]:
         return [title, Cell(cell.text, style="bold"), Cell(", ".join(str(r) for r in remarks if r), style="dim")]
 
-    def rounded(count: int) -> str | None:
-        return format_count(count) if count >= 10_000 else None
+    def count_row(title: str, count: int, *remarks: object) -> list[Cell | str]:
+        return row(title, total_cell(report, count), count >= 10_000 and format_count(count), *remarks)
 
-    rows = [
-        row(
-            "Parameters",
-            total_cell(report, totals.params),
-            rounded(totals.params),
-            frozen and f"{frozen:,} of them frozen",
-            totals.buffers and f"plus {totals.buffers:,} in buffers",
-        ),
-        row("MACs", total_cell(report, totals.macs), rounded(totals.macs), f"{format_count(totals.flops)} FLOPs"),
-        row("Backward MACs", total_cell(report, totals.backward_macs), rounded(totals.backward_macs)),
-        row(
-            "Activations", total_cell(report, totals.activations), rounded(totals.activations), f"depth {totals.depth}"
-        ),
-        row(
-            "Receptive field",
-            field,
-            report.extent and report.field_tensor and f"stride {stride.text}, at {report.field_tensor.name}",
-        ),
-    ]
+    in_buffers = totals.buffers and f"plus {totals.buffers:,} in buffers"
+    field_place = report.extent and report.field_tensor and f"stride {stride.text}, at {report.field_tensor.name}"
     weights, inference, saved, training = map(bytes_cell, report.memory)
-    rows.append(row("Inference peak", inference, f"{weights.text} of weights; {conditions_text(report)}"))
-    rows.append(
-        row("Training peak", training, f"{saved.text} saved for backward; optimiser: {report.conditions.optimizer}")
-    )
+    rows = [
+        count_row("Parameters", totals.params, frozen and f"{frozen:,} of them frozen", in_buffers),
+        count_row("MACs", totals.macs, f"{format_count(totals.flops)} FLOPs"),
+        count_row("Backward MACs", totals.backward_macs),
+        count_row("Activations", totals.activations, f"depth {totals.depth}"),
+        row("Receptive field", field, field_place),
+        row("Inference peak", inference, f"{weights.text} of weights; {conditions_text(report)}"),
+        row("Training peak", training, f"{saved.text} saved for backward; optimiser: {report.conditions.optimizer}"),
+    ]
     if list(outputs.values()) != [report.graph.nodes[-1].output]:
         rows += [row("Output", Cell(str(tensor.type)), name) for name, tensor in outputs.items()]
     return Table([words(""), Column(""), words("")], rows)
@@ -145,7 +126,7 @@ def records(report: Report, depth: int | None = None) -> list[dict[str, Any]]:
     for fold in fold_layers(report.graph, depth or ALL):
         row = layers[fold.stop - 1] | {"settings": fold.label}
         if fold.name != row["name"]:
-            macs = _macs(report, fold)
+            macs = macs_in(report.graph, fold)
             backward = macs and sum(report.backward_macs[fold.start : fold.stop])
             row |= {"name": fold.name, "op": "group", "inputs": layers[fold.start]["inputs"]}
             row |= {"params": _params(report, fold), "macs": macs, "backward_macs": backward}

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 from cnncalc.analysis.options import read_batch, read_conditions, read_option
-from cnncalc.commands.budgets import read_limits
+from cnncalc.commands.budgets import BUDGETS, read_limits
 from cnncalc.commands.config import load_config
 from cnncalc.commands.options import (
     Args,
@@ -23,7 +23,7 @@ from cnncalc.commands.options import (
     MinField,
     OneModel,
 )
-from cnncalc.commands.sweep.columns import BUDGETED, FIGURES, SYNONYMS, Setting, column_of
+from cnncalc.commands.sweep.columns import FIGURES, SYNONYMS, Setting, column_of
 from cnncalc.commands.sweep.grid import Grid, read_varied
 from cnncalc.commands.sweep.job import Evaluator, Job
 from cnncalc.commands.sweep.result import Progress, Ranking, Sweep
@@ -121,7 +121,7 @@ def prepare(
         front,
         _read_count("top", top),
     )
-    wanted = {"params", "macs", ranking.largest_by, *(BUDGETED[key] for key in limits)}
+    wanted = {"params", "macs", ranking.largest_by, *(BUDGETS[key].figure for key in limits)}
     wanted.update(order.column for order in (*ranking.sort, *ranking.objectives))
     wanted.update(_read_column(text, varied) for text in _split(columns))
     if gpu:

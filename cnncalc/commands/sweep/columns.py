@@ -67,13 +67,6 @@ FIGURES = {
     "macs": Figure("MACs", lambda design: design.totals.macs),
     "params": Figure("params", lambda design: design.totals.params, is_gain=True),
 }
-BUDGETED = {
-    "max_params": "params",
-    "max_macs": "macs",
-    "min_receptive_field": "receptive_field",
-    "max_memory": "training_peak",
-    "max_latency": "latency_ms",
-}
 SYNONYMS = {"latency": "latency_ms", "memory": "training_peak", "parameters": "params", "field": "receptive_field"}
 RESERVED = (*FIGURES, "latency_basis", "fits", "pareto", "largest", "reason")
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.options import read_batch
 from cnncalc.commands.budgets import BUDGETS, Limits
-from cnncalc.commands.sweep.columns import BUDGETED, FIGURES, Design, Setting, column_of
+from cnncalc.commands.sweep.columns import FIGURES, Design, Setting, column_of
 from cnncalc.commands.sweep.grid import Grid
 from cnncalc.errors import Error, MachineError, SizeError
 from cnncalc.graph.tensor import format_sizes
@@ -130,7 +130,8 @@ class Evaluator:
         """Whether a design fits, and if not, why. None if it misses no budget, but a figure is unknown."""
         missed, unknown = [], []
         for key, limit in self.job.limits.items():
-            budget, value = BUDGETS[key], figures[BUDGETED[key]]
+            budget = BUDGETS[key]
+            value = figures[budget.figure]
             if value is not None and not budget.allows(limit, value):
                 missed.append(f"{budget.title} {'too small' if key.startswith('min') else 'over budget'}")
             elif value is None or (key == "max_latency" and latency_is_bound):  # a lower bound can only fail

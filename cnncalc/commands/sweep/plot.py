@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axis import Axis
 
 from cnncalc.commands.budgets import BUDGETS
-from cnncalc.commands.sweep.columns import BUDGETED, FIGURES
+from cnncalc.commands.sweep.columns import FIGURES
 from cnncalc.commands.sweep.job import Row
 from cnncalc.commands.sweep.result import Sweep
 from cnncalc.render.plots.canvas import BLUE, GREY, INK, RED, SKY, Panel, Place, Plot
@@ -107,7 +107,7 @@ def _budgets(sweep: Sweep, across: str, up: str, place: Place) -> list[tuple[Art
     sides = {across: (axes.axvline, axes.get_xlim()), up: (axes.axhline, axes.get_ylim())}
     entries: list[tuple[Artist, str]] = []
     for key, limit in sweep.job.limits.items():
-        if (column := BUDGETED[key]) in sides:
+        if (column := BUDGETS[key].figure) in sides:
             draw, (low, high) = sides[column]
             if low <= _scaled(column, limit) <= high:
                 line = draw(_scaled(column, limit), color=INK, linewidth=0.8, linestyle="--" if column == up else ":")

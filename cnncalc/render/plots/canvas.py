@@ -13,19 +13,11 @@ from matplotlib.text import Text
 
 from cnncalc.render.plots.lettering import FONT, fitted
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#d55e00",
-    "#56b4e9",
-    "#cc79a7",
-    "#f0e442",
-)
 # A page finds these four in its charts, and recolours them in the dark.
 INK, GREY, GRID, BAND = "#222222", "#777777", "#dddddd", "#f2f2f2"
-COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, YELLOW, GREY)
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#d55e00", "#56b4e9", "#cc79a7", "#f0e442", GREY)
+BLUE, ORANGE, GREEN, RED, SKY, PINK, *_ = COLOURS
 
 WIDTH = 7.0  # inches: the two columns of a paper
 _MOST_PIXELS = 30_000  # along one side of a PNG

@@ -20,7 +20,6 @@ _BARS_IN_A_PATH = 1000  # all the bars of a huge network in one path would take 
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv"
 LEGEND_LINE, NAMED_ROW = 0.17, 0.3  # inches
-UNDER_LABELS = 33  # points from an x axis to below its label
 
 Label = Callable[[float], str]
 
@@ -73,10 +72,9 @@ def title(place: Place, name: str, caption: str) -> None:
     place.axes.set_title(captioned(name, caption, place.width - _MARGINS, 9))
 
 
-def legend(
-    place: Place, entries: Sequence[tuple[Artist, str]], drop: float = UNDER_LABELS, room: float | None = None
-) -> None:
-    """Under the axes by `drop` points, where it can cover nothing."""
+def legend(place: Place, entries: Sequence[tuple[Artist, str]], room: float | None = None) -> None:
+    """Under the axes and any labels of theirs, where it can cover nothing. `room` is its width in inches."""
+    drop = 33 if place.is_bottom else 6  # points
     room = room or place.width - _MARGINS
     labels = [fitted(label, room - 0.4) for _, label in entries]
     columns = max(int(room / (max(map(width_of, labels), default=0) + 0.4)), 1)
@@ -140,6 +138,12 @@ def layer_bars(
         place.axes.plot(xs, ys, color=colour, linewidth=points, solid_capstyle="butt", snap=False)
     place.axes.set_ylim(0, 1.05 * max(tops) or 1)
     return Line2D([], [], color=colour, linewidth=5, solid_capstyle="butt")
+
+
+def rug(place: Place, xs: Sequence[int], marker: str, colour: str, height: float = 0.96, size: float = 4) -> Artist:
+    """Marks at a fixed height in the axes, for values that have no place on the y scale."""
+    transform = place.axes.get_xaxis_transform()
+    return place.axes.plot(xs, [height] * len(xs), marker, color=colour, markersize=size, transform=transform)[0]
 
 
 def remark(place: Place, text: str) -> None:

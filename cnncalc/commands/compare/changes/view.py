@@ -4,8 +4,8 @@ from collections import Counter
 from typing import Any
 
 from cnncalc.analysis.diff import Pair
+from cnncalc.commands.compare.changes.result import Diff
 from cnncalc.commands.compare.view import totals_table
-from cnncalc.commands.diff.result import Diff
 from cnncalc.graph.tensor import format_sizes
 from cnncalc.render.document import Cell, Column, Document, Table, Text, count_cell, heading, words
 

@@ -1,0 +1,1 @@
+"""The result of `cnncalc compare --diff`: the layers that were added, removed or changed."""
