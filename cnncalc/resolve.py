@@ -179,21 +179,21 @@ def _open(model: ModelLike, other_names: Sequence[str]) -> tuple[Model, dict[str
         return _spec_model(load_source(Source("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1))), None), {}
     word, positional, keywords = (text, None, {}) if _is_file(text) else parse_call(text)
     if file := _SPEC_FILE.fullmatch(word):
-        found = _spec_model(_load_file(Path(file[1])), file[2])
+        spec_model = _spec_model(_load_file(Path(file[1])), file[2])
     elif variant := find_zoo_model(word):
-        found = SpecModel(variant.model.name, variant, {})
+        spec_model = SpecModel(variant.model.name, variant, {})
     elif target := find_primitive(word) or find_builtin(word):
         stated = {"input": read_value(keywords.pop("input"))} if "input" in keywords else {}
         single_layer = SingleLayer(word, target, with_positional(target, positional, keywords))
         return SpecModel(text, single_layer.variant({}), {}, single_layer=single_layer), stated
     elif _is_file(word) or isinstance(model, os.PathLike):
-        found = _spec_model(_load_file(Path(word)), None)
+        spec_model = _spec_model(_load_file(Path(word)), None)
     else:
         raise _unknown_model(word, other_names)
     stated = {
-        name: read_value(item) for name, item in with_positional(found.variant.model, positional, keywords).items()
+        name: read_value(item) for name, item in with_positional(spec_model.variant.model, positional, keywords).items()
     }
-    return found._replace(name=found.name + text.removeprefix(word).strip()), stated
+    return spec_model._replace(name=spec_model.name + text.removeprefix(word).strip()), stated
 
 
 def _is_file(text: str) -> bool:

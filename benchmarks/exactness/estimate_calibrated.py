@@ -12,7 +12,7 @@ from statistics import median
 import cnncalc
 from benchmarks.tools.harness import Targets
 from cnncalc.commands.calibrate.run import time_model
-from cnncalc.estimation.latency import predict, read_setting, setting_on
+from cnncalc.estimation.latency import kernel_context, predict, read_timing_options
 from cnncalc.resolve import resolve
 from cnncalc.runtime.device import open_device
 
@@ -46,7 +46,7 @@ SAMPLING_SECONDS = {"cuda": 0.2, "cpu": 0.6}
 
 def time_held_out(device_name):
     device, start, rows = open_device(device_name), time.perf_counter(), []
-    conditions, layout = read_setting(device_name, None, None)
+    conditions, layout = read_timing_options(device_name, None, None)
     for name, batch, trains in HELD_OUT[device_name]:
         if time.perf_counter() - start > HELD_OUT_SECONDS[device_name]:
             break
@@ -64,7 +64,7 @@ def score(card, rows, targets):
     """Adds the prediction to each row."""
     print(f"{'model':20}{'batch':>6} {'pass':10}{'measured ms':>12}{'predicted':>11}{'error':>7}")
     for row in rows:
-        estimate = predict(resolve(row["model"]).graph(row["batch"]), card, row["task"], setting_on(card))
+        estimate = predict(resolve(row["model"]).graph(row["batch"]), card, row["task"], kernel_context(card))
         row |= {"predicted_ms": estimate.ms, "basis": estimate.basis, "error": estimate.ms / row["ms"] - 1}
         print("{model:20}{batch:6} {task:10}{ms:12.2f}{predicted_ms:11.2f}{error:+7.0%}  {basis}".format(**row))
     for task in "inference", "training":

@@ -25,7 +25,7 @@ class LayerSummary(NamedTuple):
 
     @property
     def identity(self) -> Hashable:
-        """All but the name: inserting one unnamed ReLU renames every ReLU after it."""
+        """Everything but the name, because inserting one unnamed ReLU renames every ReLU after it."""
         return self.op, *self.settings.items(), self.shape, self.params, self.macs
 
     def to_dict(self) -> dict[str, Any]:
@@ -51,7 +51,7 @@ def summarise(report: Report) -> list[LayerSummary]:
 
 
 def _as_typed(value: object) -> str:
-    """One value stands for a run of equal ones, as it does for every axis in a spec."""
+    """The value as a spec would write it: a tuple of equal values becomes one value."""
     if isinstance(value, tuple):
         parts = list(map(_as_typed, value))
         return parts[0] if len(set(parts)) == 1 else f"[{', '.join(parts)}]"
@@ -111,7 +111,10 @@ _BY_NAME: tuple[Likeness, ...] = (lambda layer: (layer.name, layer.op), *_BY_NAT
 
 
 def align(old: Layers, new: Layers) -> list[Pair]:
-    """Names mislead after an insertion, and sizes after a change of width; the shorter account of the two is true."""
+    """Pairs the layers by content and again by name, and keeps the pairing with fewer changes.
+
+    Names mislead after an insertion, and sizes mislead after a change of width.
+    """
     if old and old[0].is_stored:
         old = up_to_date(old, new)
     if [layer[:2] for layer in old] == [layer[:2] for layer in new]:
@@ -144,19 +147,22 @@ def _common_start(a: list[Hashable], b: list[Hashable]) -> int:
 
 
 def _sources(graph: Graph, places: dict[str, int]) -> dict[int, list[frozenset[int]]]:
-    """For each layer with a place in both networks, the places that its inputs come from, past layers with none."""
+    """For each layer that both networks have, the nearest such layers upstream of each of its inputs.
+
+    A layer is identified by its place in the list of pairs.
+    """
     origins = {tensor: frozenset([-1 - index]) for index, tensor in enumerate(graph.inputs)}
-    found = {}
+    sources = {}
     for node in graph.nodes:
         read = [origins[tensor] for tensor in node.inputs]
         if (place := places.get(node.name)) is not None:
-            found[place], read = read, [frozenset([place])]
+            sources[place], read = read, [frozenset([place])]
         origins |= dict.fromkeys(node.outputs, frozenset().union(*read))
-    return found
+    return sources
 
 
 def _with_rewiring(pairs: list[Pair], old: Graph, new: Graph) -> Iterator[Pair]:
-    """A layer that now reads another gains a setting, `from`, that says so."""
+    """Gives a `from` setting to each layer whose inputs now come from other layers, so that it counts as changed."""
     matched = {place: (before, after) for place, (before, after) in enumerate(pairs) if before and after}
     were = _sources(old, {before.name: place for place, (before, _) in matched.items()})
     are = _sources(new, {after.name: place for place, (_, after) in matched.items()})

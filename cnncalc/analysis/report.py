@@ -34,7 +34,7 @@ class Report:
         self.conditions = conditions
         self.model = model
         self.name = graph.name
-        self.params, self.backward_macs, self.totals = count(graph)  # the first two run beside the nodes
+        self.params, self.backward_macs, self.totals = count(graph)  # the first two have an entry per node
         self.uncounted = [node for node in graph.nodes if not node.op.is_counted]
 
     @classmethod
@@ -106,11 +106,11 @@ class Report:
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"{self.name}: {warning}" for warning in self.graph.warnings]
+        warnings = [f"{self.name}: {warning}" for warning in self.graph.warnings]
         if self.uncounted:
             names = ", ".join(dict.fromkeys(node.describe() for node in self.uncounted))
-            found.append(f"{self.name}: the totals are incomplete; these ops could not be counted: {names}")
-        return found
+            warnings.append(f"{self.name}: the totals are incomplete; these ops could not be counted: {names}")
+        return warnings
 
     def to_dict(self) -> dict[str, Any]:
         extent, rules = self.extent, self.size_rules

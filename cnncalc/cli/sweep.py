@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from cnncalc.cli.output import CLOSED_PIPE, Destination, Finished, say, warn, write_stdout
 from cnncalc.commands import sweep as sweeping
-from cnncalc.commands.sweep.result import Progress, Sweep
+from cnncalc.commands.sweep.result import Sweep, SweepProgress
 from cnncalc.commands.sweep.view import LONGEST_TABLE, Pieces, verdict
 from cnncalc.common.files import write_file
 
@@ -46,7 +46,7 @@ def _write(texts: Iterable[str], path: Path | None = None) -> None:
 
 
 @contextmanager
-def _progress(is_shown: bool = True) -> Iterator[Progress]:
+def _progress(is_shown: bool = True) -> Iterator[SweepProgress]:
     """Silent for the first second; then a bar in a terminal, and an occasional line in a log."""
     pause = 0.1 if sys.stderr.isatty() else 5.0
     due = time.monotonic() + 1

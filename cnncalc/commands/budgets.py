@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
 
 
 def plain_value(value: float | None) -> float | str | None:
-    """As JSON holds it."""
+    """The value for JSON, where an infinite receptive field is written as `global`."""
     return "global" if value == inf else value
 
 

@@ -54,7 +54,7 @@ class History:
             return None, self.unreadable(error)
 
     def _as_configured_then(self, request: ModelRequest) -> ModelRequest | None:
-        """None if the model was configured under other names only."""
+        """The request as the revision configured it, or None if the revision had the model only under other names."""
         for earlier in self.configured:
             if request.name and earlier.name == request.name:
                 return earlier

@@ -13,7 +13,7 @@ from cnncalc.render.page.parts import Branch, Figure, Tree
 def layer_tree(
     title: str, graph: Graph, columns: Sequence[Column], figures: Callable[[Fold], list[Figure]], depth: int | None
 ) -> Tree:
-    found: list[tuple[Fold, int, bool]] = []
+    folds: list[tuple[Fold, int, bool]] = []
     leaves: set[int] = set()
     level = 0
     while len(leaves) < len(graph.nodes):
@@ -22,15 +22,15 @@ def layer_tree(
             if fold.start not in leaves:
                 is_leaf = fold.stop - fold.start == 1 and graph.nodes[fold.start].name == fold.name
                 leaves.update([fold.start] if is_leaf else [])
-                found.append((fold, level, not is_leaf))
-    found.sort(key=lambda entry: (entry[0].start, entry[1]))
+                folds.append((fold, level, not is_leaf))
+    folds.sort(key=lambda entry: (entry[0].start, entry[1]))
     branches = [
         Branch(fold.name, fold.name.rpartition(".")[2], level, has_children, figures(fold))
-        for fold, level, has_children in found
+        for fold, level, has_children in folds
     ]
     levels = sorted(branch.level for branch in branches)
-    fitting = max(levels[SCREEN] - 1, 1) if len(levels) > SCREEN else levels[-1]
-    return Tree(title, [words("layer"), *columns], branches, depth or fitting)
+    depth_on_screen = max(levels[SCREEN] - 1, 1) if len(levels) > SCREEN else levels[-1]
+    return Tree(title, [words("layer"), *columns], branches, depth or depth_on_screen)
 
 
 def cost_tree(title: str, report: Report, depth: int | None) -> Tree:

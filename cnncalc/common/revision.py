@@ -120,7 +120,7 @@ class Checkout:
         self._write(names)
 
     def extract_all(self) -> None:
-        """Links to the work tree stand for ignored files (weights, built extensions) and unchanged bulk data."""
+        """Writes the whole revision. Ignored files (such as weights) and unchanged bulk data link to the work tree."""
         if self._is_complete:
             return
         self._is_complete = True
@@ -197,6 +197,6 @@ class Checkout:
         return self.root / git_folder / "lfs" / "objects" / first / second / oid
 
     def _extract_submodule(self, root: Path, commit: str) -> None:
-        """One that is not checked out, or lacks the commit, stays empty, and a model that needs it cannot be read."""
+        """A submodule that is not checked out, or lacks the commit, stays empty."""
         if (root / ".git").exists() and _git(root, "cat-file", "--batch-check", input=commit.encode()).split()[2:]:
             Checkout(root, commit, self.folder).extract_all()

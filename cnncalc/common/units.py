@@ -56,12 +56,12 @@ def parse_seconds(given: object) -> float:
 
 
 def parse_percent(given: object) -> float:
-    """As a fraction. The sign is needed, since 5 and 0.05 could each mean 5%."""
+    """Returns a fraction. The % sign is required, since 5 and 0.05 could each mean 5%."""
     return float(_parse(given, {"%": 1}, "a percentage", "5%, with the sign")) / 100
 
 
 def significant(value: float, digits: int = 3) -> str:
-    """Never in exponent form, and never losing digits before the point."""
+    """Rounds to significant digits, without an exponent and without rounding digits before the point."""
     rounded = float(f"{value:.{digits}g}")
     exponent = int(f"{rounded:e}".partition("e")[2])
     return f"{value:,.{max(digits - 1 - exponent, 0)}f}" if value else "0"
@@ -96,5 +96,5 @@ def format_percent(fraction: float) -> str:
 
 
 def format_rate(per_second: float) -> str:
-    """Ready for its unit to follow: "52.1 T" and then "FLOP/s"."""
+    """A number and its prefix, such as "52.1 T", to which the caller appends a unit such as FLOP/s."""
     return _scaled(per_second, 1000, (" ", " k", " M", " G", " T", " P"))

@@ -42,7 +42,7 @@ def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
 
 
 def _largest_within(vast_levels: list[int], room: int) -> int:
-    """At a vast batch, a level's quotient is what each sample takes, and its remainder what the rest takes."""
+    """Dividing a level by the vast batch gives the bytes per sample, and the remainder is the fixed bytes."""
     lines = [divmod(level, _VAST) for level in vast_levels]
     return max(min((room - fixed) // each for each, fixed in lines), 0)
 
@@ -80,14 +80,14 @@ class _Search:
 
     def _bracket(self, peaks: dict[int, int]) -> tuple[int, int | None]:
         """The largest batch that is sure to fit, and the smallest that is sure not to."""
-        fitting = [batch for batch, peak in peaks.items() if peak <= self.room]
-        overflowing = [batch for batch in peaks if batch not in fitting]
+        within_room = [batch for batch, peak in peaks.items() if peak <= self.room]
+        overflowing = [batch for batch in peaks if batch not in within_room]
         # A peak never bends downward, so the line through two readings lies below it beyond them.
         for (low, low_peak), (high, high_peak) in pairwise(sorted(peaks.items())):
             crossing = low + (self.room - low_peak) * (high - low) // (high_peak - low_peak)
             if not low <= crossing < high:
                 overflowing.append(crossing + 1)
-        return max(fitting, default=0), min(overflowing, default=None)
+        return max(within_room, default=0), min(overflowing, default=None)
 
     def _read(self, task: Task, batch: int) -> None:
         report = self.report

@@ -110,7 +110,7 @@ def find_card(name: str) -> Card | None:
     """By its own name, or as it is sold: "NVIDIA GeForce RTX 4090", "4090"."""
     word = re.sub(r"nvidia|geforce|tesla|[^a-z0-9]", "", name.lower())
     names = card_names()
-    return next((_shipped(found) for found in (word, f"rtx{word}") if found in names), None)
+    return next((_shipped(spelling) for spelling in (word, f"rtx{word}") if spelling in names), None)
 
 
 @cache

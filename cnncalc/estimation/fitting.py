@@ -46,9 +46,9 @@ class Observation(NamedTuple):
 
 class _Problem:
     def __init__(self, observations: Sequence[Observation], kind: DeviceKind) -> None:
-        self.amounts = np.array([[seen.amounts.get(name, 0.0) for name in TERMS] for seen in observations])
-        self.log_ms = np.log([seen.ms for seen in observations])
-        self.weights = np.array([seen.weight for seen in observations])
+        self.amounts = np.array([[timing.amounts.get(name, 0.0) for name in TERMS] for timing in observations])
+        self.log_ms = np.log([timing.ms for timing in observations])
+        self.weights = np.array([timing.weight for timing in observations])
         self.power = OVERLAP if kind == "cuda" else 1
         shared, spreads = zip(*(_SHARED[kind][unit] for unit in _UNITS))
         relative = [term.on_gpu if kind == "cuda" else term.on_cpu for term in TERMS.values()]
@@ -79,27 +79,27 @@ class _Problem:
         return log_rates
 
 
-def fit_rates(observations: Sequence[Observation], task: Task, setting: KernelContext) -> Fit:
-    conditions = setting.conditions
+def fit_rates(observations: Sequence[Observation], task: Task, context: KernelContext) -> Fit:
+    conditions = context.conditions
     problem = _Problem(observations, conditions.device)
-    families = np.array([seen.family for seen in observations])
+    families = np.array([timing.family for timing in observations])
     log_rates = problem.solve(np.ones(len(families), dtype=bool))
     ratios = np.ones(len(families))  # each measurement over its prediction by a fit without its family
     for family in set(families):
         left_out = families == family
         ratios[left_out] = np.exp(-problem.errors(problem.solve(~left_out, log_rates))[0][left_out])
     largest_shares = problem.errors(log_rates)[1].max(0)
-    batches = sorted(seen.batch for seen in observations)
-    attends = np.array([has_attention(seen.amounts) for seen in observations])
+    batches = sorted(timing.batch for timing in observations)
+    attends = np.array([has_attention(timing.amounts) for timing in observations])
     is_split = min(attends.sum(), (~attends).sum()) >= _FEWEST_FOR_A_BAND
     return Fit(
         task,
         conditions.precision,
-        setting.layout,
+        context.layout,
         dict(zip(TERMS, np.exp(log_rates).tolist())),
         frozenset(name for name, share in zip(TERMS, largest_shares) if share < _SEEN_SHARE),
         (batches[int(_RARE_SHARE * len(batches))], batches[-1]),
-        min(seen.ms / max(seen.amounts.get("kernels", 0), 1) for seen in observations),
+        min(timing.ms / max(timing.amounts.get("kernels", 0), 1) for timing in observations),
         accuracy_of(ratios[~attends] if is_split else ratios),
         accuracy_of(ratios[attends] if is_split else ratios),
     )

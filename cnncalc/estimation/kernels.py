@@ -41,10 +41,10 @@ class Form(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def node_work(facts: BoundOp, own: Footprint, context: KernelContext, *forms: Form) -> tuple[Amounts, Form]:
+def node_work(facts: BoundOp, footprint: Footprint, context: KernelContext, *forms: Form) -> tuple[Amounts, Form]:
     if facts.op.kind == "view":
         return {"view_calls": 1} if forms else {}, _viewed(facts, forms)
-    tally = _Tally(facts, own, context, forms)
+    tally = _Tally(facts, footprint, context, forms)
     amounts = {name: amount for name, amount in tally.amounts.items() if amount}
     return amounts, Form(tally.inner, is_widened=tally.is_widened)
 
@@ -80,8 +80,8 @@ def _round_up(count: int, step: int) -> int:
 class _Tally:
     """Each kind of op has a method of its name, which adds the kernels of that kind."""
 
-    def __init__(self, facts: BoundOp, own: Footprint, context: KernelContext, forms: tuple[Form, ...]) -> None:
-        self.facts, self.own, self.context, self.forms = facts, own, context, forms
+    def __init__(self, facts: BoundOp, footprint: Footprint, context: KernelContext, forms: tuple[Form, ...]) -> None:
+        self.facts, self.footprint, self.context, self.forms = facts, footprint, context, forms
         self.amounts: Amounts = defaultdict(float)
         self.on_gpu = context.conditions.device == "cuda"
         self.cost = find_function(facts.op.name).cost
@@ -92,30 +92,31 @@ class _Tally:
         getattr(self, f"_{facts.op.kind}")()
         if not self.on_gpu:
             self.amounts["kernels"] = 0
-            self.amounts["new_page_bytes"] = self.written * (self.written >= _MAPPED_BYTES and not own.in_place)
+            self.amounts["new_page_bytes"] = self.written * (self.written >= _MAPPED_BYTES and not footprint.in_place)
 
     def _operands(self) -> None:
         """Finds the bytes that the op reads and writes, and adds its weights and autocast's copies.
 
         Unlike the footprint's, they are counted as if norms kept half precision: what FP32 adds is a term of its own.
         """
-        facts, own = self.facts, self.own
-        casts, follows_norm = own.cast_bytes > 0, any(form.is_widened for form in self.forms)
-        held = [size // 2 if form.is_widened else size for size, form in zip(own.input_bytes, self.forms)]
+        facts, footprint = self.facts, self.footprint
+        casts, follows_norm = footprint.cast_bytes > 0, any(form.is_widened for form in self.forms)
+        stored = [size // 2 if form.is_widened else size for size, form in zip(footprint.input_bytes, self.forms)]
         keeps_half = self.cost == "fast_norm" or (follows_norm and not (casts or facts.weights))
-        self.is_widened = keeps_half and own.width == FULL and held == [HALF * t.elements for t in facts.inputs]
-        width = HALF if self.is_widened else own.width
-        self.read = [width * source.elements for source in facts.inputs] if casts else held
-        self.written = own.output_bytes * width // own.width
+        self.is_widened = keeps_half and footprint.width == FULL and stored == [HALF * t.elements for t in facts.inputs]
+        width = HALF if self.is_widened else footprint.width
+        self.read = [width * source.elements for source in facts.inputs] if casts else stored
+        self.written = footprint.output_bytes * width // footprint.width
         self.moved = sum(self.read) + self.written
 
-        copies = [before + after for before, after in zip(held, self.read) if before != after]
+        copies = [before + after for before, after in zip(stored, self.read) if before != after]
         if copies:
             self.move("cast_bytes", sum(copies), kernels=len(copies))
-        weight_casts = len(facts.weights) if casts and own.width == HALF else 0
+        weight_casts = len(facts.weights) if casts and footprint.width == HALF else 0
         weight_bytes = FULL * sum([prod(weight.shape) for weight in facts.weights]) * (2 if weight_casts else 1)
         if self.is_widened or follows_norm:
-            self.move("widened_bytes", max(own.moved_bytes - weight_bytes - self.moved - sum(copies), 0), kernels=0)
+            extra = footprint.moved_bytes - weight_bytes - self.moved - sum(copies)
+            self.move("widened_bytes", max(extra, 0), kernels=0)
         if facts.macs:
             self.amounts["conv_weight_bytes" if facts.op.kind == "conv" else "linear_weight_bytes"] = weight_bytes
         self.amounts["kernels"] += weight_casts
@@ -257,7 +258,7 @@ class _Tally:
             term = "broadcast_bytes" if self.facts.weights else "elementwise_bytes"
         else:
             term = "smooth_activation_bytes" if self.cost == "smooth" else "activation_bytes"
-        self.move(term, self.moved, touched=self.written if self.own.in_place else None)
+        self.move(term, self.moved, touched=self.written if self.footprint.in_place else None)
 
     def _pool(self) -> None:
         op, source, output = self.facts.op, self.facts.inputs[0], self.facts.outputs[0]

@@ -25,7 +25,7 @@ _ASSUMED_SHARE = 0.1  # of the time, beyond which rates that were never fitted m
 _TRAINING_SLOWDOWN, _TRAINING_BAND = 1.28, (0.87, 1.3)
 _WORTH_SAYING = 0.02
 _CALLS = frozenset(name for name, term in TERMS.items() if term.unit == "call")
-# These rule at a small batch, so beside a note on the batch they need none of their own.
+# These terms dominate at a small batch, so a note on the batch size already covers them.
 _FIXED_COSTS = _CALLS | {"kernels", "conv_weight_bytes", "linear_weight_bytes", "optimizer_bytes"}
 
 
@@ -35,10 +35,10 @@ class Estimate(NamedTuple):
     reasons: tuple[str, ...] = ()  # why it is not calibrated, and what it assumes
     band_ms: tuple[float, float] | None = None  # held nine in ten unseen networks; an extrapolation may stray further
     launch_bound: bool | None = None  # the host takes longer to issue the work than the GPU; unknown for a bound
-    layers_ms: tuple[float, ...] = ()  # beside the graph's nodes, if asked for
+    layers_ms: tuple[float, ...] = ()  # one for each node of the graph, if asked for
 
 
-def read_setting(
+def read_timing_options(
     kind: DeviceKind, precision: str | None, layout: str | None, optimizer: str = "sgd"
 ) -> tuple[Conditions, Layout]:
     """The defaults are FP16 autocast on a GPU, FP32 on a CPU, and NCHW."""
@@ -48,22 +48,22 @@ def read_setting(
     return conditions, read_option(Layout, "layout", layout or "contiguous")
 
 
-def setting_on(
+def kernel_context(
     card: Card, precision: str | None = None, layout: str | None = None, optimizer: str = "sgd"
 ) -> KernelContext:
-    conditions, chosen = read_setting(card.kind, precision, layout, optimizer)
+    conditions, chosen = read_timing_options(card.kind, precision, layout, optimizer)
     offered = [*card.flops_per_s, *(fit.precision for fit in card.fits)]
     if card.flops_per_s and conditions.precision not in offered:
         raise Error(f"{card.name} has no {conditions.precision}", f"use {either(dict.fromkeys(offered))}")
     return KernelContext(conditions, chosen, card.cache_bytes)
 
 
-def predict(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool = False) -> Estimate:
+def predict(graph: Graph, card: Card, task: Task, context: KernelContext, by_layer: bool = False) -> Estimate:
     """`graph` is that of the task's own pass."""
     if card.fits:
-        estimate = _with_tf32_no_slower(graph, card, task, setting, by_layer)
+        estimate = _with_tf32_no_slower(graph, card, task, context, by_layer)
     else:
-        estimate = _roofline(graph, card, task, setting.conditions)
+        estimate = _roofline(graph, card, task, context.conditions)
     if uncounted := dict.fromkeys(node.describe() for node in graph.nodes if not node.op.is_counted):
         reasons = (f"the cost of {either(uncounted, 'and')} is unknown", *estimate.reasons)
         return estimate._replace(basis="bound", band_ms=None, launch_bound=None, reasons=reasons)
@@ -81,31 +81,31 @@ def _roofline(graph: Graph, card: Card, task: Task, conditions: Conditions) -> E
     return Estimate(sum(layers), "bound", (f"{card.name} is known only by its peak rates",), layers_ms=tuple(layers))
 
 
-def _with_tf32_no_slower(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool) -> Estimate:
-    """TF32 only allows more kernels than FP32 has, so it is never slower. If only TF32 was timed, FP32 gives way."""
-    own = _fitted(graph, card, task, setting, by_layer)
+def _with_tf32_no_slower(graph: Graph, card: Card, task: Task, context: KernelContext, by_layer: bool) -> Estimate:
+    """TF32 can use every FP32 kernel, so it is never slower. If only TF32 was timed, FP32's estimate is raised."""
+    requested = _fitted(graph, card, task, context, by_layer)
     timed = {fit.precision for fit in card.fits}
     trusts_tf32 = "tf32" in timed and "fp32" not in timed
-    if setting.conditions.precision != ("fp32" if trusts_tf32 else "tf32"):
-        return own
-    conditions = setting.conditions._replace(precision="tf32" if trusts_tf32 else "fp32")
-    other = _fitted(graph, card, task, setting._replace(conditions=conditions), by_layer)
-    chosen = (max if trusts_tf32 else min)(own, other, key=lambda estimate: estimate.ms)
-    return chosen._replace(basis=own.basis, reasons=own.reasons)
+    if context.conditions.precision != ("fp32" if trusts_tf32 else "tf32"):
+        return requested
+    conditions = context.conditions._replace(precision="tf32" if trusts_tf32 else "fp32")
+    other = _fitted(graph, card, task, context._replace(conditions=conditions), by_layer)
+    chosen = (max if trusts_tf32 else min)(requested, other, key=lambda estimate: estimate.ms)
+    return chosen._replace(basis=requested.basis, reasons=requested.reasons)
 
 
-def _fitted(graph: Graph, card: Card, task: Task, setting: KernelContext, by_layer: bool) -> Estimate:
-    precision = setting.conditions.precision
-    fit = max(card.fits, key=lambda fit: (fit.task == task, fit.precision == precision, fit.layout == setting.layout))
+def _fitted(graph: Graph, card: Card, task: Task, context: KernelContext, by_layer: bool) -> Estimate:
+    precision = context.conditions.precision
+    fit = max(card.fits, key=lambda fit: (fit.task == task, fit.precision == precision, fit.layout == context.layout))
     rates = _rates(card, fit, task, precision)
-    works = work_of(graph, task, setting)
+    works = work_of(graph, task, context)
     amounts = total(works)
     left_out = {"widened_bytes": 0.0} if fit.half_norms and fit.task == task else {}
     timed = _Pass(amounts, rates | left_out, card.kind)
     if not timed.ms:
         return Estimate(0.0, "bound", ("the model does no work",), layers_ms=(0.0,) * len(works))
 
-    reasons = _departures(fit, task, setting, graph.batch)
+    reasons = _departures(fit, task, context, graph.batch)
     if not reasons and card.kind == "cuda" and timed.ms < fit.least_kernel_ms * amounts["kernels"] / 2:
         reasons.append("its layers are smaller than any that were timed")
     if labels := _guessed_ops(graph, works, fit, timed, departs=bool(reasons)):
@@ -145,7 +145,7 @@ class _Pass:
         self._shown = {name: rate * (host_part if name in _CALLS else self.device_part) for name, rate in rates.items()}
 
     def spent(self, work: Amounts) -> float:
-        """These add up to the whole pass."""
+        """The milliseconds that `work` adds to the pass. The nodes' times sum to the time of the pass."""
         return _cost(work, self._shown)
 
 
@@ -179,14 +179,14 @@ def _rates(card: Card, fit: Fit, task: Task, precision: Precision) -> dict[str, 
     return {name: rate * factors.get(TERMS[name].unit, 1.0) for name, rate in fit.rates.items()}
 
 
-def _departures(fit: Fit, task: Task, setting: KernelContext, batch: int) -> list[str]:
+def _departures(fit: Fit, task: Task, context: KernelContext, batch: int) -> list[str]:
     reasons = []
     if fit.task != task:
         reasons.append(f"only {fit.task} was timed on this device")
-    if fit.precision != setting.conditions.precision:
-        reasons.append(f"the timings are in {fit.precision}, not {setting.conditions.precision}")
-    if fit.layout != setting.layout:
-        reasons.append(f"the timings are in {LAYOUT_NAMES[fit.layout]}, not {LAYOUT_NAMES[setting.layout]}")
+    if fit.precision != context.conditions.precision:
+        reasons.append(f"the timings are in {fit.precision}, not {context.conditions.precision}")
+    if fit.layout != context.layout:
+        reasons.append(f"the timings are in {LAYOUT_NAMES[fit.layout]}, not {LAYOUT_NAMES[context.layout]}")
     if not fit.batches[0] <= batch <= fit.batches[1]:
         reasons.append(f"the timings are of batches from {fit.batches[0]:,} to {fit.batches[1]:,}")
     return reasons

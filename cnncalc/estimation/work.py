@@ -19,36 +19,36 @@ from cnncalc.graph.ops.unknown import Rearrange
 _OPTIMIZER_PASSES = {"sgd": 7, "adamw": 9, "none": 0}  # over the weights, with unscaling the gradients
 
 
-def work_of(graph: Graph, task: Task, setting: KernelContext) -> list[Amounts]:
-    """Beside `graph.nodes`. The list and its dicts are shared, and must not be changed."""
-    return _forward(graph, setting)[1] if task == "inference" else _training_step(graph, setting)
+def work_of(graph: Graph, task: Task, context: KernelContext) -> list[Amounts]:
+    """One entry for each node, in the order of `graph.nodes`. The result is cached, and must not be changed."""
+    return _forward(graph, context)[1] if task == "inference" else _training_step(graph, context)
 
 
 @lru_cache(maxsize=1)  # inference and training mostly share their graph, and are asked for in turn
-def _forward(graph: Graph, setting: KernelContext) -> tuple[list[Footprint], list[Amounts]]:
+def _forward(graph: Graph, context: KernelContext) -> tuple[list[Footprint], list[Amounts]]:
     forms: dict[Tensor, Form] = {}
     for tensor in graph.inputs:
         rank = len(tensor.type.shape)
-        forms[tensor] = Form(1 if setting.layout == "channels_last" and rank > 3 else rank - 1)
-    prints, works = footprints(graph, setting.conditions), []
-    for node, own in zip(graph.nodes, prints):
-        work, form = node_work(node.facts, own, setting, *map(forms.get, node.inputs))
+        forms[tensor] = Form(1 if context.layout == "channels_last" and rank > 3 else rank - 1)
+    node_footprints, works = footprints(graph, context.conditions), []
+    for node, footprint in zip(graph.nodes, node_footprints):
+        work, form = node_work(node.facts, footprint, context, *map(forms.get, node.inputs))
         works.append(work)
         for tensor in node.outputs:
             rank = len(tensor.type.shape)
             forms[tensor] = form if form.inner < rank else form._replace(inner=rank - 1)
-    return prints, works
+    return node_footprints, works
 
 
-def _training_step(graph: Graph, setting: KernelContext) -> list[Amounts]:
+def _training_step(graph: Graph, context: KernelContext) -> list[Amounts]:
     """The forward pass, the backward pass and the optimiser's step."""
-    passes = _OPTIMIZER_PASSES[setting.conditions.optimizer]
+    passes = _OPTIMIZER_PASSES[context.conditions.optimizer]
     seen: set[Weight] = set()
     works = []
-    for node, own, work, macs in zip(graph.nodes, *_forward(graph, setting), backward_macs(graph)):
+    for node, footprint, work, macs in zip(graph.nodes, *_forward(graph, context), backward_macs(graph)):
         if node.output.producer in graph.gradients.reached:
             if node.op.is_random():
-                work = work | {"broadcast_bytes": 2 * own.output_bytes}
+                work = work | {"broadcast_bytes": 2 * footprint.output_bytes}
             work = {
                 name: amount * (1 + (macs / node.facts.macs if TERMS[name].unit == "mac" else TERMS[name].backward))
                 for name, amount in work.items()
@@ -74,7 +74,7 @@ def has_attention(amounts: Mapping[str, float]) -> bool:
 
 @lru_cache(maxsize=4096)
 def untimed_name(facts: BoundOp) -> str | None:
-    """For an op that neither timm's models nor the calibration's have. It is costed as the nearest one is."""
+    """A name for the op if no timed network has it, and otherwise None. It is costed like the most similar op."""
     op = facts.op
     if isinstance(op, Sliding):
         windows = op.windows(facts.inputs[0])

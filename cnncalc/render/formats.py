@@ -136,7 +136,7 @@ def _latex_table(table: Table) -> str:
 def _wrapped_columns(columns: Sequence[Column], rows: list[list[Cell]]) -> dict[int, float]:
     """The share of the line for each column of formulas, or of prose that would run off the page."""
     texts = [[row[index].text for row in rows if index < len(row)] for index in range(len(columns))]
-    widths = {index: float(max(map(len, own))) for index, own in enumerate(texts)}
+    widths = {index: float(max(map(len, cells))) for index, cells in enumerate(texts)}
     shares = {}
     if any(row[-1].math for row in rows):
         shares[len(columns) - 1] = _FORMULA_SHARE
@@ -150,5 +150,5 @@ def _wrapped_columns(columns: Sequence[Column], rows: list[list[Cell]]) -> dict[
     excess = sum(widths.values()) + _LATEX_GAP * len(columns) - _LATEX_LINE
     if excess > 0 and spare:
         given_up = min(excess / sum(spare.values()), 1)
-        shares |= {index: (widths[index] - given_up * own) / _LATEX_LINE for index, own in spare.items()}
+        shares |= {index: (widths[index] - given_up * slack) / _LATEX_LINE for index, slack in spare.items()}
     return shares

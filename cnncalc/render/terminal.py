@@ -86,7 +86,7 @@ class _Strip:
 
 def _table_lines(table: Table, width: int, ascii_only: bool) -> Iterator[Line]:
     cells = [[as_cell(row[index]) for row in table.rows] for index in range(len(table.columns))]
-    strips = [_Strip(column, found, ascii_only) for column, found in zip(table.columns, cells)]
+    strips = [_Strip(column, column_cells, ascii_only) for column, column_cells in zip(table.columns, cells)]
     gap = _fit(strips, width)
     # What is still too wide goes into further tables, each led by the first column.
     first, *rest = strips

@@ -6,8 +6,8 @@ import pytest
 
 import cnncalc
 from cnncalc.analysis.footprint import Conditions
-from cnncalc.commands.calibrate.networks import probes
-from cnncalc.commands.calibrate.result import Calibration, Measurement, Run
+from cnncalc.commands.calibrate.networks import calibration_networks
+from cnncalc.commands.calibrate.result import Calibration, CalibrationRun, Measurement
 from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.terms import TERMS
 from cnncalc.estimation.work import total, work_of
@@ -24,12 +24,12 @@ def made_up_ms(report):
 @pytest.fixture(scope="module")
 def calibration():
     random, measurements = Random(0), []
-    for index, (family, network, batch) in enumerate(islice(probes("cuda"), 54)):
+    for index, (family, network, batch) in enumerate(islice(calibration_networks("cuda"), 54)):
         ms = made_up_ms(cnncalc.analyze(network, batch=batch)) * random.gauss(1, 0.02) * (5 if index == 18 else 1)
         measurements += [Measurement(family, network, batch, "inference", ms)]
         measurements += [Measurement(family, network, batch, "training", 3 * ms)]
     environment = {"device": "NVIDIA H100 80GB HBM3", "torch": "2.11"}
-    return Calibration(Run(environment, "cuda", 80 * 2**30, 2**20, "fp16", "contiguous", measurements, []))
+    return Calibration(CalibrationRun(environment, "cuda", 80 * 2**30, 2**20, "fp16", "contiguous", measurements, []))
 
 
 @pytest.mark.parametrize(("model", "batch"), [("resnet50", 256), ("resnet50", 1), ("mobilenet_v2", 512)])
@@ -43,7 +43,7 @@ def test_a_fit_recovers_a_known_device_despite_an_outlier(calibration, model, ba
 def test_the_probes_cover_every_term_of_an_nchw_network(kind):
     setting = KernelContext(Conditions(kind, "fp16" if kind == "cuda" else "fp32"), "contiguous", 2**20)
     seen = set()
-    for probe in islice(probes(kind), 90):
+    for probe in islice(calibration_networks(kind), 90):
         graph = cnncalc.analyze(probe.network, batch=probe.batch).graph
         assert len({node.facts for node in graph.nodes if node.op.kind == "conv"}) <= 4
         seen |= total(work_of(graph, "training", setting)).keys()
@@ -115,10 +115,10 @@ def test_a_real_calibration_of_the_cpu(cli, folder, monkeypatch):
     from cnncalc.commands.calibrate import run as timing
 
     def few_then_ctrl_c(kind):
-        yield from (probe._replace(batch=1) for probe in islice(probes(kind), 7))
+        yield from (probe._replace(batch=1) for probe in islice(calibration_networks(kind), 7))
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(timing, "probes", few_then_ctrl_c)
+    monkeypatch.setattr(timing, "calibration_networks", few_then_ctrl_c)
     monkeypatch.setitem(timing._SAMPLING_SECONDS, "cpu", 0.001)
     state = torch.get_rng_state()
     status, _, err = cli("calibrate", "--device", "cpu", "-o", "cpu.json")

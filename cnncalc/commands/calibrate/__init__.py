@@ -11,7 +11,7 @@ from cnncalc.common.libraries import require_torch
 from cnncalc.common.units import Quantity, parse_seconds
 from cnncalc.errors import Error
 from cnncalc.estimation.card import read_json
-from cnncalc.estimation.latency import read_setting
+from cnncalc.estimation.latency import read_timing_options
 from cnncalc.render.result import protects_inputs
 
 DEFAULT_SECONDS = 100
@@ -45,9 +45,9 @@ def calibrate(
         raise Error(f"max-time must be above 0, not {max_time}")
     name = None if device is None else read_device(device)
     require_torch()
-    from cnncalc.commands.calibrate.run import time_probes
+    from cnncalc.commands.calibrate.run import time_networks
     from cnncalc.runtime.device import default_device
 
     name = name or default_device()
-    conditions, chosen = read_setting("cpu" if name == "cpu" else "cuda", precision, layout)
-    return Calibration(time_probes(name, conditions, chosen, seconds, progress or (lambda *_: None)))
+    conditions, chosen = read_timing_options("cpu" if name == "cpu" else "cuda", precision, layout)
+    return Calibration(time_networks(name, conditions, chosen, seconds, progress or (lambda *_: None)))

@@ -22,13 +22,14 @@ _WIDTHS = {
     14: (128, 192, 256, 512),
     8: (256, 384, 512),
 }
-# Seven, which shares no factor with the number of families. None is a batch large enough to keep any GPU busy.
+# There are seven, which is coprime with the number of families, so each family meets each batch size.
+# None stands for a batch large enough to keep any GPU busy.
 _BATCHES = {"cuda": (None, None, 1, None, None, None, 16), "cpu": (1, 2, 1, 16, 1, 8, 1)}
 _BUSY_VALUES = (2**25, 2**26)  # in a block's input
 _LARGEST_BATCH = 1024
 
 
-class Probe(NamedTuple):
+class CalibrationNetwork(NamedTuple):
     family: str
     network: dict[str, Any]  # a spec
     batch: int
@@ -118,16 +119,16 @@ _BLOCKS: dict[str, Block] = {
 }
 
 
-def probes(kind: DeviceKind) -> Iterator[Probe]:
-    """Always the same, without end. The families take turns, so that a run cut short still covers them."""
+def calibration_networks(kind: DeviceKind) -> Iterator[CalibrationNetwork]:
+    """An endless sequence, the same in every run. The families take turns, so that a short run covers them all."""
     random, families, batches = Random(0), list(_BLOCKS), _BATCHES[kind]
     for index in count():
         turn, position = divmod(index, len(families))
         size = list(_WIDTHS)[(2 * turn + position + 2) % len(_WIDTHS)]
-        yield _probe(families[position], size, batches[index % len(batches)], kind, random)
+        yield _network(families[position], size, batches[index % len(batches)], kind, random)
 
 
-def _probe(family: str, size: int, batch: int | None, kind: DeviceKind, random: Random) -> Probe:
+def _network(family: str, size: int, batch: int | None, kind: DeviceKind, random: Random) -> CalibrationNetwork:
     width = random.choice(_WIDTHS[size])
     head: list[Layer] = ["global_avg_pool"]
     stem: list[Layer]
@@ -152,4 +153,4 @@ def _probe(family: str, size: int, batch: int | None, kind: DeviceKind, random: 
         "layers": [*stem, {"unit": {"repeat": repeat}}, *head, {"linear": 96}],
     }
     busy = 2 ** round(log2(random.choice(_BUSY_VALUES) / (width * size**2)))
-    return Probe(family, network, batch or min(busy, _LARGEST_BATCH))
+    return CalibrationNetwork(family, network, batch or min(busy, _LARGEST_BATCH))

@@ -24,7 +24,7 @@ class Measurement(NamedTuple):
     median_ms: float
 
 
-class Run(NamedTuple):
+class CalibrationRun(NamedTuple):
     """The raw timings, which the file keeps so that they can be fitted again."""
 
     environment: dict[str, Any]
@@ -40,9 +40,9 @@ class Run(NamedTuple):
         return self._asdict() | {"measurements": [measurement._asdict() for measurement in self.measurements]}
 
 
-def read_run(data: Any, where: str) -> Run:
+def read_run(data: Any, where: str) -> CalibrationRun:
     with reading_card(data, where):
-        return Run(
+        return CalibrationRun(
             {**data["environment"], "device": str(data["environment"]["device"])},
             one_of(DeviceKind, data, "kind"),
             None if data["memory_bytes"] is None else int(positive(data, "memory_bytes")),
@@ -66,43 +66,43 @@ def read_run(data: Any, where: str) -> Run:
 class Calibration(Result):
     """Its JSON is the file that `--gpu` reads."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: CalibrationRun) -> None:
         self.run = run
         self.card = _fit_card(run)
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"not timed: {what}" for what in self.run.skipped]
+        warnings = [f"not timed: {what}" for what in self.run.skipped]
         if any(fit.is_poor for fit in self.card.fits):
-            found.append("the timings fit poorly; try again with the machine idle, or with a longer --max-time")
-        return found
+            warnings.append("the timings fit poorly; try again with the machine idle, or with a longer --max-time")
+        return warnings
 
     def to_dict(self) -> dict[str, Any]:
         return deepcopy({"schema": SCHEMA, **self.card.to_dict(), **self.run.to_dict()})
 
 
-def _fit_card(run: Run) -> Card:
+def _fit_card(run: CalibrationRun) -> Card:
     from cnncalc.estimation.fitting import Observation, fit_rates  # NumPy is slow to import
 
-    setting = KernelContext(Conditions(run.kind, run.precision), run.layout, run.cache_bytes)
+    context = KernelContext(Conditions(run.kind, run.precision), run.layout, run.cache_bytes)
     fits = []
     for task in TASKS:
-        own = [row for row in run.measurements if row.task == task]
-        if (families := len({row.family for row in own})) < _FEWEST_FAMILIES:
+        measurements = [row for row in run.measurements if row.task == task]
+        if (families := len({row.family for row in measurements})) < _FEWEST_FAMILIES:
             message = f"only {families} kinds of network were timed, and a fit needs {_FEWEST_FAMILIES}"
             if run.skipped:
                 raise MachineError(message, f"not timed: {run.skipped[0]}")
             raise Error(message, "allow more time with --max-time")
         observations = [
-            Observation(family, batch, total(work_of(resolve(network).graph(batch), task, setting)), ms)
-            for family, network, batch, _, ms in own
+            Observation(family, batch, total(work_of(resolve(network).graph(batch), task, context)), ms)
+            for family, network, batch, _, ms in measurements
         ]
-        fits.append(fit_rates(observations, task, setting))
+        fits.append(fit_rates(observations, task, context))
     title = run.environment["device"].removeprefix("CPU: ")
     if threads := run.environment.get("threads"):
         title += f", {threads} thread{'s' * (threads != 1)}"
     # A card of the same name gives the ratios between precisions.
-    sheet = next(filter(None, map(find_card, re.findall(r"\w+", title))), None) if run.kind == "cuda" else None
+    datasheet = next(filter(None, map(find_card, re.findall(r"\w+", title))), None) if run.kind == "cuda" else None
     return Card(
         "cpu" if run.kind == "cpu" else re.sub(r"\W+", "-", title.lower().removeprefix("nvidia ")),
         title,
@@ -110,7 +110,7 @@ def _fit_card(run: Run) -> Card:
         run.memory_bytes,
         run.cache_bytes,
         None,
-        sheet.flops_per_s if sheet else {},
+        datasheet.flops_per_s if datasheet else {},
         f"cnncalc calibrate, with torch {run.environment.get('torch')}",
         tuple(fits),
     )

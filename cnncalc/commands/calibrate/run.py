@@ -9,8 +9,8 @@ from torch.backends import cudnn
 
 from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
-from cnncalc.commands.calibrate.networks import probes
-from cnncalc.commands.calibrate.result import Measurement, Run
+from cnncalc.commands.calibrate.networks import calibration_networks
+from cnncalc.commands.calibrate.result import CalibrationRun, Measurement
 from cnncalc.commands.measuring import Progress
 from cnncalc.estimation.card import TASKS, Task
 from cnncalc.estimation.terms import Layout
@@ -27,32 +27,35 @@ from cnncalc.runtime.timing import Timing
 
 _SAMPLING_SECONDS = {"cuda": 0.1, "cpu": 0.15}  # for each pass: many networks tell more than many samples of one
 _MOST_MACS = {"cuda": 2e12, "cpu": 4e9}
-_MOST_PROBES = 360
+_MOST_NETWORKS = 360
 _MEMORY_SHARE = 0.4  # of the device's memory, since tuning needs room of its own
 _CPU_CACHE_BYTES = 8 * 2**20
 
 
-def time_probes(name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Progress) -> Run:
-    """Until time is up, or Ctrl-C."""
+def time_networks(
+    name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Progress
+) -> CalibrationRun:
+    """Times one network after another, until time is up or the user presses Ctrl-C."""
     device = open_device(name)
-    run = Run(device.environment(), conditions.device, *_capacities(device), conditions.precision, layout, [], [])
-    room = _MEMORY_SHARE * (run.memory_bytes or device.free_bytes() or 2**32)
+    memory, cache = _capacities(device)
+    run = CalibrationRun(device.environment(), conditions.device, memory, cache, conditions.precision, layout, [], [])
+    room = _MEMORY_SHARE * (memory or device.free_bytes() or 2**32)
     start = time.perf_counter()
     try:
-        for done, probe in zip(range(_MOST_PROBES), probes(conditions.device)):
+        for done, case in zip(range(_MOST_NETWORKS), calibration_networks(conditions.device)):
             spent = time.perf_counter() - start
             if spent + spent / max(done, 1) > max_seconds:
                 break
-            model, batch = resolve(probe.network), probe.batch
+            model, batch = resolve(case.network), case.batch
             while batch > 1 and _is_too_large(Report(model.graph(batch), conditions), room):
                 batch //= 2
-            progress(f"{probe.family} at batch {batch}", int(spent), max(round(max_seconds), 1))
+            progress(f"{case.family} at batch {batch}", int(spent), max(round(max_seconds), 1))
             try:
                 for task, timing in time_model(device, model, batch, conditions, layout).items():
-                    run.measurements.append(Measurement(probe.family, probe.network, batch, task, timing.median_ms))
+                    run.measurements.append(Measurement(case.family, case.network, batch, task, timing.median_ms))
             except (RuntimeError, MemoryError) as problem:
                 reason = "out of memory" if is_out_of_memory(problem) else str(problem).partition("\n")[0]
-                run.skipped.append(f"{probe.family} at batch {batch}: {reason}")
+                run.skipped.append(f"{case.family} at batch {batch}: {reason}")
     except KeyboardInterrupt:
         run.skipped.append("all after Ctrl-C")
     gc.collect()
@@ -69,7 +72,7 @@ def time_model(
     tasks: Iterable[Task] = TASKS,
     seconds: float | None = None,
 ) -> dict[Task, Timing]:
-    """As an estimate has it: eager, with cuDNN's tuner on. Training is a whole step."""
+    """Times each task as an estimate assumes it runs: eager, with cuDNN's tuner on, and training as a whole step."""
     where = device.torch_device
     seconds = seconds or _SAMPLING_SECONDS[conditions.device]
     timings = {}
@@ -95,7 +98,7 @@ def _is_too_large(report: Report, room: float) -> bool:
 
 
 def _capacities(device: Device) -> tuple[int | None, int]:
-    """Its memory and its cache. A CPU shares its memory with everything else, so no batch is promised to fit."""
+    """The bytes of memory and of cache. A CPU's memory is None, since other programs share it."""
     if not isinstance(device, Cuda):
         return None, _CPU_CACHE_BYTES
     properties: Any = device.properties

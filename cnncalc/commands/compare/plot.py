@@ -22,7 +22,7 @@ def plot(comparison: Comparison) -> Plot:
     height = 0.75 + NAMED_ROW * len(reports)
 
     def breakdown(label: str, keys: list[str], shares: list[dict[str, Share]]) -> Panel:
-        keys = [key for key in keys if any(found.get(key, Share()).macs for found in shares)]
+        keys = [key for key in keys if any(by_key.get(key, Share()).macs for by_key in shares)]
         return Panel(partial(_shares, reports, label, keys, shares), height + LEGEND_LINE * ceil(len(keys) / 2))
 
     rows = [
@@ -64,7 +64,7 @@ def _shares(reports: list[Report], label: str, keys: list[str], shares: list[dic
     lefts = [0.0] * len(reports)
     entries: list[tuple[Artist, str]] = []
     for index, key in enumerate(keys):
-        widths = [whole and 100 * found.get(key, Share()).macs / whole for found, whole in zip(shares, wholes)]
+        widths = [whole and 100 * by_key.get(key, Share()).macs / whole for by_key, whole in zip(shares, wholes)]
         turn, colour = divmod(index, len(COLOURS))
         fill, hatch = COLOURS[colour], _HATCHES[turn % len(_HATCHES)]
         axes.barh(rows, widths, 0.65, left=lefts, color=fill, hatch=hatch, edgecolor="white", linewidth=0.4)

@@ -56,14 +56,14 @@ class Comparison(Result):
 
     @property
     def kinds(self) -> list[str]:
-        """Those that any model has, the costliest first."""
-        found = [(-share.macs, kind) for shares in self.by_kind for kind, share in shares.items()]
-        return list(dict.fromkeys(kind for _, kind in sorted(found)))
+        """The kinds of op that any of the models has, the costliest first."""
+        costs = [(-share.macs, kind) for shares in self.by_kind for kind, share in shares.items()]
+        return list(dict.fromkeys(kind for _, kind in sorted(costs)))
 
     @property
     def strides(self) -> list[str]:
-        found = {stride for shares in self.by_stride for stride in shares}
-        return sorted(found, key=lambda text: [inf] if text == NO_STRIDE else list(map(float, text.split("x"))))
+        strides = {stride for shares in self.by_stride for stride in shares}
+        return sorted(strides, key=lambda text: [inf] if text == NO_STRIDE else list(map(float, text.split("x"))))
 
     @property
     def warnings(self) -> list[str]:

@@ -16,27 +16,27 @@ from cnncalc.commands.figures import (
 from cnncalc.common.units import format_count, format_percent, format_ratio
 from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, heading, words
 
-Figure = tuple[Cell, float | None]  # as shown, and as compared
+ComparedCell = tuple[Cell, float | None]  # as shown, and as compared
 
 
-def _work(name: str) -> Callable[[Report], Figure]:
-    def figure(report: Report) -> Figure:
+def _work(name: str) -> Callable[[Report], ComparedCell]:
+    def figure(report: Report) -> ComparedCell:
         count = getattr(report.totals, name)
         return total_cell(report, count), count if report.complete else None
 
     return figure
 
 
-def _memory(name: str) -> Callable[[Report], Figure]:
+def _memory(name: str) -> Callable[[Report], ComparedCell]:
     return lambda report: (bytes_cell(count := getattr(report.memory, name)), count)
 
 
-def _output(report: Report) -> Figure:
+def _output(report: Report) -> ComparedCell:
     first, *others = report.graph.outputs.values()
     return Cell(f"{first.type}" + f" +{len(others)} more" * bool(others)), None
 
 
-_FIGURES: dict[str, Callable[[Report], Figure]] = {
+_FIGURES: dict[str, Callable[[Report], ComparedCell]] = {
     "Input": lambda report: (Cell(inputs_text(report)), None),
     "Output": _output,
     "Parameters": _work("params"),
@@ -51,7 +51,7 @@ _FIGURES: dict[str, Callable[[Report], Figure]] = {
     "Saved tensors": _memory("saved_for_backward"),
     "Training peak": _memory("training_peak"),
 }
-_CONDITIONS: dict[str, Callable[[Report], Figure]] = {
+_CONDITIONS: dict[str, Callable[[Report], ComparedCell]] = {
     "Batch": lambda report: (Cell(str(report.graph.batch)), None),
     "Precision": lambda report: (Cell(conditions_text(report)), None),
 }
@@ -108,7 +108,7 @@ def _breakdown(title: str, keys: list[str], shares: list[dict[str, Share]], repo
 
     rows = []
     for key in keys:
-        counts = [found.get(key, Share()).macs for found in shares]
+        counts = [by_key.get(key, Share()).macs for by_key in shares]
         if any(counts):
             rows.append([Cell(key), *map(cell, counts, reports)])
     return Table([words(title), *(Column(report.name) for report in reports)], rows)

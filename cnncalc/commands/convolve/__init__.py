@@ -10,7 +10,7 @@ from cnncalc.errors import Error
 from cnncalc.graph.op import Indices
 from cnncalc.render.result import protects_inputs
 
-Setting = int | str | Sequence[int] | Sequence[Sequence[int]] | None
+WindowOption = int | str | Sequence[int] | Sequence[Sequence[int]] | None
 
 
 if TYPE_CHECKING:
@@ -24,13 +24,13 @@ _PADDING_HELP = "zero (the default) or reflect, to keep the size at stride 1; va
 def convolve(
     numbers: Annotated["str | os.PathLike[str] | Mapping[str, object]", Flag("FILE", _FILE_HELP, is_argument=True)],
     *,
-    stride: Annotated[Setting, Flag("N", "One number, or ROWSxCOLS.")] = None,
-    dilation: Annotated[Setting, Flag("N", "One number, or ROWSxCOLS.")] = None,
-    padding: Annotated[Setting, Flag("KIND", _PADDING_HELP)] = None,
+    stride: Annotated[WindowOption, Flag("N", "One number, or ROWSxCOLS.")] = None,
+    dilation: Annotated[WindowOption, Flag("N", "One number, or ROWSxCOLS.")] = None,
+    padding: Annotated[WindowOption, Flag("KIND", _PADDING_HELP)] = None,
     padding_mode: Annotated[str | None, Flag("NAME", "zeros, reflect, replicate or circular.")] = None,
     pool: Annotated[str | None, Flag("KIND", "Pool the result: max or avg.")] = None,
-    pool_size: Annotated[Setting, Flag("N", "Its window; 2 by default.")] = None,
-    pool_stride: Annotated[Setting, Flag("N", "The window by default.")] = None,
+    pool_size: Annotated[WindowOption, Flag("N", "Its window; 2 by default.")] = None,
+    pool_stride: Annotated[WindowOption, Flag("N", "The window by default.")] = None,
     backward: Annotated[bool | None, Flag(None, "Work the backward pass too.")] = None,
     at: Annotated[str | int | Sequence[int] | None, Flag("ROW,COL", "The position to work; 0,0 by default.")] = None,
     every_position: Annotated[bool, Flag(None, "Work every position.", names=("--all",))] = False,

@@ -26,10 +26,10 @@ class Array(NamedTuple):
     def nested(self, shape: Shape) -> Any:
         """The values as lists of that shape."""
         assert prod(shape) == len(self.values)
-        found: list[Any] = self.values
+        lists: list[Any] = self.values
         for size in reversed(shape[1:]):
-            found = [found[start : start + size] for start in range(0, len(found), size)]
-        return found
+            lists = [lists[start : start + size] for start in range(0, len(lists), size)]
+        return lists
 
 
 def too_large(what: str) -> LimitError:

@@ -52,12 +52,12 @@ def pad(grid: Grid, windows: Windows, mode: str) -> Grid:
 def unpad(gradient: Grid, shape: Sequence[int], windows: Windows, mode: str) -> Grid:
     """The gradient of `pad`: what falls on the border goes to the pixel that it was copied from, if any."""
     rows, columns = (_sources(size, window, mode) for size, window in zip(shape, windows))
-    found = filled(shape)
+    input_gradient = filled(shape)
     for (y, x), value in cells(gradient):
         row, column = rows[y], columns[x]
         if row is not None and column is not None:
-            found[row][column] += value
-    return found
+            input_gradient[row][column] += value
+    return input_gradient
 
 
 def unpadded(windows: Windows) -> list[Window]:
@@ -68,7 +68,7 @@ def unpadded(windows: Windows) -> list[Window]:
 def taps(windows: Windows, at: Position) -> list[list[int]]:
     """The rows and the columns that one output reads."""
     samplings = map(Window.sampling, windows)
-    return [[index * step + tap for tap in own[0]] for index, (step, own) in zip(at, samplings)]
+    return [[index * step + tap for tap in offsets[0]] for index, (step, offsets) in zip(at, samplings)]
 
 
 def patch(grid: Grid, windows: Windows, at: Position) -> Grid:
@@ -77,23 +77,23 @@ def patch(grid: Grid, windows: Windows, at: Position) -> Grid:
 
 
 def patches(grid: Grid, windows: Windows) -> Iterator[list[Grid]]:
-    """A row of outputs at a time."""
+    """The patch that each output reads, one row of outputs at a time."""
     height, width = map(Window.output_size, windows, sizes(grid))
     return ([patch(grid, windows, (row, column)) for column in range(width)] for row in range(height))
 
 
 def correlate(grid: Grid, kernel: Grid, windows: Windows) -> Grid:
     """What networks call a convolution: the kernel is not flipped."""
-    return [[total(multiply(own, kernel)) for own in line] for line in patches(grid, windows)]
+    return [[total(multiply(inputs, kernel)) for inputs in line] for line in patches(grid, windows)]
 
 
 def spread(gradient: Grid, windows: Windows, shape: Sequence[int]) -> Grid:
     """An output's gradient with the stride undone by zeros, inside the border that gives back a grid of `shape`."""
-    found = filled([size + window.span - 1 for size, window in zip(shape, windows)])
+    grid = filled([size + window.span - 1 for size, window in zip(shape, windows)])
     for at, value in cells(gradient):
         row, column = (index * window.stride + window.span - 1 for index, window in zip(at, windows))
-        found[row][column] = value
-    return found
+        grid[row][column] = value
+    return grid
 
 
 def pool(grid: Grid, windows: Windows, kind: str) -> Grid:
@@ -105,12 +105,12 @@ def pool(grid: Grid, windows: Windows, kind: str) -> Grid:
 
 def unpool(gradient: Grid, grid: Grid, windows: Windows, kind: str) -> Grid:
     """The gradient of `pool`. Of several equal maxima the first takes it all, as in PyTorch."""
-    found = filled(sizes(grid))
+    input_gradient = filled(sizes(grid))
     for at, value in cells(gradient):
         rows, columns = taps(windows, at)
         places = list(product(rows, columns))
         if kind == "max":
             places = [max(places, key=lambda place: grid[place[0]][place[1]])]
         for row, column in places:
-            found[row][column] += Fraction(value, len(places))
-    return found
+            input_gradient[row][column] += Fraction(value, len(places))
+    return input_gradient

@@ -42,11 +42,10 @@ def forward(problem: Problem) -> Forward:
     padded = [grids.pad(channel, problem.windows, problem.padding_mode) for channel in problem.image]
     windows = grids.unpadded(problem.windows)
     biases = problem.bias or [0] * len(problem.kernel)
-    output = [_convolve(padded, own, windows, bias) for own, bias in zip(problem.kernel, biases)] or problem.image
-    pooling = problem.pooling
-    return Forward(
-        padded, output, [grids.pool(own, pooling.windows, pooling.kind) for own in output] if pooling else None
-    )
+    maps = [_convolve(padded, kernels, windows, bias) for kernels, bias in zip(problem.kernel, biases)]
+    output, pooling = maps or problem.image, problem.pooling
+    pooled = [grids.pool(grid, pooling.windows, pooling.kind) for grid in output] if pooling else None
+    return Forward(padded, output, pooled)
 
 
 def _convolve(channels: list[Grid], kernels: list[Grid], windows: Windows, bias: Number = 0) -> Grid:
@@ -64,33 +63,33 @@ def work(
 
 def backward(problem: Problem, done: Forward, gradient: list[Grid]) -> Backward:
     if pooling := problem.pooling:
-        gradient = [grids.unpool(own, grid, pooling.windows, pooling.kind) for own, grid in zip(gradient, done.output)]
+        gradient = [grids.unpool(*maps, pooling.windows, pooling.kind) for maps in zip(gradient, done.output)]
     if not problem.kernel:
         return Backward(gradient, [], [], gradient, gradient, [], [], None)
     windows, shape = problem.windows, grids.sizes(problem.image[0])
 
     # The input's gradient: the flipped kernel, as dilated as before, slides over the spread gradient at stride 1.
-    spread = [grids.spread(own, windows, grids.sizes(done.padded[0])) for own in gradient]
-    flipped = [list(map(grids.flip, own)) for own in problem.kernel]
+    spread = [grids.spread(grid, windows, grids.sizes(done.padded[0])) for grid in gradient]
+    flipped = [list(map(grids.flip, kernels)) for kernels in problem.kernel]
     sliding = [Window(window.kernel, dilation=window.dilation) for window in windows]
-    by_channel = [list(own) for own in zip(*flipped)]
-    padded = [_convolve(spread, own, sliding) for own in by_channel]
+    by_channel = [list(kernels) for kernels in zip(*flipped)]
+    padded = [_convolve(spread, kernels, sliding) for kernels in by_channel]
     corner = (windows[0].before, windows[1].before)
 
     # The kernel's: the gradient slides over the padded image, with the stride and the dilation exchanged.
     swapped = [Window(size, w.dilation, w.stride) for size, w in zip(grids.sizes(gradient[0]), windows)]
     height, width = grids.sizes(problem.kernel[0][0])
 
-    def kernel_gradient(channel: Grid, own: Grid) -> Grid:
-        return [[work([channel], [own], swapped, 0, (y, x)).value for x in range(width)] for y in range(height)]
+    def kernel_gradient(channel: Grid, grid: Grid) -> Grid:
+        return [[work([channel], [grid], swapped, 0, (y, x)).value for x in range(width)] for y in range(height)]
 
-    kernel = [[kernel_gradient(channel, own) for channel in done.padded] for own in gradient]
+    kernel = [[kernel_gradient(channel, grid) for channel in done.padded] for grid in gradient]
     return Backward(
         gradient,
         spread,
         flipped,
         padded,
-        [grids.unpad(own, shape, windows, problem.padding_mode) for own in padded],
+        [grids.unpad(grid, shape, windows, problem.padding_mode) for grid in padded],
         kernel,
         list(map(grids.total, gradient)),
         work(spread, by_channel[0], sliding, 0, corner),

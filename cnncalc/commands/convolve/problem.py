@@ -69,7 +69,7 @@ class Problem(NamedTuple):
     ignored: list[str]
 
 
-class _Settings:
+class _FileSettings:
     def __init__(self, root: Item, options: Mapping[str, object]) -> None:
         self.items: dict[str, Item] = {}
         self.ignored: list[str] = []
@@ -109,7 +109,7 @@ class _Settings:
 
 def read_problem(given: "str | os.PathLike[str] | Mapping[str, object]", options: Mapping[str, object]) -> Problem:
     root = _open(given)
-    settings = _Settings(root, options)
+    settings = _FileSettings(root, options)
     items = settings.items
     if "image" not in items or not (items.keys() & {"kernel", "pool"}):
         raise Error(
@@ -167,7 +167,7 @@ def _open(given: object) -> Item:
 
 
 def _kernel_shape(item: Item, typed: Shape, image: Shape) -> Shape:
-    """As filters, channels, rows and columns."""
+    """The kernel's full shape: filters, channels, rows and columns."""
     channels, rank = (1, 1, *image)[-3], min(len(image), 2)
     if not rank <= len(typed) <= (2 if rank == 1 else 4):
         raise item.error(
@@ -175,17 +175,17 @@ def _kernel_shape(item: Item, typed: Shape, image: Shape) -> Shape:
             "give the kernel as many axes as the image, or one more for several filters",
         )
     lead, sizes = typed[:-rank], (1, *typed[-rank:])[-2:]
-    filters, own = (*lead, 1) if len(lead) == 1 and len(image) < 3 else (1, 1, *lead)[-2:]
-    if own != channels:
+    filters, kernel_channels = (*lead, 1) if len(lead) == 1 and len(image) < 3 else (1, 1, *lead)[-2:]
+    if kernel_channels != channels:
         raise item.error(
             f"the image ({format_sizes(image)}) has {channels} channel{'s' * (channels > 1)}, "
-            f"but the kernel ({format_sizes(typed)}) has {own}",
+            f"but the kernel ({format_sizes(typed)}) has {kernel_channels}",
             "channels come first, and the kernel needs a grid for each",
         )
     return (filters, channels, *sizes)
 
 
-def _conv(settings: _Settings, filters: int, sizes: Shape) -> Conv:
+def _conv(settings: _FileSettings, filters: int, sizes: Shape) -> Conv:
     mode = settings.read("padding_mode", PaddingMode, None)
     if settings.word("padding") in _MODES:
         padding, named = "same", settings.read("padding", PaddingMode, None)
@@ -203,7 +203,7 @@ def _conv(settings: _Settings, filters: int, sizes: Shape) -> Conv:
 
 
 def _slide(op: Sliding, source: TensorType, item: Item) -> tuple[list[Window], TensorType]:
-    """The engine checks the sizes. A lone row gets a window of 1 across it."""
+    """The op's windows and output type. A 1D image is treated as one row, with a window of height 1."""
     with item.blamed():
         output = apply(op, (source,)).outputs[0]
     return [Window(1), *op.windows(source)][-2:], output
@@ -221,7 +221,7 @@ def _check_products(count: int) -> None:
         raise LimitError(f"this takes up to {count:,} products, and {MAX_PRODUCTS:,} is the limit", "use fewer numbers")
 
 
-def _pooling(settings: _Settings, source: TensorType) -> Pooling | None:
+def _pooling(settings: _FileSettings, source: TensorType) -> Pooling | None:
     items = settings.items
     if "pool" not in items or settings.word("pool") == "none":
         if "pool" not in items and (key := next((key for key in ("pool_size", "pool_stride") if key in items), None)):
@@ -241,8 +241,8 @@ def _bias(item: Item, filters: int) -> list[Number]:
     return values if shape else values * filters
 
 
-def _gradient(settings: _Settings, shape: Shape) -> list[Grid] | None:
-    """Without one of its own, the loss is the sum of the result, whose gradient is all ones."""
+def _gradient(settings: _FileSettings, shape: Shape) -> list[Grid] | None:
+    """If the file gives no gradient, the loss is the sum of the result, whose gradient is all ones."""
     item = settings.items.get("gradient")
     if not settings.read("backward", bool, item is not None):
         return None

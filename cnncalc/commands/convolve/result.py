@@ -84,7 +84,7 @@ class WorkedConvolution(Result):
         return self._without_row(maps[0])
 
     def _like_kernel(self, filters: list[Any]) -> Any:
-        values = [value for own in filters for grid in own for _, value in grids.cells(grid)]
+        values = [value for kernels in filters for grid in kernels for _, value in grids.cells(grid)]
         return Array(values, self.problem.kernel_shape).nested(self.problem.kernel_shape) if filters else None
 
     def _without_row(self, grid: Any) -> Any:
@@ -92,7 +92,7 @@ class WorkedConvolution(Result):
 
 
 def plain(value: Any) -> Any:
-    """For JSON. The float nearest to a short decimal prints as that decimal."""
+    """Converts fractions to numbers for JSON. The float nearest to a short decimal prints as that decimal."""
     if isinstance(value, Fraction):
         return value.numerator if value.denominator == 1 else float(value)
     if isinstance(value, dict):

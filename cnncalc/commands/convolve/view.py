@@ -54,15 +54,15 @@ def _size(maps: list[Grid]) -> str:
     return format_sizes(((len(maps),) if len(maps) > 1 else ()) + grids.sizes(maps[0]))
 
 
-def _matrices(word: str, found: Sequence[Grid]) -> Document:
-    return side_by_side([(f"{word} {index}" * (len(found) > 1), grid) for index, grid in enumerate(found)])
+def _matrices(word: str, maps: Sequence[Grid]) -> Document:
+    return side_by_side([(f"{word} {index}" * (len(maps) > 1), grid) for index, grid in enumerate(maps)])
 
 
 def _by_filter(filters: list[list[Grid]]) -> Document:
     if len(filters[0]) == 1:
-        return _matrices("filter", [own[0] for own in filters])
+        return _matrices("filter", [kernels[0] for kernels in filters])
     titles = [f"filter {index}, " * (len(filters) > 1) + "channel" for index in range(len(filters))]
-    return [part for title, own in zip(titles, filters) for part in _matrices(title, own)]
+    return [part for title, kernels in zip(titles, filters) for part in _matrices(title, kernels)]
 
 
 def _sum(values: Sequence[Number]) -> str:
@@ -147,20 +147,20 @@ def records(result: WorkedConvolution) -> list[dict[str, Any]]:
     """A row for every value of every result."""
     forward, backward, has_kernel = result.forward, result.backward, bool(result.problem.kernel)
     maps = "filter" if has_kernel else "channel"
-    found: list[tuple[str, dict[str, int], Grid]] = []
-    for name, axis, own in (
+    results: list[tuple[str, dict[str, int], Grid]] = []
+    for name, axis, values in (
         ("output", maps, forward.output * has_kernel),
         ("pooled", maps, forward.pooled or []),
         ("input_gradient", "channel", backward.input if backward else []),
     ):
-        found += [(name, {axis: index}, grid) for index, grid in enumerate(own)]
+        results += [(name, {axis: index}, grid) for index, grid in enumerate(values)]
     for index, kernels in enumerate(backward.kernel if backward else ()):
-        found += [("kernel_gradient", {"filter": index, "channel": n}, grid) for n, grid in enumerate(kernels)]
+        results += [("kernel_gradient", {"filter": index, "channel": n}, grid) for n, grid in enumerate(kernels)]
     if backward and result.problem.bias is not None:
-        found += [("bias_gradient", {"filter": index}, [[value]]) for index, value in enumerate(backward.bias)]
+        results += [("bias_gradient", {"filter": index}, [[value]]) for index, value in enumerate(backward.bias)]
     blank = dict.fromkeys(("result", "filter", "channel"))
     return [
         blank | {"result": name, **indices, "row": row, "column": column, "value": plain(value)}
-        for name, indices, grid in found
+        for name, indices, grid in results
         for (row, column), value in grids.cells(grid)
     ]

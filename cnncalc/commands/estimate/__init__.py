@@ -9,7 +9,7 @@ from cnncalc.commands.options import Args, Flag, Input, Layout, Models
 from cnncalc.errors import Error
 from cnncalc.estimation.card import Card, CardLike, card_names, load_card
 from cnncalc.estimation.kernels import KernelContext
-from cnncalc.estimation.latency import setting_on
+from cnncalc.estimation.latency import kernel_context
 from cnncalc.readers.model import Model
 from cnncalc.render.result import protects_inputs
 from cnncalc.resolve import resolve_all, several
@@ -19,14 +19,14 @@ _GPU_HELP = f"{', '.join(card_names())}, or a file from `calibrate`. Repeat it f
 _DEFAULT_BATCH = {"cuda": 256, "cpu": 1}
 
 
-def _at_default_batch(model: Model, card: Card, setting: KernelContext) -> Prediction:
+def _at_default_batch(model: Model, card: Card, context: KernelContext) -> Prediction:
     usual = _DEFAULT_BATCH[card.kind]
     try:
-        return Prediction(model, card, usual, setting)
+        return Prediction(model, card, usual, context)
     except Error:
         if usual == 1:
             raise
-    row = Prediction(model, card, 1, setting)  # if this fails too, the fault is not in the batch
+    row = Prediction(model, card, 1, context)  # if this fails too, the fault is not in the batch
     row.warnings.append(f"{row.report.name} cannot take a batch of {usual}, so the figures are for {row.batch:,}")
     return row
 
@@ -54,13 +54,13 @@ def estimate(
         raise Error("estimate needs a model", "for example, cnncalc estimate resnet50 --gpu rtx4090 --batch 256")
     gpus: Any = gpu if type(gpu) in (list, tuple) else [] if gpu is None else [gpu]  # a Card is a tuple too
     cards = [load_card(given) for given in gpus or [DEFAULT_GPU]]
-    settings = [setting_on(card, precision, layout, optimizer) for card in cards]
+    contexts = [kernel_context(card, precision, layout, optimizer) for card in cards]
     return Estimates(
         [
-            _at_default_batch(resolved, card, setting)
+            _at_default_batch(resolved, card, context)
             if batch is None
-            else Prediction(resolved, card, read_batch(batch), setting)
+            else Prediction(resolved, card, read_batch(batch), context)
             for resolved in resolve_all(several(model), input, args)
-            for card, setting in zip(cards, settings)
+            for card, context in zip(cards, contexts)
         ]
     )

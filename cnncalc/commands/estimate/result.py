@@ -26,15 +26,15 @@ def _why_no_training(graph: Graph) -> str | None:
 class Prediction:
     """One model on one card."""
 
-    def __init__(self, model: Model, card: Card, batch: int, setting: KernelContext) -> None:
-        self.card, self.conditions, self.layout = card, setting.conditions, setting.layout
-        self.report = report = Report.of(model, batch, setting.conditions)
+    def __init__(self, model: Model, card: Card, batch: int, context: KernelContext) -> None:
+        self.card, self.conditions, self.layout = card, context.conditions, context.layout
+        self.report = report = Report.of(model, batch, context.conditions)
         self.batch = batch = report.graph.batch  # a file may fix its own
         self.warnings = report.warnings
         self._graphs = {"inference": report.graph, "training": report.training_graph}
         self.why_no_training = _why_no_training(report.training_graph)
         tasks = TASKS[:1] if self.why_no_training else TASKS
-        self.times = {task: predict(self._graphs[task], card, task, setting, by_layer=True) for task in tasks}
+        self.times = {task: predict(self._graphs[task], card, task, context, by_layer=True) for task in tasks}
         self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}
         self.reserve = self.room = None
         self.largest = LargestBatches()
@@ -54,13 +54,13 @@ class Prediction:
 
     @cached_property
     def layers_ms(self) -> dict[Task, list[float | None]]:
-        """Beside the nodes of the inference graph. None for a layer of unknown cost, or one that training lacks."""
-        found = {}
+        """A time for each node of the inference graph. None if its cost is unknown, or if training lacks the layer."""
+        by_task = {}
         for task, time in self.times.items():
             nodes = self._graphs[task].nodes
             by_name = {node.name: ms for node, ms in zip(nodes, time.layers_ms, strict=True) if node.op.is_counted}
-            found[task] = [by_name.get(node.name) for node in self.report.graph.nodes]
-        return found
+            by_task[task] = [by_name.get(node.name) for node in self.report.graph.nodes]
+        return by_task
 
     def summary(self) -> dict[str, Any]:
         summary = {
@@ -104,15 +104,15 @@ class Estimates(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = [warning for row in self.rows for warning in row.warnings]
+        warnings = [warning for row in self.rows for warning in row.warnings]
         for row in self.rows:
-            found += [
+            warnings += [
                 f"{row.report.name}: {task} at batch {row.batch:,} needs {format_bytes(row.peaks[task] or 0)}, "
                 f"and {row.card.name} has room for {format_bytes(row.room or 0)}"
                 for task in row.times
                 if row.fits(task) is False
             ]
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys(warnings))
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": SCHEMA, "results": [row.to_dict() for row in self.rows]}

@@ -108,7 +108,7 @@ def _by_op(row: Prediction) -> list[_Part]:
 
 def _times(row: Prediction, columns: list[Column], parts: list[_Part]) -> Table:
     spent = [[[times[index] for index in indices] for times in row.layers_ms.values()] for _, indices in parts]
-    inference = [sum(filter(None, own[0])) for own in spent]
+    inference = [sum(filter(None, by_task[0])) for by_task in spent]
     whole, largest = row.times["inference"].ms, max(inference, default=0)
     decimals = 1 if whole >= 100 else 2 if whole >= 5 else 3
 
@@ -118,8 +118,8 @@ def _times(row: Prediction, columns: list[Column], parts: list[_Part]) -> Table:
         return f"{'>=' * (None in values or not row.card.fits)}{sum(filter(None, values)):,.{decimals}f}"
 
     lines: list[list[Cell | str]] = [
-        [*texts, *map(milliseconds, own), share_cell(ms, whole, largest) if row.report.complete else UNKNOWN]
-        for (texts, _), own, ms in zip(parts, spent, inference)
+        [*texts, *map(milliseconds, by_task), share_cell(ms, whole, largest) if row.report.complete else UNKNOWN]
+        for (texts, _), by_task, ms in zip(parts, spent, inference)
     ]
     return Table([*columns, *(Column(f"{task} ms") for task in row.times), Column("of inference")], lines)
 

@@ -99,11 +99,11 @@ def _doubled(model: Model) -> Graph | None:
         return None
 
 
-def _require_same(model: str, expected: dict[str, Any], found: dict[str, Any], format: str) -> None:
+def _require_same(model: str, expected: dict[str, Any], exported: dict[str, Any], format: str) -> None:
     for name, value in expected.items():
-        if value is not None and found[name] != value:
+        if value is not None and exported[name] != value:
             help = "PyTorch source (.py) can say more than a spec, such as that only a layer's bias is frozen"
-            message = f"cannot export {model} exactly: its {name} would be {found[name]} instead of {value}"
+            message = f"cannot export {model} exactly: its {name} would be {exported[name]} instead of {value}"
             raise Error(message, help if format == "yaml" else None)
 
 

@@ -44,5 +44,5 @@ class Catalog(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return {"schema": SCHEMA} | {
-            name: [deepcopy(entry._asdict()) for entry in found] for name, found in self.sections.items()
+            name: [deepcopy(entry._asdict()) for entry in entries] for name, entries in self.sections.items()
         }

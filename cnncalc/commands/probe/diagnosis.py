@@ -1,4 +1,4 @@
-"""From signals to flags.
+"""Looks for vanishing, exploding, dead and overflowing signals in a probe's measurements.
 
 A branch may be silent on purpose, as under a layer scale or a norm that starts at zero. So a signal has vanished only
 where it has in every tensor that is in use at that point of the network, the shortcuts included.
@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from math import inf, isfinite, sqrt
 from typing import NamedTuple
 
-from cnncalc.commands.probe.result import Flag, Signal, Signals
+from cnncalc.commands.probe.result import ProbeFlag, Signal, Signals
 from cnncalc.graph.network import Graph, Node, Tensor
 
 FP16_LARGEST = 65_504
@@ -29,12 +29,12 @@ class Cut(NamedTuple):
     averaging: float  # see `_averaging`
 
 
-def diagnose(graph: Graph, signals: Signals) -> tuple[list[Flag], list[str]]:
+def diagnose(graph: Graph, signals: Signals) -> tuple[list[ProbeFlag], list[str]]:
     """The flags, and notes on what could not be judged."""
     cuts, notes = list(_cuts(graph, signals)), []
-    waking = next((node for node, signal in signals.items() if signal.starts_at_zero), None)
-    if waking and any(0 in (cut.variance, cut.gradient_norm) for cut in cuts):
-        notes.append(f"{waking.name} starts at zero, so no signal crosses it before the first step")
+    zeroed = next((node for node, signal in signals.items() if signal.starts_at_zero), None)
+    if zeroed and any(0 in (cut.variance, cut.gradient_norm) for cut in cuts):
+        notes.append(f"{zeroed.name} starts at zero, so no signal crosses it before the first step")
         cuts = [cut._replace(variance=cut.variance or None, gradient_norm=cut.gradient_norm or None) for cut in cuts]
     if not cuts:
         notes.append("no layer has MACs, so vanishing and exploding signals were not looked for")
@@ -73,33 +73,34 @@ def _size(value: float) -> str:
     return f"{value:.2g}" if isfinite(value) else "beyond FP32"
 
 
-def _activations(cuts: list[Cut]) -> Iterator[Flag]:
+def _activations(cuts: list[Cut]) -> Iterator[ProbeFlag]:
     """Inputs have a variance of 1, unless the model rescales them, which its first layer shows."""
-    found = [(cut, cut.variance) for cut in cuts if cut.variance is not None]
-    if not found:
+    measured = [(cut, cut.variance) for cut in cuts if cut.variance is not None]
+    if not measured:
         return
-    (first, start), values = found[0], [variance for _, variance in found]
+    (first, start), values = measured[0], [variance for _, variance in measured]
     floor = VANISHED_VARIANCE * min(start, 1)
-    if low := [cut.node.name for cut, v in found if v * max(first.averaging / cut.averaging, 1) ** 2 <= floor]:
-        yield Flag("vanishing_activations", low[0], f"variance falls from {_size(start)} to {_size(min(values))}")
-    if high := [cut.node.name for cut, variance in found if variance >= EXPLODED_VARIANCE * max(start, 1)]:
-        yield Flag("exploding_activations", high[0], f"variance grows from {_size(start)} to {_size(max(values))}")
+    if low := [cut.node.name for cut, v in measured if v * max(first.averaging / cut.averaging, 1) ** 2 <= floor]:
+        yield ProbeFlag("vanishing_activations", low[0], f"variance falls from {_size(start)} to {_size(min(values))}")
+    if high := [cut.node.name for cut, variance in measured if variance >= EXPLODED_VARIANCE * max(start, 1)]:
+        yield ProbeFlag("exploding_activations", high[0], f"variance grows from {_size(start)} to {_size(max(values))}")
 
 
-def _gradients(cuts: list[Cut]) -> Iterator[Flag]:
-    found = [(cut, cut.gradient_norm) for cut in reversed(cuts) if cut.gradient_norm is not None]
-    if not found:
+def _gradients(cuts: list[Cut]) -> Iterator[ProbeFlag]:
+    measured = [(cut, cut.gradient_norm) for cut in reversed(cuts) if cut.gradient_norm is not None]
+    if not measured:
         return
-    last, end = found[0]
-    low = [(cut, n) for cut, n in found if n * cut.averaging / last.averaging <= VANISHED_GRADIENT * end < inf]
+    last, end = measured[0]
+    low = [(cut, n) for cut, n in measured if n * cut.averaging / last.averaging <= VANISHED_GRADIENT * end < inf]
     # A norm layer that enlarges a faint signal enlarges its gradient alike, and does no harm by it.
-    high = [(cut, n) for cut, n in found if n * min(sqrt(cut.variance or 1), 1) >= EXPLODED_GRADIENT * end > 0]
+    high = [(cut, n) for cut, n in measured if n * min(sqrt(cut.variance or 1), 1) >= EXPLODED_GRADIENT * end > 0]
     start = f"from {_size(end)} at the last layer"
     if low:
-        yield Flag("vanishing_gradients", low[0][0].node.name, f"norm falls {start} to {_size(min(n for _, n in low))}")
+        detail = f"norm falls {start} to {_size(min(n for _, n in low))}"
+        yield ProbeFlag("vanishing_gradients", low[0][0].node.name, detail)
     if high:
         detail = f"norm grows {start} to {_size(max(n for _, n in high))}" if isfinite(end) else "norm is beyond FP32"
-        yield Flag("exploding_gradients", high[0][0].node.name, detail)
+        yield ProbeFlag("exploding_gradients", high[0][0].node.name, detail)
 
 
 def _averaging(graph: Graph) -> dict[Node, float]:
@@ -109,17 +110,17 @@ def _averaging(graph: Graph) -> dict[Node, float]:
     harms training: real images are not noise, and a weight's gradient is a sum over those values.
     """
     factors = dict.fromkeys(graph.outputs.values(), 1.0)
-    found = {}
+    by_node = {}
     for node in reversed(graph.upstream(graph.outputs.values())):
-        factor = found[node] = min(factors.get(tensor, inf) for tensor in node.outputs)
+        factor = by_node[node] = min(factors.get(tensor, inf) for tensor in node.outputs)
         if "avg_pool" in node.op.name or node.op.name == "mean":
             factor *= sqrt(node.inputs[0].type.elements / max(node.output.type.elements, 1))
         for tensor in node.reads:
             factors[tensor] = min(factors.get(tensor, inf), factor)
-    return found
+    return by_node
 
 
-def dead_relus(signals: Signals, when: str = "") -> Iterator[Flag]:
+def dead_relus(signals: Signals, when: str = "") -> Iterator[ProbeFlag]:
     """Deep in a healthy network all inputs look alike, so that up to half of the channels are silent on one batch.
 
     A layer is flagged when it is wholly silent, or four standard deviations past that half.
@@ -132,10 +133,10 @@ def dead_relus(signals: Signals, when: str = "") -> Iterator[Flag]:
     if dead:
         worst = max(dead, key=lambda node: dead[node])
         others = f"; {len(dead)} such layers in all" if len(dead) > 1 else ""
-        yield Flag("dead_relus", worst.name, f"{dead[worst]:.0%} of its channels never fire{when}{others}")
+        yield ProbeFlag("dead_relus", worst.name, f"{dead[worst]:.0%} of its channels never fire{when}{others}")
 
 
-def _overflow(graph: Graph, signals: Signals) -> Iterator[Flag]:
+def _overflow(graph: Graph, signals: Signals) -> Iterator[ProbeFlag]:
     """Mixed precision holds what convs and matmuls read and write in FP16."""
     cast = {tensor for node in graph.nodes if node.facts.macs for tensor in (*node.inputs, *node.outputs)}
     nodes = [node for node in graph.nodes if node.output in cast]
@@ -146,16 +147,16 @@ def _overflow(graph: Graph, signals: Signals) -> Iterator[Flag]:
     for what, order, largest in sides:
         if over := {node: size for node in order if (size := largest(signals[node]) or 0) > FP16_LARGEST}:
             detail = f"{what} reach {_size(max(over.values()))}, and FP16 ends at {FP16_LARGEST:,}"
-            yield Flag("fp16_overflow", next(iter(over)).name, detail.replace("reach beyond", "go beyond"))
+            yield ProbeFlag("fp16_overflow", next(iter(over)).name, detail.replace("reach beyond", "go beyond"))
             return
 
 
-def judge_losses(losses: Sequence[float], blind_loss: float | None) -> Iterator[Flag]:
+def judge_losses(losses: Sequence[float], blind_loss: float | None) -> Iterator[ProbeFlag]:
     """Only a classifier can be said to stall: a map of random targets is beyond a healthy network too."""
     if not isfinite(losses[-1]):
-        yield Flag("diverged", None, f"the loss is not finite at step {len(losses) - 1}")
+        yield ProbeFlag("diverged", None, f"the loss is not finite at step {len(losses) - 1}")
     elif losses[-1] > _DIVERGED * max(losses[0], 1):
-        yield Flag("diverged", None, f"the loss rises from {losses[0]:.3g} to {losses[-1]:.3g}")
+        yield ProbeFlag("diverged", None, f"the loss rises from {losses[0]:.3g} to {losses[-1]:.3g}")
     elif blind_loss and len(losses) > _FAIR_TRY and min(losses[-3:]) > max(_STALLED * losses[0], blind_loss):
         detail = f"the loss goes from {losses[0]:.3g} to {losses[-1]:.3g} in {len(losses) - 1} steps"
-        yield Flag("stalled", None, detail)
+        yield ProbeFlag("stalled", None, detail)

@@ -38,7 +38,7 @@ class Signal:
 Signals = dict[Node, Signal]
 
 
-class Flag(NamedTuple):
+class ProbeFlag(NamedTuple):
     kind: FlagKind
     layer: str | None
     detail: str
@@ -51,7 +51,7 @@ class Trial:
     report: Report
     init: str
     signals: Signals
-    flags: list[Flag] = field(default_factory=list)
+    flags: list[ProbeFlag] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     losses: list[float] = field(default_factory=list)  # after 0, 1, 2, ... steps
     learning_rates: list[float] = field(default_factory=list)  # of each step
@@ -62,7 +62,7 @@ class Trial:
         return self.report.name
 
     def weighted(self) -> list[tuple[Node, Signal]]:
-        """The layers with MACs, which are what depth counts; failing those, all."""
+        """The layers with MACs, which are what depth counts, or all layers if none has MACs."""
         return [pair for pair in self.signals.items() if pair[0].facts.macs] or list(self.signals.items())
 
     def layer_records(self) -> list[dict[str, Any]]:
@@ -107,8 +107,8 @@ class Probe(Result):
 
     @property
     def warnings(self) -> list[str]:
-        found = [warning for trial in self.trials for warning in trial.report.warnings]
-        return found + ["interrupted: only what had finished is reported"] * self.interrupted
+        warnings = [warning for trial in self.trials for warning in trial.report.warnings]
+        return warnings + ["interrupted: only what had finished is reported"] * self.interrupted
 
     def to_dict(self) -> dict[str, Any]:
         return {

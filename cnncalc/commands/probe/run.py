@@ -1,4 +1,4 @@
-"""`cnncalc probe`: builds each model, surveys it as it was initialised, and then fits a batch."""
+"""`cnncalc probe`: builds each model, measures its signals at initialisation, and then trains it on one batch."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil, isfinite, prod
@@ -12,7 +12,7 @@ from cnncalc.commands.measuring import LARGEST_BATCH, Progress, affordable_batch
 from cnncalc.commands.probe.diagnosis import dead_relus, diagnose, judge_losses
 from cnncalc.commands.probe.result import Probe, Trial
 from cnncalc.commands.probe.run_signals import survey
-from cnncalc.commands.probe.run_steps import Lesson, fit
+from cnncalc.commands.probe.run_steps import FixedBatch, train
 from cnncalc.commands.probe.settings import Init, read_probe_settings
 from cnncalc.errors import Error
 from cnncalc.readers.model import Model
@@ -60,8 +60,8 @@ class Prober:
             if self.progress:
                 self.progress(f"{report.name}: {activity}", index, len(self.models))
 
-        def lesson(precision: str) -> Lesson:
-            return Lesson(subject, inputs, precision, settings.step.layout_for(precision), settings.seed + 2)
+        def workload(precision: str) -> FixedBatch:
+            return FixedBatch(subject, inputs, precision, settings.step.layout_for(precision), settings.seed + 2)
 
         settings, where, graph = self.settings, self.device.torch_device, report.graph
         announce("initial signals")
@@ -73,7 +73,7 @@ class Prober:
         with seeded(where, settings.seed + 1):  # the same for every model and device, and unrelated to the weights
             inputs = tuple(tensor.to(where) for tensor in subject.inputs("cpu"))
         with fp32_precision(where, tf32=False):
-            signals = survey(lesson("fp32"))
+            signals = survey(workload("fp32"))
         trial = Trial(report, settings.init or init, signals, *diagnose(graph, signals))
         if (values := values_per_channel(graph) or _ENOUGH_VALUES) < _ENOUGH_VALUES:
             trial.notes.append(f"a batch norm sees only {values} values per channel, which distorts gradients")
@@ -81,14 +81,14 @@ class Prober:
         if not settings.steps:
             return
         with fp32_precision(where, tf32=settings.precision == "tf32"):
-            fit(lesson(settings.precision), settings, trial, announce)
+            train(workload(settings.precision), settings, trial, announce)
             trial.flags += judge_losses(trial.losses, trial.blind_loss)
-            if isfinite(trial.losses[-1]) and all(found.kind != "dead_relus" for found in trial.flags):
-                trial.flags += dead_relus(survey(lesson("fp32"), backward=False), " after training")
+            if isfinite(trial.losses[-1]) and all(flagged.kind != "dead_relus" for flagged in trial.flags):
+                trial.flags += dead_relus(survey(workload("fp32"), backward=False), " after training")
 
 
 def _default_batch(models: Sequence[Model]) -> int:
-    """One for all, so that their figures can be compared."""
+    """One batch size for all the models, so that their figures can be compared."""
     reports = [Report(model.graph(training=True)) for model in models]
     fewest = min(values_per_channel(report.graph) or _ENOUGH_VALUES for report in reports)
     return min(max(min(map(affordable_batch, reports)), ceil(_ENOUGH_VALUES / fewest)), LARGEST_BATCH)

@@ -47,7 +47,7 @@ def _whole(output: Tensor) -> Tensor:
 
 
 def _number(tensor: Tensor) -> float:
-    """NaN comes of infinities that met."""
+    """A NaN counts as infinite, since here it comes from arithmetic on values that overflowed."""
     return inf if isnan(value := float(tensor)) else value
 
 

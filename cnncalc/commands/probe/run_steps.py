@@ -1,4 +1,4 @@
-"""Fits one fixed batch with the profiler's training step."""
+"""Trains on one fixed batch with the profiler's training step."""
 
 from collections.abc import Callable
 from math import ceil, isfinite, nan
@@ -19,7 +19,7 @@ _TO_LOGITS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-class Lesson(Workload):
+class FixedBatch(Workload):
     """A workload whose targets depend on the seed and not on the model, and which keeps its last loss."""
 
     def __init__(self, subject: Subject, inputs: tuple[Tensor, ...], precision: str, layout: str, seed: int) -> None:
@@ -48,37 +48,37 @@ class Lesson(Workload):
         return sum(float(-share.xlogy(share).sum()) for share in shares)
 
 
-def fit(lesson: Lesson, settings: ProbeSettings, trial: Trial, announce: Callable[[str], None]) -> None:
+def train(workload: FixedBatch, settings: ProbeSettings, trial: Trial, announce: Callable[[str], None]) -> None:
     """Fills in the trial's losses as they come, and stops at one that is not finite."""
-    training = lesson.training()
-    step = lesson.train_step(training, settings.step.step_options, settings.learning_rate)
-    assert lesson.optimizer
-    advance = _scheduler(settings.schedule, lesson.optimizer, settings.steps)
+    training = workload.training()
+    step = workload.train_step(training, settings.step.step_options, settings.learning_rate)
+    assert workload.optimizer
+    advance = _scheduler(settings.schedule, workload.optimizer, settings.steps)
     skipped = 0
     for index in range(settings.steps):
         if index % ceil(settings.steps / 10) == 0:
             announce(f"step {index + 1} of {settings.steps}")
-        scale = lesson.scaler.get_scale()
+        scale = workload.scaler.get_scale()
         step()
-        trial.losses.append(lesson.last_loss)
-        if not isfinite(lesson.last_loss):
+        trial.losses.append(workload.last_loss)
+        if not isfinite(workload.last_loss):
             break
-        skipped += lesson.scaler.get_scale() < scale
-        trial.learning_rates.append(float(lesson.optimizer.param_groups[0]["lr"]))
-        advance(lesson.last_loss)
+        skipped += workload.scaler.get_scale() < scale
+        trial.learning_rates.append(float(workload.optimizer.param_groups[0]["lr"]))
+        advance(workload.last_loss)
     else:
-        lesson.clear()
-        lesson.forward()
-        lesson.loss()
-        trial.losses.append(lesson.last_loss)
-    lesson.clear()
-    trial.blind_loss = lesson.blind_loss()
+        workload.clear()
+        workload.forward()
+        workload.loss()
+        trial.losses.append(workload.last_loss)
+    workload.clear()
+    trial.blind_loss = workload.blind_loss()
     if skipped:
         trial.notes.append(f"gradients overflowed in FP16, so the loss scaler skipped {skipped} of the steps")
 
 
 def _scheduler(schedule: Schedule, optimizer: Optimizer, steps: int) -> Callable[[float], None]:
-    """Each is scaled to the length of the run. It is told the loss after each step."""
+    """A function to call with the loss after each step. Every schedule is scaled to the length of the run."""
     if schedule == "plateau":
         return lr_scheduler.ReduceLROnPlateau(optimizer, factor=0.1, patience=max(steps // 10, 2)).step
     schedulers: dict[str, Callable[[], lr_scheduler.LRScheduler]] = {

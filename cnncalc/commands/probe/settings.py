@@ -31,9 +31,9 @@ class ProbeSettings(NamedTuple):
         return self.step.precision[0]
 
     def to_dict(self) -> dict[str, Any]:
-        own = {key: value for key, value in self._asdict().items() if key != "step"}
+        fields = {key: value for key, value in self._asdict().items() if key != "step"}
         step = {key: getattr(self.step, key) for key in ("device", *STEP_OPTIONS)}
-        return own | step | {"precision": self.precision}
+        return fields | step | {"precision": self.precision}
 
 
 def read_probe_settings(options: Mapping[str, object], default_device: str) -> ProbeSettings:

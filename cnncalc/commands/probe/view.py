@@ -24,9 +24,9 @@ def document(probe: Probe, depth: int | None = None) -> Document:
         parts.append(heading(f"{trial.name}: input {inputs_text(trial.report)}, {_INITS[trial.init]}"))
         folds = _folds(trial.report.graph, depth)
         parts.append(Table(_COLUMNS, [_row(trial, fold) for fold in folds]))
-    if fitted := [trial for trial in probe.trials if trial.losses]:
-        parts += [heading("Loss on one fixed batch"), Text(_recipe(probe), "dim"), _losses(fitted)]
-        if len(blind := {trial.blind_loss for trial in fitted}) == 1 and (loss := blind.pop()):
+    if trained := [trial for trial in probe.trials if trial.losses]:
+        parts += [heading("Loss on one fixed batch"), Text(_recipe(probe), "dim"), _losses(trained)]
+        if len(blind := {trial.blind_loss for trial in trained}) == 1 and (loss := blind.pop()):
             parts.append(Text(f"A model that ignores its input can get no lower than {significant(loss)}.", "dim"))
     parts.append(heading("Findings"))
     for trial in probe.trials:
@@ -107,13 +107,13 @@ def _growth(trial: Trial) -> str:
 def records(probe: Probe, depth: int | None = None) -> list[dict[str, Any]]:
     """A row for each layer; with --steps, for each step instead."""
     rows = []
-    for found in probe.to_dict()["results"]:
+    for trial in probe.to_dict()["results"]:
         if probe.settings.steps:
-            rates = [*found["learning_rates"], None]
-            for step, (loss, rate) in enumerate(zip(found["losses"], rates)):
-                rows.append({"model": found["model"], "step": step, "loss": loss, "learning_rate": rate})
+            rates = [*trial["learning_rates"], None]
+            for step, (loss, rate) in enumerate(zip(trial["losses"], rates)):
+                rows.append({"model": trial["model"], "step": step, "loss": loss, "learning_rate": rate})
             continue
-        for layer in found["layers"]:
-            flags = [flag["kind"] for flag in found["flags"] if flag["layer"] == layer["name"]]
-            rows.append({"model": found["model"], **layer, "flags": flags})
+        for layer in trial["layers"]:
+            flags = [flag["kind"] for flag in trial["flags"] if flag["layer"] == layer["name"]]
+            rows.append({"model": trial["model"], **layer, "flags": flags})
     return rows

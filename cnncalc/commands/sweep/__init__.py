@@ -23,10 +23,10 @@ from cnncalc.commands.options import (
     MinField,
     OneModel,
 )
-from cnncalc.commands.sweep.columns import FIGURES, SYNONYMS, Setting, column_of
+from cnncalc.commands.sweep.columns import FIGURES, SYNONYMS, SweepContext, column_of
 from cnncalc.commands.sweep.grid import Grid, read_varied
 from cnncalc.commands.sweep.job import Evaluator, Job
-from cnncalc.commands.sweep.result import Progress, Ranking, Sweep
+from cnncalc.commands.sweep.result import Ranking, Sweep, SweepProgress
 from cnncalc.commands.sweep.store import Order
 from cnncalc.commands.sweep.workers import cores, evaluate_all
 from cnncalc.common.text import shorten
@@ -60,7 +60,9 @@ Vary = Annotated[Mapping[str, object], Flag("KEY=VALUES", _VARY_HELP, repeats=Tr
 
 
 @protects_inputs
-def sweep(model: ModelLike, vary: Mapping[str, object], *, progress: Progress | None = None, **options: Any) -> Sweep:
+def sweep(
+    model: ModelLike, vary: Mapping[str, object], *, progress: SweepProgress | None = None, **options: Any
+) -> Sweep:
     """Evaluates every combination of the values in `vary`, such as {"width": "32..128:16", "input": [160, 224]}.
 
     The options are those of `prepare`. After Ctrl-C it returns the designs that were done.
@@ -129,15 +131,15 @@ def prepare(
     elif "latency_ms" in wanted:
         raise Error("latency is estimated for a card, and none is named", "add one, such as --gpu rtx4090")
 
-    setting = Setting(read_conditions(device, precision or "fp32", optimizer))
+    context = SweepContext(read_conditions(device, precision or "fp32", optimizer))
     if gpu:
         from cnncalc.estimation.card import load_card
-        from cnncalc.estimation.latency import setting_on
+        from cnncalc.estimation.latency import kernel_context
 
         card = load_card(gpu)
-        setting = Setting(setting.conditions, card, setting_on(card, precision))
+        context = SweepContext(context.conditions, card, kernel_context(card, precision))
     figures = [name for name in reversed(FIGURES) if name in wanted]
-    job = Job(model, input, args, read_batch(batch), grid, figures, limits, setting)
+    job = Job(model, input, args, read_batch(batch), grid, figures, limits, context)
     start = time.perf_counter()
     evaluator = Evaluator(job)
     outcomes = evaluate_all(evaluator, _read_count("jobs", jobs) or cores(), time.perf_counter() - start)
@@ -167,9 +169,9 @@ def _split(names: Names) -> list[str]:
 def _read_column(text: str, varied: list[str]) -> str:
     known = SYNONYMS | {name: name for name in (*FIGURES, *varied)}
     by_spelling = {fold(spelling): name for spelling, name in known.items()}
-    if not (found := by_spelling.get(fold(text))):
+    if not (column := by_spelling.get(fold(text))):
         raise unknown("column", text, [*varied, *reversed(FIGURES)])
-    return found
+    return column
 
 
 def _read_order(text: str, varied: list[str], is_objective: bool = False) -> Order:

@@ -18,23 +18,23 @@ if TYPE_CHECKING:
     from cnncalc.estimation.latency import Estimate
 
 
-class Setting(NamedTuple):
+class SweepContext(NamedTuple):
     """What the figures depend on, besides the design."""
 
     conditions: Conditions
     card: "Card | None" = None
-    on_card: "kernels.KernelContext | None" = None  # its default precision differs
+    on_card: "kernels.KernelContext | None" = None  # for latency, whose default precision is not that of memory
 
 
 class Design:
-    def __init__(self, model: Model, graph: Graph, setting: Setting) -> None:
+    def __init__(self, model: Model, graph: Graph, context: SweepContext) -> None:
         self.model = model
-        self.setting = setting
+        self.context = context
         self.graph = graph
 
     @cached_property
     def report(self) -> Report:
-        return Report(self.graph, self.setting.conditions, self.model)
+        return Report(self.graph, self.context.conditions, self.model)
 
     @cached_property
     def totals(self) -> Totals:
@@ -44,11 +44,11 @@ class Design:
     def latency(self) -> "Estimate":
         from cnncalc.estimation.latency import predict
 
-        assert self.setting.card and self.setting.on_card
-        return predict(self.graph, self.setting.card, "inference", self.setting.on_card)
+        assert self.context.card and self.context.on_card
+        return predict(self.graph, self.context.card, "inference", self.context.on_card)
 
 
-class Figure(NamedTuple):
+class SweepFigure(NamedTuple):
     title: str
     read: Callable[[Design], float | None]
     format: Callable[[float], str] | None = None  # None for a count
@@ -57,20 +57,20 @@ class Figure(NamedTuple):
 
 # Those that need a report come first, so that the rest can take its totals.
 FIGURES = {
-    "latency_ms": Figure("latency", lambda design: design.latency.ms, format_milliseconds),
-    "training_peak": Figure("training peak", lambda design: design.report.memory.training_peak, format_bytes),
-    "inference_peak": Figure("inference peak", lambda design: design.report.memory.inference_peak, format_bytes),
-    "receptive_field": Figure("receptive field", lambda design: least_field(design.report), is_gain=True),
-    "activations": Figure("activations", lambda design: design.totals.activations),
-    "backward_macs": Figure("backward MACs", lambda design: design.totals.backward_macs),
-    "trainable_params": Figure("trainable params", lambda design: design.totals.trainable_params, is_gain=True),
-    "macs": Figure("MACs", lambda design: design.totals.macs),
-    "params": Figure("params", lambda design: design.totals.params, is_gain=True),
+    "latency_ms": SweepFigure("latency", lambda design: design.latency.ms, format_milliseconds),
+    "training_peak": SweepFigure("training peak", lambda design: design.report.memory.training_peak, format_bytes),
+    "inference_peak": SweepFigure("inference peak", lambda design: design.report.memory.inference_peak, format_bytes),
+    "receptive_field": SweepFigure("receptive field", lambda design: least_field(design.report), is_gain=True),
+    "activations": SweepFigure("activations", lambda design: design.totals.activations),
+    "backward_macs": SweepFigure("backward MACs", lambda design: design.totals.backward_macs),
+    "trainable_params": SweepFigure("trainable params", lambda design: design.totals.trainable_params, is_gain=True),
+    "macs": SweepFigure("MACs", lambda design: design.totals.macs),
+    "params": SweepFigure("params", lambda design: design.totals.params, is_gain=True),
 }
 SYNONYMS = {"latency": "latency_ms", "memory": "training_peak", "parameters": "params", "field": "receptive_field"}
 RESERVED = (*FIGURES, "latency_basis", "fits", "pareto", "largest", "reason")
 
 
 def column_of(argument: str) -> str:
-    """A varied argument's column has its name, unless a column of the sweep's own has that name."""
+    """A varied argument's column has its name, unless a built-in column already has that name."""
     return f"args.{argument}" if argument in RESERVED else argument

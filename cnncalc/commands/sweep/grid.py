@@ -18,7 +18,7 @@ _RANGE = re.compile(r"([^\[\]{}()'\"]*?)\.\.([^:]*)(?::(.*))?", re.DOTALL)
 _EXAMPLE = "such as width=32..128:16 or input=160,224,320"
 
 
-class Steps(NamedTuple):
+class ValueRange(NamedTuple):
     start: Number
     step: Number
     size: int
@@ -26,7 +26,7 @@ class Steps(NamedTuple):
 
 class Varied(NamedTuple):
     name: str
-    parts: tuple["Steps | Single", ...]
+    parts: tuple["ValueRange | SingleValue", ...]
 
     @property
     def size(self) -> int:
@@ -37,37 +37,37 @@ class Varied(NamedTuple):
             if position < part.size:
                 break
             position -= part.size
-        if isinstance(part, Single):
+        if isinstance(part, SingleValue):
             return part.value
         number = part.start + position * part.step
         return int(number) if number.denominator == 1 else number
 
 
-class Single(NamedTuple):
+class SingleValue(NamedTuple):
     value: Value
     size: int = 1
 
 
 def read_varied(name: str, given: object) -> Varied:
     """Text as `--vary` takes it, a range, a list of values, or one value."""
-    parts: list[Steps | Single]
+    parts: list[ValueRange | SingleValue]
     if isinstance(given, range):
-        parts = [Steps(given.start, given.step, max(-((given.start - given.stop) // given.step), 0))]
+        parts = [ValueRange(given.start, given.step, max(-((given.start - given.stop) // given.step), 0))]
     elif isinstance(given, str):
         parts = [_read_part(name, text.strip()) for text in split_at_commas(given)]
     else:
         given = given.tolist() if hasattr(given, "tolist") else given  # a NumPy array
         values = given if isinstance(given, Iterable) and not isinstance(given, Mapping) else [given]
-        parts = [Single(read_value(value)) for value in values]
+        parts = [SingleValue(read_value(value)) for value in values]
     varied = Varied(name, tuple(parts))
     if not varied.size:
         raise Error(f"{shorten(name)} has no values to take", f"give a range or a list, {_EXAMPLE}")
     return varied
 
 
-def _read_part(name: str, text: str) -> Steps | Single:
+def _read_part(name: str, text: str) -> ValueRange | SingleValue:
     if not (match := _RANGE.fullmatch(text)):
-        return Single(read_value(text))
+        return SingleValue(read_value(text))
     shown = shorten(f"{name}={text}")
     ends = [read_value(part) if part.strip() and "..." not in text else None for part in match.groups("1")]
     numbers = [end for end in ends if isinstance(end, int | Fraction) and not isinstance(end, bool)]
@@ -78,7 +78,7 @@ def _read_part(name: str, text: str) -> Steps | Single:
         raise Error(f"the range {shown} never reaches its end", "go from low to high by a step above 0")
     if match[3] is None and (first.denominator, last.denominator) != (1, 1):
         raise Error(f"the range {shown} needs a step", f"for example, {shown}:0.25")
-    return Steps(first, step, (last - first) // step + 1)
+    return ValueRange(first, step, (last - first) // step + 1)
 
 
 class Grid:

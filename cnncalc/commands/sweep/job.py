@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
 from cnncalc.analysis.options import read_batch
 from cnncalc.commands.budgets import BUDGETS, Limits
-from cnncalc.commands.sweep.columns import FIGURES, Design, Setting, column_of
+from cnncalc.commands.sweep.columns import FIGURES, Design, SweepContext, column_of
 from cnncalc.commands.sweep.grid import Grid
 from cnncalc.errors import Error, MachineError, SizeError
 from cnncalc.graph.tensor import format_sizes
@@ -17,7 +17,7 @@ from cnncalc.readers.model import Model
 from cnncalc.resolve import ArgsLike, InputLike, ModelLike, resolve, set_argument
 from cnncalc.spec.values import Value, show
 
-Row = dict[str, Any]
+DesignRow = dict[str, Any]
 
 _BASES = {"rough": "rough", "extrapolated": "an extrapolation", "bound": "a lower bound"}
 _MOST_HINTS = 20
@@ -29,7 +29,7 @@ class Clash(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    row: Row
+    row: DesignRow
     keys: list[float | None]  # what the varied columns and then the figures sort by
     warnings: list[str]
     notes: list[str]  # on how far its figures hold
@@ -38,7 +38,7 @@ class Outcome(NamedTuple):
 
 
 class Job(NamedTuple):
-    """All that a worker needs to be told."""
+    """Everything that a worker process needs to evaluate designs."""
 
     model: ModelLike
     input: InputLike
@@ -47,7 +47,7 @@ class Job(NamedTuple):
     grid: Grid
     figures: list[str]
     limits: Limits
-    setting: Setting
+    context: SweepContext
 
     @property
     def varied_columns(self) -> list[str]:
@@ -75,7 +75,7 @@ class Evaluator:
     def _design(self, values: list[Value], explain_sizes: bool = False) -> Design:
         model, batch = self._choose(values)
         size = batch if type(batch) is int and batch > 0 else read_batch(show(batch))
-        return Design(model, model.graph(size, explain_sizes), self.job.setting)
+        return Design(model, model.graph(size, explain_sizes), self.job.context)
 
     def evaluate(self, number: int) -> Outcome:
         job = self.job
@@ -100,7 +100,7 @@ class Evaluator:
         except Error as error:
             reason = error.message + (f" ({error.layer})" if error.layer else "")
             clash = Clash(number, error.help) if isinstance(error, SizeError) else None
-        row: Row = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
+        row: DesignRow = {name: _plain(name, value) for name, value in zip(self._varied_columns, values)}
         row |= {name: "global" if value == inf else value for name, value in figures.items()}
         keys = [float(v) if isinstance(v, int | Fraction) else position for v, position in zip(values, positions)]
         if "latency_ms" in figures:
@@ -140,12 +140,12 @@ class Evaluator:
 
 
 def _doubts(design: Design, job: Job) -> list[str]:
-    found = []
+    notes = []
     if "latency_ms" in job.figures and design.latency.basis != "calibrated":
-        found += [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
+        notes += [f"the latency is {_BASES[design.latency.basis]}: {why}" for why in design.latency.reasons]
     if "training_peak" in job.figures and values_per_channel(design.report.training_graph) == 1:
-        found.append(NEEDS_LARGER_BATCH)
-    return found
+        notes.append(NEEDS_LARGER_BATCH)
+    return notes
 
 
 def _plain(name: str, value: Value) -> object:

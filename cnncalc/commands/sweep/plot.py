@@ -9,7 +9,7 @@ from matplotlib.axis import Axis
 
 from cnncalc.commands.budgets import BUDGETS
 from cnncalc.commands.sweep.columns import FIGURES
-from cnncalc.commands.sweep.job import Row
+from cnncalc.commands.sweep.job import DesignRow
 from cnncalc.commands.sweep.result import Sweep
 from cnncalc.render.plots.canvas import BLUE, GREY, INK, RED, SKY, Panel, Place, Plot
 from cnncalc.render.plots.lettering import fitted
@@ -47,17 +47,17 @@ def _scaled(column: str, value: float) -> float:
 
 
 def _designs(sweep: Sweep, across: str, up: str, place: Place) -> None:
-    def point(row: Row) -> tuple[float, float] | None:
+    def point(row: DesignRow) -> tuple[float, float] | None:
         is_known = row["params"] is not None and all(isinstance(row[name], int | float) for name in (across, up))
         return (_scaled(across, row[across]), _scaled(up, row[up])) if is_known else None
 
     axes = place.axes
     groups = {name: (array("d"), array("d")) for name in _STYLES}
     for row in sweep.select([]):
-        if found := point(row):
+        if position := point(row):
             xs, ys = groups["Pareto front" if row["pareto"] else _GROUPS[row["fits"]]]
-            xs.append(found[0])
-            ys.append(found[1])
+            xs.append(position[0])
+            ys.append(position[1])
     groups = {name: group for name, group in groups.items() if group[0]}
     is_crowded = sum(len(xs) for xs, _ in groups.values()) > _CROWD
     entries: list[tuple[Artist, str]] = []
@@ -69,9 +69,9 @@ def _designs(sweep: Sweep, across: str, up: str, place: Place) -> None:
         # Steps, since nothing is known to lie between two designs.
         steps = "steps-post" if sweep.objectives[across] == "min" else "steps-pre"
         axes.plot(*zip(*sorted(zip(*groups["Pareto front"]))), color=BLUE, linewidth=0.8, drawstyle=steps)
-    if (largest := sweep.largest) and (found := point(largest)):
+    if (largest := sweep.largest) and (position := point(largest)):
         design = " ".join(f"{name}={largest[name]}" for name in sweep.varied)
-        (ring,) = axes.plot(*found, "o", color=RED, markersize=10, markerfacecolor="none", markeredgewidth=1.2)
+        (ring,) = axes.plot(*position, "o", color=RED, markersize=10, markerfacecolor="none", markeredgewidth=1.2)
         entries.append((ring, f"largest: {design}"))
     for side, (axis, column) in enumerate(((axes.xaxis, across), (axes.yaxis, up))):
         _scale(axis, column, [end(group[side]) for group in groups.values() for end in (min, max)])
@@ -102,7 +102,7 @@ def _label(sweep: Sweep, column: str) -> str:
 
 
 def _budgets(sweep: Sweep, across: str, up: str, place: Place) -> list[tuple[Artist, str]]:
-    """Those that fall among the designs."""
+    """Draws a line for each budget that falls within the axes, and returns their legend entries."""
     axes = place.axes
     sides = {across: (axes.axvline, axes.get_xlim()), up: (axes.axhline, axes.get_ylim())}
     entries: list[tuple[Artist, str]] = []

@@ -6,13 +6,13 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from cnncalc.commands.sweep.job import Job, Outcome, Row
+from cnncalc.commands.sweep.job import DesignRow, Job, Outcome
 from cnncalc.commands.sweep.store import Order, Store
 from cnncalc.render.result import INTERRUPTED, SCHEMA, Result, protects_inputs
 
 _MOST_WARNINGS = 5
 
-Progress = Callable[[int, int], None]  # designs done, and in all
+SweepProgress = Callable[[int, int], None]  # designs done, and in all
 
 
 class Ranking(NamedTuple):
@@ -36,8 +36,8 @@ class Sweep(Result):
         self.columns = [*self.varied, *self.figures, *basis, "fits", "pareto", "largest", "reason"]
         self.objectives = {order.column: "max" if order.descending else "min" for order in ranking.objectives}
         self.interrupted = False
-        self.evaluated = self.valid = self.fitting = self.undecided = self.front_size = 0
-        self.batches: set[int] = set()  # at most two of those that designs had
+        self.evaluated = self.valid = self.fit_count = self.undecided = self.front_size = 0
+        self.batches: set[int] = set()  # the designs' batch sizes; two are enough to tell that they differ
         self.has_latency_bound = False
         self._outcomes = outcomes
         self._store = Store([*self.varied, *self.figures])
@@ -46,7 +46,7 @@ class Sweep(Result):
         self._notes: dict[str, None] = {}  # of few kinds, so none is left out
 
     @protects_inputs
-    def run(self, on_row: Callable[[Row], None] | None = None, progress: Progress | None = None) -> "Sweep":
+    def run(self, on_row: Callable[[DesignRow], None] | None = None, progress: SweepProgress | None = None) -> "Sweep":
         """`on_row` gets each row as it is evaluated, before `pareto` and `largest` can be known."""
         try:
             with closing(self._outcomes):
@@ -64,9 +64,9 @@ class Sweep(Result):
                         progress(done, self.job.grid.count)
         except KeyboardInterrupt:
             self.interrupted = True
-        self.evaluated, self.valid, self.fitting, self.undecided = self._store.counts()
+        self.evaluated, self.valid, self.fit_count, self.undecided = self._store.counts()
         self.front_size = self._store.mark_front(self.ranking.objectives)
-        self._largest_id = self._store.first_fitting(self.by_size)
+        self._largest_id = self._store.first_that_fits(self.by_size)
         return self
 
     @property
@@ -78,52 +78,51 @@ class Sweep(Result):
     def by_size(self) -> list[Order]:
         return [Order(column, True) for column in dict.fromkeys([self.ranking.largest_by, "params", "macs"])]
 
-    def select(self, orders: list[Order], only_front: bool = False, only_id: int | None = None) -> Iterator[Row]:
+    def select(self, orders: list[Order], only_front: bool = False, only_id: int | None = None) -> Iterator[DesignRow]:
         for id, row, on_front in self._store.rows(orders, only_front, only_id):
             reason = row.pop("reason")
             yield row | {"pareto": on_front, "largest": id == self._largest_id, "reason": reason}
 
-    def iter_rows(self) -> Iterator[Row]:
+    def iter_rows(self) -> Iterator[DesignRow]:
         """The rows that were asked for, in the order asked for, one at a time."""
         return islice(self.select(self.ranking.sort, self.ranking.only_front), self.ranking.top)
 
-    def iter_front(self) -> Iterator[Row]:
-        """In order along the front."""
+    def iter_front(self) -> Iterator[DesignRow]:
+        """The rows on the Pareto front, sorted by the first objective."""
         return self.select([Order(self.ranking.objectives[0].column)], only_front=True)
 
     @cached_property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[DesignRow]:
         return list(self.iter_rows())
 
     @cached_property
-    def front(self) -> list[Row]:
+    def front(self) -> list[DesignRow]:
         return list(self.iter_front())
 
     @property
-    def largest(self) -> Row | None:
+    def largest(self) -> DesignRow | None:
         return next(self.select([], only_id=self._largest_id)) if self._largest_id else None
 
     @property
     def tally(self) -> str:
         """How many designs fit, in words."""
-        return f"{self.fitting:,} of {self.evaluated:,} designs fit" + f", {self.undecided:,} undecided" * bool(
-            self.undecided
-        )
+        undecided = f", {self.undecided:,} undecided" if self.undecided else ""
+        return f"{self.fit_count:,} of {self.evaluated:,} designs fit{undecided}"
 
     @property
     def exit_status(self) -> int:
-        return INTERRUPTED if self.interrupted else 0 if self.fitting else 1
+        return INTERRUPTED if self.interrupted else 0 if self.fit_count else 1
 
     @property
     def warnings(self) -> list[str]:
-        found = [f"{self.name}: {warning}" for warning in self._warnings | self._notes]
+        warnings = [f"{self.name}: {warning}" for warning in self._warnings | self._notes]
         if self.interrupted:
-            found.append(f"interrupted: only the first {self.evaluated:,} of {self.job.grid.count:,} designs count")
-        return found
+            warnings.append(f"interrupted: only the first {self.evaluated:,} of {self.job.grid.count:,} designs count")
+        return warnings
 
     def request(self) -> dict[str, Any]:
         """The part of the JSON that is known before any design is evaluated."""
-        grid, setting = self.job.grid, self.job.setting
+        grid, context = self.job.grid, self.job.context
         return {
             "schema": SCHEMA,
             "model": self.name,
@@ -132,15 +131,15 @@ class Sweep(Result):
             "grid_size": grid.size,
             "seed": grid.seed if grid.count < grid.size else None,
             "budgets": dict(self.job.limits),
-            "conditions": setting.conditions._asdict(),
-            "gpu": setting.card and setting.card.name,
-            "latency_precision": setting.on_card and setting.on_card.conditions.precision,
+            "conditions": context.conditions._asdict(),
+            "gpu": context.card and context.card.name,
+            "latency_precision": context.on_card and context.on_card.conditions.precision,
             "objectives": dict(self.objectives),
             "largest_by": self.ranking.largest_by,
         }
 
     def summary(self) -> dict[str, Any]:
-        counts = {"evaluated": self.evaluated, "invalid": self.evaluated - self.valid, "fitting": self.fitting}
+        counts = {"evaluated": self.evaluated, "invalid": self.evaluated - self.valid, "fitting": self.fit_count}
         return {
             "largest": self.largest,
             **counts,

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from operator import le
 from typing import NamedTuple
 
-from cnncalc.commands.sweep.job import Outcome, Row
+from cnncalc.commands.sweep.job import DesignRow, Outcome
 from cnncalc.errors import MachineError
 
 
@@ -41,10 +41,10 @@ class Store:
             self._database.execute(self._insert, (marshal.dumps(outcome.row), outcome.row["fits"], *keys))
 
     def counts(self) -> tuple[int, int, int, int]:
-        """Of all the designs, of the valid ones, of those that fit, and of those that may or may not."""
+        """The numbers of designs in all, that are valid, that fit, and that are undecided."""
         query = f"SELECT count(*), count({self._names['params']}), count(nullif(fits, 0)), count(fits) FROM designs"
-        designs, valid, fitting, decided = self._database.execute(query).fetchone()
-        return designs, valid, fitting, designs - decided
+        designs, valid, fit_count, decided = self._database.execute(query).fetchone()
+        return designs, valid, fit_count, designs - decided
 
     def _ordering(self, orders: Iterable[Order]) -> str:
         """Unknown values go last, and ties keep the grid's order."""
@@ -57,20 +57,20 @@ class Store:
         costs = ", ".join("-" * objective.descending + name for objective, name in zip(objectives, names))
         known = " AND ".join(f"{name} IS NOT NULL" for name in names)
         with _disk_errors():
-            found = self._database.execute(
+            designs = self._database.execute(
                 f"SELECT rowid, {costs} FROM designs WHERE fits AND {known} ORDER BY {costs}"
             )
-            return self._database.executemany("INSERT INTO front VALUES (?)", _undominated(found)).rowcount
+            return self._database.executemany("INSERT INTO front VALUES (?)", _undominated(designs)).rowcount
 
-    def first_fitting(self, orders: Sequence[Order]) -> int | None:
+    def first_that_fits(self, orders: Sequence[Order]) -> int | None:
         known = f"{self._names[orders[0].column]} IS NOT NULL"
         query = f"SELECT rowid FROM designs WHERE fits AND {known} {self._ordering(orders)} LIMIT 1"
         return next((int(id) for (id,) in self._database.execute(query)), None)
 
     def rows(
         self, orders: Iterable[Order] = (), only_front: bool = False, only_id: int | None = None
-    ) -> Iterator[tuple[int, Row, bool]]:
-        """Each with its id, and whether it is on the front."""
+    ) -> Iterator[tuple[int, DesignRow, bool]]:
+        """Yields each row's id, the row, and whether it is on the Pareto front."""
         where = f"designs.rowid = {only_id}" if only_id else "id IS NOT NULL" if only_front else "1"
         query = f"SELECT designs.rowid, row, id FROM designs LEFT JOIN front ON id = designs.rowid WHERE {where}"
         with _disk_errors():

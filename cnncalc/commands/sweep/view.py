@@ -7,7 +7,7 @@ from typing import Any
 
 from cnncalc.commands.budgets import BUDGETS
 from cnncalc.commands.sweep.columns import FIGURES
-from cnncalc.commands.sweep.job import Row
+from cnncalc.commands.sweep.job import DesignRow
 from cnncalc.commands.sweep.result import Sweep
 from cnncalc.common.text import either
 from cnncalc.render.document import UNKNOWN, Cell, Column, Document, Table, Text, count_cell, heading, words
@@ -23,7 +23,7 @@ def _value_text(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _figure_cell(name: str, row: Row) -> Cell:
+def _figure_cell(name: str, row: DesignRow) -> Cell:
     if (value := row[name]) is None or isinstance(value, str):
         return Cell(value or UNKNOWN)
     is_bound = name == "latency_ms" and row["latency_basis"] == "bound"
@@ -35,7 +35,7 @@ def _title(column: str) -> str:
     return FIGURES[column].title if column in FIGURES else column
 
 
-def _table(sweep: Sweep, rows: Iterable[Row]) -> Table:
+def _table(sweep: Sweep, rows: Iterable[DesignRow]) -> Table:
     columns = [*(Column(_title(name)) for name in (*sweep.varied, *sweep.figures)), words("result")]
     lines = []
     for row in rows:
@@ -65,9 +65,9 @@ def verdict(sweep: Sweep) -> str:
 
 def _judged_at(sweep: Sweep) -> str:
     batch = f"at batch {sweep.batch:,}" if sweep.batch else "at each design's batch"
-    setting = sweep.job.setting
-    precision = setting.conditions.precision
-    timed = setting.on_card.conditions.precision if setting.on_card else precision
+    context = sweep.job.context
+    precision = context.conditions.precision
+    timed = context.on_card.conditions.precision if context.on_card else precision
     if timed != precision and _MEMORY_FIGURES.intersection(sweep.figures):
         return f"{batch}, with memory in {precision} and latency in {timed}"
     return f"{batch} in {timed}"
@@ -81,7 +81,7 @@ def _notes(sweep: Sweep) -> Iterator[str]:
             for key, limit in job.limits.items()
         )
         yield f"Budgets: {either(bounds, 'and')}."
-    if sweep.fitting:
+    if sweep.fit_count:
         first, *ties = (_title(order.column) for order in sweep.by_size)
         yield f"Largest: the design with the most {first}; ties go by {', then '.join(ties)}."
         aims = [f"{'higher' if aim == 'max' else 'lower'} {_title(name)}" for name, aim in sweep.objectives.items()]
@@ -90,11 +90,11 @@ def _notes(sweep: Sweep) -> Iterator[str]:
             "no other design that fits is as good in each and better in one."
         )
     if _MEMORY_FIGURES.intersection(sweep.figures):
-        conditions = job.setting.conditions
+        conditions = job.context.conditions
         precision = f"{'mixed ' * conditions.is_mixed}{conditions.precision}"
         yield f"Memory: {precision} on {conditions.device}, with {conditions.optimizer}."
-    if (card := job.setting.card) and job.setting.on_card:
-        precision = job.setting.on_card.conditions.precision
+    if (card := job.context.card) and job.context.on_card:
+        precision = job.context.on_card.conditions.precision
         what = f"inference time of a batch on {card.name}, eager, in {precision}"
         if card.fits:
             yield f"Latency: estimated {what}. cnncalc estimate gives its error band."
@@ -112,7 +112,7 @@ def document(sweep: Sweep) -> Document:
         designs += f" sampled from {grid.size:,} (seed {grid.seed})"
     undecided = f", {sweep.undecided:,} undecided" * bool(sweep.undecided)
     invalid = f", {sweep.evaluated - sweep.valid:,} invalid" * (sweep.valid < sweep.evaluated)
-    parts: Document = [heading(f"{sweep.name}: {designs}, {sweep.fitting:,} fit{undecided}{invalid}")]
+    parts: Document = [heading(f"{sweep.name}: {designs}, {sweep.fit_count:,} fit{undecided}{invalid}")]
     rows, excerpt = sweep.iter_rows(), None
     if not ranking.top and (sweep.front_size if ranking.only_front else sweep.evaluated) > LONGEST_TABLE:
         excerpt = "first"
@@ -127,7 +127,7 @@ def document(sweep: Sweep) -> Document:
     return parts
 
 
-def records(sweep: Sweep) -> Iterator[Row]:
+def records(sweep: Sweep) -> Iterator[DesignRow]:
     return sweep.iter_rows()
 
 
@@ -142,7 +142,7 @@ class Pieces:
     def opening(self) -> str:
         return "{\n" + _members(self.sweep.request()) + ',\n  "rows": [' if self.is_json else ""
 
-    def rows(self, rows: list[Row]) -> str:
+    def rows(self, rows: list[DesignRow]) -> str:
         if not rows:
             return ""
         started, self.started = self.started, True
@@ -151,7 +151,7 @@ class Pieces:
         text = to_csv(rows)
         return text.partition("\n")[2] if started else text
 
-    def each(self, rows: Iterator[Row]) -> Iterator[str]:
+    def each(self, rows: Iterator[DesignRow]) -> Iterator[str]:
         while batch := list(islice(rows, _BATCH)):
             yield self.rows(batch)
 

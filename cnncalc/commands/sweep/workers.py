@@ -31,7 +31,7 @@ def cores() -> int:
 
 
 def evaluate_all(evaluator: Evaluator, jobs: int, opening_seconds: float) -> Generator[Outcome, None, None]:
-    """In the grid's order. The first designs run here, and show whether the rest are worth starting workers for."""
+    """Yields outcomes in the grid's order. The first designs run in this process, to see if workers are worth it."""
     grid = evaluator.job.grid
     numbers, spent = grid.numbers(), 0.0
     may_spread = jobs > 1 and _can_open_again(evaluator.job)
@@ -47,7 +47,7 @@ def evaluate_all(evaluator: Evaluator, jobs: int, opening_seconds: float) -> Gen
 
 
 def _can_open_again(job: Job) -> bool:
-    """Not so for standard input, a pipe or a live module."""
+    """Whether a worker can read the model too. It cannot read standard input, a pipe or a live module."""
     if isinstance(job.model, str | os.PathLike):
         text = os.fspath(job.model).strip()
         if text == "-" or text.startswith(("/dev/", "/proc/")) or (os.path.exists(text) and not os.path.isfile(text)):

@@ -46,7 +46,7 @@ def _templates() -> "Environment":
 
 
 def _charts(plot: "Plot") -> list[str]:
-    """Each panel by itself, so that they can flow to fit the window."""
+    """An SVG for each panel, so that the page can arrange them to fit the window."""
     from cnncalc.render.plots import canvas
 
     charts = []
@@ -59,7 +59,7 @@ def _charts(plot: "Plot") -> list[str]:
 
 
 def _inline(svg: str, prefix: str) -> str:
-    """Without its prologue and fixed size, and with ids that no other chart on the page has."""
+    """The SVG without its prologue and fixed size, and with ids that no other chart on the page has."""
     opening = re.search(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg)
     assert opening
 

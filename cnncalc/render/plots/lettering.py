@@ -15,7 +15,7 @@ _LONGEST = 300  # characters; no label has room for more
 
 
 def fitted(text: str, inches: float, size: float = 8, lines: int = 1) -> str:
-    """Ready to draw. What does not fit loses its middle, since names tend to differ at their ends."""
+    """Escapes a label and fits it to `inches`. A long one loses its middle, since names differ at their ends."""
     text = _cut(printable(text), _LONGEST)
     parts = [text]
     if lines > 1 and (width := width_of(_spelled(text), size)) > inches:
@@ -33,7 +33,7 @@ def captioned(name: str, caption: str, inches: float, size: float = 8) -> str:
 
 
 def width_of(text: str, size: float = 8) -> float:
-    """In inches."""
+    """The width of the text in inches."""
     return sum(map(_ems, text)) * size / 72
 
 
@@ -79,12 +79,12 @@ def _drawable(character: str) -> str:
 @cache
 def _other_fonts() -> dict[str, set[int]]:
     """The letters of each of the system's upright fonts."""
-    found: dict[str, set[int]] = {}
+    letters_by_font: dict[str, set[int]] = {}
     for entry in sorted(fontManager.ttflist, key=lambda entry: ("Sans" not in entry.name, entry.name)):
         is_plain = entry.style == "normal" and entry.weight in (400, 500, "normal")
-        if is_plain and entry.name not in found and not entry.fname.startswith(matplotlib.get_data_path()):
+        if is_plain and entry.name not in letters_by_font and not entry.fname.startswith(matplotlib.get_data_path()):
             try:
-                found[entry.name] = set(get_font(entry.fname).get_charmap())
+                letters_by_font[entry.name] = set(get_font(entry.fname).get_charmap())
             except (OSError, RuntimeError):  # removed since matplotlib listed it
                 continue
-    return found
+    return letters_by_font

@@ -48,7 +48,7 @@ def linear_scale(axis: Axis, integer: bool = False, ticks: int = 5, label: Label
 
 
 def log_scale(axis: Axis, values: Sequence[float], label: Label = short_number) -> None:
-    """Wide enough for `values`, and for two labelled ticks."""
+    """Makes the axis logarithmic, and wide enough for `values` and for two labelled ticks."""
     positive = [value for value in values if value > 0] or [1]
     low, high = min(positive), max(positive)
     margin = max((high / low) ** 0.06, (7 * low / high) ** 0.5)
@@ -114,7 +114,7 @@ def named_bars(
     label: Label = short_number,
     captions: Sequence[str] = (),
 ) -> None:
-    """Each with its figure at its end. An unknown value has no bar."""
+    """Draws a horizontal bar for each name, with its text at the end. An unknown value has no bar."""
     axes, room = place.axes, name_rows(place, names, captions)
     bars = axes.barh(range(len(names)), [value or 0 for value in values], 0.65, color=BLUE)
     axes.bar_label(bars, texts, padding=3)
@@ -127,7 +127,7 @@ def named_bars(
 def layer_bars(
     place: Place, tops: Sequence[float], colour: str = BLUE, bottoms: Sequence[float] | None = None
 ) -> Line2D:
-    """Drawn as lines, which is quick, and leaves none too thin to see."""
+    """Draws a bar for each layer. They are lines, which are quick to draw and never too thin to see."""
     bars = [(x, low, high) for x, (low, high) in enumerate(zip(bottoms or [0] * len(tops), tops), 1) if high > low]
     points_each = 72 * (place.width - _MARGINS) / len(tops)
     points = min(max(0.75 * points_each, 0.8), 20)
@@ -147,7 +147,7 @@ def rug(place: Place, xs: Sequence[int], marker: str, colour: str, height: float
 
 
 def remark(place: Place, text: str) -> None:
-    """In place of data."""
+    """Writes `text` in the middle of a panel that has no data."""
     place.axes.text(0.5, 0.5, text, transform=place.axes.transAxes, ha="center", va="center", color=GREY)
     place.axes.set_yticks([])
 

@@ -25,7 +25,7 @@ class Names(NamedTuple):
 
 
 def sections_of(graph: Graph, inches: float) -> list[Fold]:
-    """For an axis of that length."""
+    """The parts to shade on an axis that is `inches` long."""
     count = len(graph.nodes)
     sections = fold_layers(graph, 1)
     if not 1 < len(sections) <= _MOST_SECTIONS:
@@ -47,7 +47,7 @@ def _length(section: Fold) -> int:
 
 
 def _are_stages(whole: Fold, parts: list[Fold]) -> bool:
-    """Rather than the copies of one block, a block's own layers, or nearly the whole again."""
+    """Whether the parts are stages, and not copies of one block, single layers, or nearly the whole again."""
     blocks = [part for part in parts if _length(part) > 3]
     if not blocks or sum(map(_length, parts)) != _length(whole) or max(map(_length, blocks)) > 0.9 * _length(whole):
         return False
@@ -61,17 +61,17 @@ def _without_slivers(sections: list[Fold], fewest: float) -> list[Fold]:
     for is_thin, members in groupby(sections, lambda section: _length(section) < fewest):
         first, *_ = run = list(members)
         if is_thin and len(run) > 1:
-            run = [Fold(f"{first.name.partition('..')[0]}..{_own_name(run[-1].name)}", "", first.start, run[-1].stop)]
+            run = [Fold(f"{first.name.partition('..')[0]}..{_last_name(run[-1].name)}", "", first.start, run[-1].stop)]
         joined += run
     return joined
 
 
-def _own_name(name: str) -> str:
+def _last_name(name: str) -> str:
     return name.rpartition("..")[2] if ".." in name else name.partition(".")[2] or name
 
 
 def names_of(sections: list[Fold], inches: float) -> Names:
-    """Level if most of the names then fit, and otherwise upright."""
+    """The names to show: horizontal if most of them then fit, and otherwise vertical."""
     count = sections[-1].stop
     room = 1.0 if len(sections) > 3 else 1.6
     texts = {section: fitted(section.name, room, NAME_SIZE) for section in sections}
