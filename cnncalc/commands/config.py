@@ -92,7 +92,8 @@ def _read_table(table: dict[str, Any], keys: _Keys, place: str) -> dict[str, Any
 
 def _read_value(key: str, value: Any) -> Any:
     """Budgets and inputs are checked here, but stay as they were written, like the options that they stand for."""
-    _refuse_dates(value)
+    if key in ("args", "input"):
+        _refuse_dates(value)
     if key in BUDGETS:
         BUDGETS[key].parse(value)
     elif key == "input":
