@@ -1,7 +1,9 @@
 """Imports run one way, inside functions too, and only the parts that run models import torch."""
 
 import ast
+import os
 import re
+import subprocess
 import sys
 import tomllib
 from graphlib import TopologicalSorter
@@ -83,3 +85,19 @@ def test_the_dependencies_are_what_is_imported():
     imported = {LIBRARIES[top].lower() for top in tops - sys.stdlib_module_names - {"cnncalc"}}
     # Protobuf comes with onnx, and torchvision is imported only for a model that the user names in it.
     assert imported - {"protobuf", "torchvision"} == required | optional
+
+
+@pytest.mark.parametrize("command", ["check", "compare"])
+def test_what_only_against_and_a_configuration_need_is_not_imported(command, tmp_path):
+    code = "import sys; from cnncalc.cli import main; assert main() == 0; print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", code, command, "lenet5", "alexnet"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert f"cnncalc.commands.{command}.view" in loaded
+    assert not loaded & {"tomllib", "cnncalc.analysis.diff", "cnncalc.commands.history"}
