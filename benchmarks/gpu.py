@@ -1,6 +1,7 @@
 """Everything that needs a GPU, in one command: python benchmarks/gpu.py -o gpu.json
 
 Runs the CUDA tests and the three main commands, then measures the profiler against its targets.
+To check this script without a GPU: python -m tests.support.simulated_gpu benchmarks/gpu.py
 """
 
 import argparse
@@ -20,12 +21,11 @@ import torch
 import torchvision
 from torch.utils.benchmark import Timer
 
-from benchmarks.exactness.estimate_calibrated import calibrated
-from benchmarks.tools.harness import CNNCALC, ROOT, Targets
-
 sys.path.insert(0, str(Path(__file__).parent.parent))  # so that it runs as a script, with nothing installed
 
 import cnncalc
+from benchmarks.exactness.estimate_calibrated import calibrated
+from benchmarks.tools.harness import ROOT, Targets
 from cnncalc.commands.profile.settings import Settings
 from cnncalc.readers.pytorch.state import flag, fp32_precision
 from cnncalc.runtime.device import open_device
@@ -34,6 +34,10 @@ from cnncalc.runtime.sampling import sample
 from cnncalc.runtime.step import StepOptions
 from cnncalc.runtime.subject import Subject
 
+SIMULATED = torch.cuda.is_available() and torch.cuda.get_device_name().startswith("Simulated")
+SIMULATED_NOTICE = "SIMULATED GPU: these figures show that the code runs, and say nothing about any real card"
+PYTHON = [sys.executable, "-m", "tests.support.simulated_gpu"] if SIMULATED else [sys.executable]
+CNNCALC = [*PYTHON, "-m", "cnncalc"]
 CUDA_TESTS = ("tests/runtime/test_cuda.py", "tests/analysis/test_memory.py")
 LARGE_BATCH = 256
 PASSES = ("inference", "forward", "backward")
@@ -49,7 +53,7 @@ targets = Targets()
 
 def profile_in_new_process(folder, *arguments):
     output = folder / f"{time.monotonic_ns()}.json"
-    done = subprocess.run([*CNNCALC, "profile", *arguments, "-o", output], capture_output=True, text=True)
+    done = subprocess.run([*CNNCALC, "profile", *arguments, "-o", output], cwd=ROOT, capture_output=True, text=True)
     if not output.exists():
         raise RuntimeError(done.stderr)
     return output, json.loads(output.read_text()), done.returncode
@@ -73,7 +77,7 @@ def resnet_workload(precision, layout, batch=LARGE_BATCH):
 
 
 def tests(folder):
-    command = [sys.executable, "-m", "pytest", "-q", "-m", "cuda", "--tb=short", *CUDA_TESTS]
+    command = [*PYTHON, "-m", "pytest", "-q", "-m", "cuda", "--tb=short", *CUDA_TESTS]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     print(done.stdout[-6000:])
     targets.at_most("exit status of the CUDA tests", done.returncode, 0)
@@ -82,7 +86,7 @@ def tests(folder):
 
 def commands(folder):
     for arguments in ["shapes", str(ROOT / "examples/net.yaml")], ["compare", "vgg16", "resnet50"]:
-        status = subprocess.run([*CNNCALC, *arguments], stdout=subprocess.DEVNULL).returncode
+        status = subprocess.run([*CNNCALC, *arguments], cwd=ROOT, stdout=subprocess.DEVNULL).returncode
         targets.at_most(f"exit status of {arguments[0]}", status, 0)
     start = time.perf_counter()
     _, profile, status = profile_in_new_process(folder, "--device", "cuda")
@@ -227,7 +231,7 @@ def memory(folder):
 
 def calibration(folder):
     """Its result is a file that `--gpu` reads."""
-    return calibrated("cuda", targets)
+    return calibrated("cuda", targets, max_time=30 if SIMULATED else None)
 
 
 SECTIONS = {
@@ -244,6 +248,10 @@ def main():
         parser.exit(3, "there is no CUDA device\n")
     torch.backends.cudnn.benchmark = True
     results = {"environment": open_device("cuda").environment(), "seconds": {}, "targets": targets.records}
+    if SIMULATED:
+        print(SIMULATED_NOTICE)
+        results = {"simulated": SIMULATED_NOTICE} | results
+        options.output = options.output.with_suffix(".simulated.json")  # which git ignores
     with tempfile.TemporaryDirectory() as folder:
         for name in options.only:
             start = time.perf_counter()

@@ -21,6 +21,8 @@ def pytest_runtest_setup(item):
 
         if not torch.cuda.is_available():
             pytest.skip("no CUDA device")
+        if item.get_closest_marker("real_gpu") and torch.cuda.get_device_name().startswith("Simulated"):
+            pytest.skip("needs a real GPU")
 
 
 class Outcome(NamedTuple):

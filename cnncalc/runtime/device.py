@@ -23,6 +23,8 @@ from cnncalc.errors import OUT_OF_MEMORY, MachineError
 REFUSALS = (RuntimeError, ValueError, MemoryError)
 _OUT_OF_MEMORY_SIGNS = re.compile(
     "can't allocate memory|(not enough|out of) memory|ALLOC(ATION)?_FAILED|size calculation overflowed"
+    # On MIG and Jetson, the allocator fails while it asks NVML for the details of its out-of-memory message.
+    "|NVML_SUCCESS == .* INTERNAL ASSERT FAILED at .*CUDACachingAllocator"
 )
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -48,7 +50,7 @@ class Device:
         raise NotImplementedError
 
     def free_bytes(self) -> int | None:
-        """None where an allocation that does not fit fails cleanly, so that there is no need to ask first."""
+        """The memory that a model may use, or None if that is unknown."""
         return None
 
     def require_precision(self, precision: str) -> None:
@@ -138,7 +140,8 @@ class Cuda(Device):
     def __init__(self, index: int) -> None:
         self.torch_device = torch.device("cuda", index)
         self.properties = torch.cuda.get_device_properties(index)
-        self.cudnn_version = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
+        self.cudnn_version = _start_cudnn(index)
+        self.callers_bytes = torch.cuda.memory_allocated(index)
         torch.cuda.synchronize(index)  # makes the context, so that a GPU that is full or locked fails here
         self.handle = self.driver = None
         with suppress(pynvml.NVMLError):  # some boards have no NVML; the driver is then recorded as unknown
@@ -160,6 +163,17 @@ class Cuda(Device):
         before = torch.cuda.memory_allocated()
         run()
         return torch.cuda.max_memory_allocated() - before
+
+    def free_bytes(self) -> int:
+        """Windows and unified memory do not fail cleanly when it runs out, so it is asked for first.
+
+        What PyTorch has cached or given to the model so far counts as free.
+        """
+        free = torch.cuda.mem_get_info(self.torch_device)[0]
+        if self.properties.is_integrated:  # CUDA then counts the host's page cache as used
+            free = Cpu().free_bytes() or free
+        callers_bytes = min(self.callers_bytes, torch.cuda.memory_allocated(self.torch_device))
+        return free + torch.cuda.memory_reserved(self.torch_device) - callers_bytes
 
     def require_precision(self, precision: str) -> None:
         """Before Ampere, PyTorch runs both in FP32 without saying so."""
@@ -193,28 +207,76 @@ class Cuda(Device):
             yield
 
 
-def cuda_devices() -> int:
-    with warnings.catch_warnings(action="ignore"):
-        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def _start_cudnn(index: int) -> int | None:
+    """Returns its version. PyTorch refuses to start it while any visible card is too old, even an unused one."""
+    cards = [torch.cuda.get_device_properties(number) for number in range(torch.cuda.device_count())]
+    oldest = min(map(int, re.findall(r"\d+", " ".join(torch.cuda.get_arch_list()))), default=0)
+    too_old = [number for number, card in enumerate(cards) if 10 * card.major + card.minor < oldest]
+    if index not in too_old:
+        try:
+            return torch.backends.cudnn.version()  # type: ignore[no-untyped-call, no-any-return]
+        except RuntimeError:
+            if not too_old:
+                raise
+    card = cards[culprit := index if index in too_old else too_old[0]]
+    names = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(cards))))).split(",")
+    usable = ",".join(name for number, name in enumerate(names[: len(cards)]) if number not in too_old)
+    raise MachineError(
+        f"cuda:{culprit} ({card.name}) has compute capability {card.major}.{card.minor}, and torch "
+        f"{torch.__version__} needs {oldest / 10}" + " on every visible card" * (culprit != index),
+        f"hide it with CUDA_VISIBLE_DEVICES={usable}" if usable else "install a torch built for an older CUDA",
+    )
+
+
+def _has_cuda() -> bool:
+    with warnings.catch_warnings(action="ignore"):  # `_cuda_fault` gives the cause
+        return torch.cuda.is_available()
+
+
+def _cuda_fault() -> MachineError | None:
+    """Why an installed driver does not work. PyTorch warns of it only once, but raises it at every start of CUDA."""
+    try:
+        if torch.version.cuda:
+            torch.cuda.init()  # type: ignore[no-untyped-call]
+    except RuntimeError as problem:
+        if match := re.search(r"too old \(found version (\d+)", str(problem)):
+            major, minor = divmod(int(match[1]) // 10, 100)
+            return MachineError(
+                f"the NVIDIA driver is too old: it supports CUDA {major}.{minor}, "
+                f"and torch {torch.__version__} needs CUDA {torch.version.cuda}",
+                f"update the driver, or install a torch built for CUDA {major} from pytorch.org",
+            )
+        if not re.search("no NVIDIA driver|No CUDA GPUs", str(problem)):
+            return MachineError(f"CUDA does not start: {reason_for(problem)}", "check the driver with nvidia-smi")
+    return None
 
 
 def default_device() -> str:
-    return "cuda" if cuda_devices() else "cpu"
+    return "cuda" if _has_cuda() else "cpu"
 
 
-def open_device(name: str) -> Device:
+def fallback_warnings() -> list[str]:
+    """For a run on the default device: why a GPU that seems to be there was not used, and the fix."""
+    fault = None if _has_cuda() else _cuda_fault()
+    return [f"the CPU was used, since {fault.message}; {fault.help}"] if fault else []
+
+
+def open_device(name: str, precision: str = "fp32") -> Device:
+    """Raises a MachineError if there is no such device, or if it lacks the precision."""
     if name == "cpu":
         return Cpu()
-    if not (count := cuda_devices()):
+    if not _has_cuda():
         cause = "finds no GPU or no driver" if torch.version.cuda else "was built without CUDA"
-        raise MachineError(
+        raise _cuda_fault() or MachineError(
             f"there is no CUDA device: torch {torch.__version__} {cause}", "to time the CPU, use --device cpu"
         )
-    with explaining_refusals(f"open {name}", "see what holds its memory with nvidia-smi"):
+    with explaining_refusals(f"use {name}", "see what holds its memory with nvidia-smi"):
         index = int(name.partition(":")[2] or torch.cuda.current_device())
-        if index >= count:
+        if index >= (count := torch.cuda.device_count()):
             raise MachineError(f"there is no {name}: this machine has {count} CUDA device{'s' * (count > 1)}")
-        return Cuda(index)
+        device = Cuda(index)
+        device.require_precision(precision)
+        return device
 
 
 def is_out_of_memory(problem: BaseException) -> bool:

@@ -49,18 +49,22 @@ def _read_trace(events: Sequence[Any], nodes: int, kernels_only: bool) -> tuple[
     for root in sorted(roots, key=lambda event: event.time_range.start):
         if root.name.startswith(_BACKWARD):
             if (index := owners.get((root.sequence_nr, root.fwd_thread))) is not None:
-                backward[index] += _milliseconds(root, kernels_only)
+                backward[index] += _milliseconds([root], kernels_only)
             continue
         index = int(root.name.removeprefix(_LAYER)) if root.name.startswith(_LAYER) else None
         if index is not None:
-            forward[index] += sum(_milliseconds(op, kernels_only) for op in root.cpu_children)
+            forward[index] += _milliseconds(root.cpu_children, kernels_only)
         # An op that needs no gradient shows the number of the next that does, so the last to show it owns it.
         owners |= {(op.sequence_nr, op.thread): index for op in _descendants(root) if op.sequence_nr >= 0}
     return forward, backward
 
 
-def _milliseconds(event: Any, kernels_only: bool) -> float:
-    return float(event.device_time_total if kernels_only else event.cpu_time_total) / 1e3
+def _milliseconds(ops: Sequence[Any], kernels_only: bool) -> float:
+    if not kernels_only:
+        return float(sum(op.cpu_time_total for op in ops)) / 1e3
+    # Before torch 2.14, an event for the profiler's own overhead has the id of its op, and the same kernels.
+    kernels_by_id = {event.id: event.kernels for op in ops for event in _descendants(op) if event.kernels}
+    return float(sum(kernel.duration for kernels in kernels_by_id.values() for kernel in kernels)) / 1e3
 
 
 def _descendants(event: Any) -> Iterator[Any]:

@@ -109,7 +109,7 @@ def test_what_a_model_saves(model):
 
 @pytest.mark.cuda
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("model", ["resnet18", "vit_b_16"])
+@pytest.mark.parametrize("model", ["resnet18", pytest.param("vit_b_16", marks=pytest.mark.real_gpu)])
 def test_what_a_model_saves_on_cuda(model, precision):
     with torch.device("cuda"):
         assert_saved_matches(cnncalc.analyze(model, input=64, batch=8), "cuda", precision)

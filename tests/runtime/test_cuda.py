@@ -1,4 +1,4 @@
-"""What only a GPU can show. `benchmarks/gpu.py` runs these."""
+"""What needs a CUDA device. `benchmarks/gpu.py` runs these, and so does test_simulated_gpu.py."""
 
 import json
 
@@ -86,6 +86,7 @@ def test_flags_and_random_state_are_left_alone():
     assert (torch_state(), torch.cuda.get_rng_state().tolist()) == before
 
 
+@pytest.mark.real_gpu
 @flag(torch.backends, "fp32_precision", "tf32")
 def test_fp32_is_not_tf32_whatever_the_caller_set():
     x, weight = torch.randn(8, 256, 32, 32, device="cuda"), torch.randn(256, 256, 1, 1, device="cuda")
@@ -96,6 +97,7 @@ def test_fp32_is_not_tf32_whatever_the_caller_set():
                 assert ((product(x, weight) - exact).norm() / exact.norm() > 1e-5) == tf32
 
 
+@pytest.mark.real_gpu
 def test_a_deep_untrained_network_stays_in_range_in_fp16():
     (row,) = profile("resnet152(input=64)", precision="fp16")["results"]
     assert row["notes"] == []

@@ -46,8 +46,9 @@ def calibrate(
     name = None if device is None else read_device(device)
     require_torch()
     from cnncalc.commands.calibrate.run import time_networks
-    from cnncalc.runtime.device import default_device
+    from cnncalc.runtime.device import default_device, fallback_warnings
 
+    cautions = [] if name else fallback_warnings()
     name = name or default_device()
     conditions, chosen = read_timing_options("cpu" if name == "cpu" else "cuda", precision, layout)
-    return Calibration(time_networks(name, conditions, chosen, seconds, progress or (lambda *_: None)))
+    return Calibration(time_networks(name, conditions, chosen, seconds, progress or (lambda *_: None)), cautions)

@@ -1,6 +1,7 @@
 """Timings taken on the user's own device, and the card that is fitted to them."""
 
 import re
+from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -66,13 +67,14 @@ def read_run(data: Any, where: str) -> CalibrationRun:
 class Calibration(Result):
     """Its JSON is the file that `--gpu` reads."""
 
-    def __init__(self, run: CalibrationRun) -> None:
+    def __init__(self, run: CalibrationRun, cautions: Sequence[str] = ()) -> None:
         self.run = run
+        self.cautions = cautions
         self.card = _fit_card(run)
 
     @property
     def warnings(self) -> list[str]:
-        warnings = [f"not timed: {what}" for what in self.run.skipped]
+        warnings = [*self.cautions, *(f"not timed: {what}" for what in self.run.skipped)]
         if any(fit.is_poor for fit in self.card.fits):
             warnings.append("the timings fit poorly; try again with the machine idle, or with a longer --max-time")
         return warnings

@@ -36,10 +36,10 @@ def time_networks(
     name: str, conditions: Conditions, layout: Layout, max_seconds: float, progress: Progress
 ) -> CalibrationRun:
     """Times one network after another, until time is up or the user presses Ctrl-C."""
-    device = open_device(name)
+    device = open_device(name, conditions.precision)
     memory, cache = _capacities(device)
     run = CalibrationRun(device.environment(), conditions.device, memory, cache, conditions.precision, layout, [], [])
-    room = _MEMORY_SHARE * (memory or device.free_bytes() or 2**32)
+    room = _MEMORY_SHARE * (device.free_bytes() or 2**32)
     start = time.perf_counter()
     try:
         for done, case in zip(range(_MOST_NETWORKS), calibration_networks(conditions.device)):

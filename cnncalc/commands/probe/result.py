@@ -100,6 +100,7 @@ class Probe(Result):
     environment: dict[str, Any]
     trials: list[Trial] = field(default_factory=list)
     interrupted: bool = False
+    cautions: list[str] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
@@ -108,7 +109,7 @@ class Probe(Result):
     @property
     def warnings(self) -> list[str]:
         warnings = [warning for trial in self.trials for warning in trial.report.warnings]
-        return warnings + ["interrupted: only what had finished is reported"] * self.interrupted
+        return self.cautions + warnings + ["interrupted: only what had finished is reported"] * self.interrupted
 
     def to_dict(self) -> dict[str, Any]:
         return {

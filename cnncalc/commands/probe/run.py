@@ -19,7 +19,7 @@ from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
 from cnncalc.runtime.build import Network, initialise
 from cnncalc.runtime.conditioning import weighted_layers
-from cnncalc.runtime.device import default_device, explaining_refusals, open_device, require_memory
+from cnncalc.runtime.device import default_device, explaining_refusals, fallback_warnings, open_device, require_memory
 from cnncalc.runtime.user_module import subject_of
 
 _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return only -1 and 1, and no gradient
@@ -28,11 +28,13 @@ _ENOUGH_VALUES = 16  # for a batch norm's statistics; of two, it would return on
 class Prober:
     def __init__(self, models: Sequence[Model], options: Mapping[str, object], progress: Progress | None) -> None:
         self.settings = read_probe_settings(options, default_device())
-        self.device = open_device(self.settings.step.device)
+        self.device = open_device(self.settings.step.device, self.settings.precision)
         self.progress = progress
         batch = self.settings.batch or _default_batch(models)
         self.models = [(model, self._report(model, batch)) for model in models]
         self.result = Probe(self.settings._replace(batch=batch), self.device.environment())
+        if options.get("device") is None:
+            self.result.cautions += fallback_warnings()
 
     def _report(self, model: Model, batch: int) -> Report:
         graph = model.graph(batch, training=True)

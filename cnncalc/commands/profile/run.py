@@ -12,7 +12,7 @@ from cnncalc.commands.profile.verdicts import Judgement
 from cnncalc.errors import Error
 from cnncalc.readers.model import Model
 from cnncalc.runtime.ceilings import CeilingMeter
-from cnncalc.runtime.device import default_device, open_device
+from cnncalc.runtime.device import default_device, fallback_warnings, open_device
 from cnncalc.runtime.findings import Finding
 
 
@@ -31,7 +31,7 @@ class Profiler:
             self.result.cautions += baseline.check_environment(self.result.environment)
             baseline.check_rows([row for rows in self.blanks for row in rows], plan.input_is_stated)
         if "device" not in plan.options and not self.settings.on_cuda:
-            self.result.cautions.append("there is no CUDA device, so these are the CPU's figures")
+            self.result.cautions += fallback_warnings() or ["there is no CUDA device, so these are the CPU's figures"]
 
     def run(self) -> Profile:
         try:

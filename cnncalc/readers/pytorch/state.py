@@ -9,7 +9,6 @@ from torch.backends import cuda, cudnn
 
 _BACKENDS: Any = torch.backends  # its per-operator flags have no type stubs
 _CUDNN_OPS = (_BACKENDS.cudnn.conv, _BACKENDS.cudnn.rnn)
-_CUDA_OPS = (*_CUDNN_OPS, cuda.matmul)
 _CPU_OPS = (_BACKENDS.mkldnn.conv, _BACKENDS.mkldnn.matmul)
 
 
@@ -41,33 +40,27 @@ def flag(owner: Any, name: str, value: object) -> Iterator[None]:
 def fp32_precision(device: torch.device, tf32: bool) -> Iterator[None]:
     """By default cuDNN runs FP32 convs in TF32, and a caller may have lowered matmuls too.
 
-    PyTorch has an old set of flags for this and a new one. Only the new per-operator flags always win, and reading an
-    old flag fails while the two disagree, which torch.compile does. So both are set.
+    PyTorch has an old set of flags for this and a new one, and reading an old flag fails while the two disagree.
+    torch.compile reads the old matmul flag, so both of those are set. cuDNN's conv and RNN flags start in a state that
+    follows their parent and that no setter brings back, so they are written only if they do not follow it.
     """
     wanted = "tf32" if tf32 else "ieee"
     with ExitStack() as undo:
         for parent in _BACKENDS, cudnn:  # with these unset, a flag below reads as it was itself set
             undo.enter_context(flag(parent, "fp32_precision", "none"))
         if device.type == "cuda":
-            for owner in _CUDA_OPS + _CPU_OPS:
+            for owner in cuda.matmul, _BACKENDS.mkldnn.matmul:
                 undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
-            undo.callback(setattr, cudnn, "allow_tf32", _old_cudnn_flag())
             undo.callback(torch.set_float32_matmul_precision, _old_matmul_flag())
-            cudnn.allow_tf32 = cuda.matmul.allow_tf32 = tf32
-        for owner in _CUDA_OPS if device.type == "cuda" else _CPU_OPS:
+            cuda.matmul.allow_tf32 = tf32
+            undo.enter_context(flag(cudnn, "fp32_precision", wanted))
+            # A model may enter `cudnn.flags`, which would fail to read the old flag, and then overwrite the new ones.
+            undo.enter_context(flag(torch._C, "_get_cudnn_allow_tf32", lambda: tf32))
+            undo.enter_context(flag(torch._C, "_set_cudnn_allow_tf32", lambda allow: None))
+        for owner in _CUDNN_OPS if device.type == "cuda" else _CPU_OPS:
             if tf32 or owner.fp32_precision != "none":
                 undo.enter_context(flag(owner, "fp32_precision", wanted))
         yield
-
-
-def _old_cudnn_flag() -> bool:
-    """It can be read only while the new flags agree with it, so failing to read it gives it away."""
-    for owner in _CUDNN_OPS:
-        owner.fp32_precision = "tf32"
-    try:
-        return bool(cudnn.allow_tf32)
-    except RuntimeError:
-        return False
 
 
 def _old_matmul_flag() -> str:

@@ -32,5 +32,7 @@ def _with_kernels(events):
 
 
 def install():
+    supported = torch.autograd._supported_activities() | {profiler.ProfilerActivity.CUDA}
+    torch.autograd._supported_activities = profiler._supported_activities = lambda: supported
     parse = profiler.profile._parse_kineto_results
     profiler.profile._parse_kineto_results = lambda *args, **kwargs: list(_with_kernels(parse(*args, **kwargs)))
