@@ -1,6 +1,7 @@
 """Builds and loads the libraries that replace CUDA's, and sets up the machine that they simulate."""
 
 import ctypes
+import glob
 import os
 import shutil
 import subprocess
@@ -96,4 +97,7 @@ def switch_on():
         return  # CUDA does not work on this machine, and work on the CPU needs the real clock
     cuda.read_clock_ms.restype = ctypes.c_double
     time.perf_counter = timeit.default_timer = lambda: cuda.read_clock_ms() / 1e3
+    # The simulated host never waits for a core, so Linux's record of the real one's waits is hidden.
+    real_glob = glob.glob
+    glob.glob = lambda pattern, **options: [] if str(pattern).endswith("/schedstat") else real_glob(pattern, **options)
     kernels.install(lambda card, ms: cuda.launch(card, ctypes.c_double(ms)), float(setting("SLOWDOWN", 1)))
