@@ -23,7 +23,9 @@ jobs:
       - uses: actions/setup-python@v5
         with: {python-version: "3.12"}
       - run: pip install "$CNNCALC"  # add what your models import
-      - run: cnncalc check --against HEAD^1 --format markdown | tee -a "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/report.md"
+      - run: >
+          cnncalc check --against HEAD^1 --format markdown 2>&1
+          | tee -a "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/report.md"
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with: {name: cnncalc-budgets, path: "${{ runner.temp }}/report.md", overwrite: true}

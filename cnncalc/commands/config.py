@@ -51,19 +51,25 @@ def load_config(path: Path | None = None) -> dict[str, Any]:
     if not (path := path or find_config()):
         return {}
     import tomllib  # slow to import, and not needed outside a project
+    from difflib import get_close_matches
 
     note_inputs(lambda: [path])
     shown = os.path.relpath(path)
     try:
         tools = tomllib.loads(path.read_text(encoding="utf-8-sig")).get("tool", {})
     except (OSError, ValueError) as problem:
-        raise Error(f"cannot read {shown}: {problem}") from None
+        help = "save it as UTF-8" if isinstance(problem, UnicodeError) else None
+        raise Error(f"cannot read {shown}: {problem}", help) from None
+    for name in tools if isinstance(tools, dict) else ():
+        if name != "cnncalc" and get_close_matches(name.lower(), ["cnncalc"], cutoff=0.85):
+            raise Error(f"{shown} has a table named tool.{name}", "did you mean tool.cnncalc?")
     table = tools.get("cnncalc", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise Error(f"tool.cnncalc in {shown} must be a table", "start it with the line [tool.cnncalc]")
     config = _read_table(table, _PROJECT_KEYS, f"[tool.cnncalc] of {shown}")
     tables = [*({"model": model} for model in config.get("models", [])), *config.pop("model", [])]
     config["models"] = [_read_model(table, path.parent, f"[[tool.cnncalc.model]] of {shown}") for table in tables]
+    note_inputs(lambda: [model.request.split()[0] for model in config["models"]])
     names = [model.request.name for model in config["models"]]
     for name in filter(None, names):
         if names.count(name) > 1:

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+from cnncalc.commands.budgets import BUDGETS
 from cnncalc.commands.config import find_config, load_config
 from cnncalc.common.revision import Checkout, find_commit
 from cnncalc.errors import Error, NotFoundError
@@ -19,12 +21,29 @@ NEW = "new"
 class History:
     def __init__(self, checkout: Checkout, ref: str, input: InputLike, args: ArgsLike) -> None:
         self.checkout, self.ref, self.input, self.args = checkout, ref, input, args
-        self.configured: list[ModelRequest] = []  # by the revision's own pyproject.toml
+        self.config: dict[str, Any] = {}  # the revision's own pyproject.toml
+        self.configured: list[ModelRequest] = []
         if (path := find_config()) and checkout.is_in_work_tree(path):
             checkout.extract([path])
             with suppress(Error):  # if it was missing or broken then, today's settings serve for both versions
-                models = load_config(checkout.mirror(path))["models"]
-                self.configured = [model.request._replace(folder=path.parent) for model in models]
+                self.config = load_config(checkout.mirror(path))
+                self.configured = [model.request._replace(folder=path.parent) for model in self.config["models"]]
+
+    def config_changes(self, config: dict[str, Any]) -> list[str]:
+        """The models that were dropped since the revision, and the budgets, batches and precisions that changed."""
+        changes = []
+        for request, (_, settings) in zip(self.configured, self.config.get("models", [])):
+            title, old = request.name or request.model, self.config | settings
+            same = (now for now in config["models"] if now.request.name == request.name)
+            if not (now := next((now for now in same if request.name or now.request.is_same(request)), None)):
+                changes.append(f"{title} is no longer configured")
+                continue
+            for key in "batch", "precision", *BUDGETS:
+                if (before := old.get(key)) != (after := (config | now.settings).get(key)):
+                    changes.append(
+                        f"{title}: {key.replace('_', '-')} was {before or 'unset'}, and is {after or 'unset'}"
+                    )
+        return changes
 
     def read(self, request: ModelRequest, current: Model) -> tuple[Model | None, str | None]:
         """The model at the revision, or the reason why there is none."""

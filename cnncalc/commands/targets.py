@@ -20,6 +20,7 @@ class Target(NamedTuple):
     limits: Limits  # every configured budget, the model's table over [tool.cnncalc]. Options win over it
     before: Model | None = None  # the model at the revision, under the same name
     why_no_before: str | None = None  # with a revision: "new", or why that version cannot be read
+    config_changes: Sequence[str] = ()  # of the whole project since the revision, so the same in every target
 
 
 @contextmanager
@@ -43,7 +44,8 @@ def open_targets(
 
     with open_history(against, input, args) as history:
         earlier = [history.read(request, target.model) for request, target in zip(requests, targets)]
-        yield [target._replace(before=before, why_no_before=why) for target, (before, why) in zip(targets, earlier)]
+        changes = history.config_changes(config)
+        yield [Target(*target[:4], *version, changes) for target, version in zip(targets, earlier)]
 
 
 def _look_up(model: ModelLike, configured: list[ConfiguredModel]) -> list[ConfiguredModel]:

@@ -205,3 +205,25 @@ def test_what_is_missing_around_the_revision_is_named(cli, folder, monkeypatch):
     assert fails()[0] == 0
     monkeypatch.setenv("PATH", "")
     assert fails()[0] == 3 and "needs git" in fails()[1]
+
+
+def test_dropped_models_and_changed_budgets_are_listed(cli):
+    before = table("a", "net.yaml", "max-params = 10\nbatch = 4") + table("b", "net.yaml")
+    commit({"net.yaml": linear_spec(2), "pyproject.toml": before})
+    write({"pyproject.toml": table("a", "net.yaml", "max-params = 99")})
+    changes = ["a: batch was 4, and is unset", "a: max-params was 10, and is 99", "b is no longer configured"]
+    assert cnncalc.check(against="HEAD").to_dict()["config_changes"] == changes
+    assert set(changes) <= set(cli("check", "--against", "HEAD").out.splitlines())
+
+
+@pytest.mark.parametrize("name", ["cncalc", "cnn-calc", "CNNcalc", "cnnclac"])
+def test_a_misspelled_table_does_not_drop_its_budgets_silently(cli, name):
+    write({"pyproject.toml": f"[tool.coverage]\n[tool.{name}]\nmax-params = 1"})
+    status, _, err = cli("check", "lenet5")
+    assert (status, "did you mean tool.cnncalc?" in err) == (2, True)
+
+
+def test_no_output_replaces_a_configured_model_that_was_not_chosen(cli):
+    write({"a.yaml": linear_spec(2), "b.yaml": linear_spec(3), "pyproject.toml": table("b", "b.yaml")})
+    assert cli("check", "a.yaml", "--format", "json", "-o", "b.yaml").status == 2
+    assert Path("b.yaml").read_text() == linear_spec(3)

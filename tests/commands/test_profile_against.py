@@ -1,7 +1,6 @@
 """`profile --against`. Real models run, but on a virtual clock: a conv takes 1 ms for each output channel."""
 
 import json
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,16 +9,12 @@ import torch
 from cnncalc.runtime import sampling
 from cnncalc.runtime.device import Cpu
 from tests.support.profiling import known_ceilings  # noqa: F401
+from tests.support.projects import commit, git
 from tests.support.virtual_clock import Machine
 
 NET = "from torch import nn\ndef make():\n    import blocks\n    return nn.Sequential(blocks.block(), nn.ReLU())\n"
 BLOCKS = "from torch import nn\ndef block():\n    return nn.Conv2d(3, {}, 1)\n"
 CONFIG = '[[tool.cnncalc.model]]\nname = "{}"\nmodel = "net.py:make"\ninput = "3x4x4"\nbatch = 2\nprecision = "fp32"\n'
-
-
-def git(*arguments):
-    identity = ("-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
-    return subprocess.run(["git", *identity, *arguments], check=True, capture_output=True, text=True).stdout
 
 
 @pytest.fixture
@@ -43,12 +38,7 @@ def machine(monkeypatch):
 
 @pytest.fixture
 def gate(cli, machine):
-    Path("net.py").write_text(NET)
-    Path("blocks.py").write_text(BLOCKS.format(20))
-    Path("pyproject.toml").write_text(CONFIG.format("mine"))
-    git("init")
-    git("add", ".")
-    git("commit", "-m", "Add the model")
+    commit({"net.py": NET, "blocks.py": BLOCKS.format(20), "pyproject.toml": CONFIG.format("mine")})
     options = ("--against", "HEAD", "--device", "cpu", "--max-slowdown", "2%", "--max-time", "0.5s")
 
     def run(*more):
@@ -92,8 +82,7 @@ def test_a_new_model_passes(gate):
     ],
 )
 def test_a_change_can_mend_a_broken_model(gate, broken, words):
-    Path("blocks.py").write_text(broken)
-    git("commit", "-am", "Break the model")
+    commit({"blocks.py": broken})
     Path("blocks.py").write_text(BLOCKS.format(20))
     status, row = gate()
     assert (status, row["verdict"]) == (0, "inconclusive")

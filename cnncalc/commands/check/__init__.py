@@ -68,7 +68,9 @@ def check(
         checked = [_check_model(target, target.limits | limits, rules, options) for target in targets]
     if not (rules or against or any(model.verdicts for model in checked)):
         raise Error("there is nothing to check", "give a budget such as --max-params 26M, or leave a rule on")
-    return Check(checked, rules, config.get("strict", False) if strict is None else strict, against)
+    return Check(
+        checked, rules, config.get("strict", False) if strict is None else strict, against, targets[0].config_changes
+    )
 
 
 def _check_model(target: Target, limits: Limits, rules: list[str], options: ReportOptions) -> CheckedModel:

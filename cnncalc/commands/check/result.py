@@ -1,6 +1,7 @@
 """The result of `cnncalc check`: budgets and advice, model by model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cnncalc.analysis.advice import advise
@@ -45,12 +46,13 @@ class CheckedModel:
         return {key: self._values(key) for key in _TOTALS}
 
 
+@dataclass
 class Check(Result):
-    def __init__(self, models: list[CheckedModel], rules: list[str], strict: bool, against: str | None = None) -> None:
-        self.models = models
-        self.rules = rules
-        self.strict = strict
-        self.against = against
+    models: list[CheckedModel]
+    rules: list[str]
+    strict: bool
+    against: str | None = None
+    config_changes: Sequence[str] = ()  # since that revision
 
     def _passes(self, model: CheckedModel) -> bool:
         return all(verdict.passed for verdict in model.verdicts) and not (self.strict and model.advice)
@@ -95,5 +97,5 @@ class Check(Result):
             }
             for model in self.models
         ]
-        against = {"against": self.against} if self.against else {}
+        against = {"against": self.against, "config_changes": list(self.config_changes)} if self.against else {}
         return {"schema": SCHEMA, "passed": self.passed, "strict": self.strict, **against, "results": results}

@@ -6,6 +6,7 @@ from typing import Any
 from cnncalc.analysis.advice import Advice
 from cnncalc.commands.budgets import BUDGETS, Budget, Verdict
 from cnncalc.commands.check.result import Check, CheckedModel
+from cnncalc.common.text import either
 from cnncalc.common.units import format_count
 from cnncalc.render.document import Cell, Column, Document, Table, Text, heading, verdict_cell, words
 
@@ -79,6 +80,11 @@ def _advice_table(advice: Advice) -> Table:
 def document(check: Check) -> Document:
     verdicts = [verdict for model in check.models for verdict in model.verdicts]
     parts = budget_section(verdicts, bool(check.against)) if verdicts else []
+    if unlimited := [model.report.name for model in check.models if not model.verdicts]:
+        parts.append(Text(f"No budget applies to {either(unlimited, 'and')}.", "dim"))
+    if check.config_changes:
+        parts.append(heading(f"Configuration against {check.against}"))
+        parts.append(Table([words("")], [[change] for change in check.config_changes]))
     if check.against:
         parts += [part for model in check.models for part in _change_section(model, check.against)]
     for model in check.models if check.rules else ():
