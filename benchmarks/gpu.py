@@ -182,10 +182,11 @@ def plain_loop_ms(batch, training):
 
 
 def modes(folder):
+    """The simulated GPU cannot run compiled kernels."""
     found = {}
     for name, batch, tried in (
         ("inference", 1, ("eager", "graph")),
-        ("train_step", LARGE_BATCH, ("eager", "graph", "compile")),
+        ("train_step", LARGE_BATCH, ("eager", "graph") if SIMULATED else ("eager", "graph", "compile")),
     ):
         times = {"plain loop": plain_loop_ms(batch, name == "train_step")}
         for mode in tried:
