@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from tests.support import ROOT
+from tests.support.projects import commit
 from tests.support.simulated_gpu.machine import why_unavailable
 from tests.support.simulated_gpu.processes import fork_server
 
 NET = "input: 3x32x32\nlayers:\n  - conv: {out: 64, kernel: 3}\n  - global_avg_pool\n  - linear: {out: 10}\n"
-PROFILE = ("profile", "net.yaml", "--batch", "512", "--format", "json")
+PROFILE = ("profile", "net.yaml", "--batch", "512", "--max-time", "50ms", "--format", "json")
 FP32 = (*PROFILE, "--precision", "fp32")
 
 
@@ -62,25 +63,47 @@ def test_a_baseline_passes_the_same_card_and_fails_a_slower_one(gpu):
     assert rows(gpu(*gate, slowdown=1.1, status=1))[0]["baseline"]["verdict"] == "slower"
 
 
+def test_two_versions_are_timed_in_turn_in_graph_mode(gpu):
+    commit({"net.yaml": NET})
+    Path("net.yaml").write_text(NET.replace("64", "128"))
+    (row,) = rows(gpu(*FP32, "--against", "HEAD", "--mode", "graph", status=1))
+    assert row["verdict"] == "slower"
+
+
+def test_the_table_says_what_bounds_a_pass_and_that_tf32_is_off(gpu):
+    text = " ".join(gpu("profile", "net.yaml", "--batch", "1", "--input", "8", "--max-time", "5ms").stdout.split())
+    assert "over FP32 with TF32 off. By default PyTorch runs FP32 convs in TF32" in text
+    assert "bound by kernel launches in inference" in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("torch.cuda.is_available = bool; torch.cuda.init = fail", "CUDA does not start: a fault"),
+        ("torch.backends.cudnn.version = fail", "PyTorch cannot use cuda: a fault"),
+    ],
+)
+def test_any_other_fault_of_cuda_is_passed_on(gpu, fault, words):
+    code = f"""
+import cnncalc, torch
+def fail():
+    raise RuntimeError("a fault")
+{fault}
+try:
+    cnncalc.profile("net.yaml", "cuda")
+except cnncalc.MachineError as error:
+    print(error)
+"""
+    assert words in gpu("-c", code).stdout
+
+
 def test_a_throttled_card_is_reported(gpu):
     assert rows(gpu(*FP32, throttle="0x4"))[0]["inference"]["throttled"] == ["power cap"]
 
 
 @pytest.mark.parametrize("kind", ["", "windows"])
 def test_a_batch_that_does_not_fit_spoils_only_its_row(gpu, kind):
-    done = gpu(
-        "profile",
-        "net.yaml",
-        "--precision",
-        "fp32",
-        "--batch",
-        "20000,512",
-        "--format",
-        "json",
-        gib=2,
-        kind=kind,
-        status=3,
-    )
+    done = gpu(*FP32, "--batch", "20000,512", gib=2, kind=kind, status=3)
     assert [row["status"] for row in rows(done)] == ["out_of_memory", "ok"]
 
 
@@ -119,9 +142,8 @@ print(reason_for(RuntimeError('NVML_SUCCESS == r INTERNAL ASSERT FAILED at "c10/
 def test_a_second_card(gpu):
     result = json.loads(gpu(*FP32, "--device", "cuda:1", cards="9.0,8.0").stdout)
     assert result["environment"]["device"] == "Simulated GPU 8.0"
-    assert (
-        result["results"][0]["inference"]["median_ms"] > 2 * 512 * 64 * 30 * 30 * 4 / 1e8
-    )  # the conv's output moves twice
+    # The conv's output moves twice.
+    assert result["results"][0]["inference"]["median_ms"] > 2 * 512 * 64 * 30 * 30 * 4 / 1e8
     assert "this machine has 2 CUDA devices" in gpu(*FP32, "--device", "cuda:2", cards="9.0,8.0", status=3).stderr
 
 
@@ -168,6 +190,7 @@ for tf32 in False, True:
     with fp32_precision(torch.device("cuda"), tf32):
         with backends.cudnn.flags(enabled=False):
             pass
+        assert backends.cudnn.allow_tf32 == tf32
         assert [op.fp32_precision == "tf32" for op in (backends.cudnn.conv, backends.cuda.matmul)] == [tf32] * 2
 print(behaviour())
 """

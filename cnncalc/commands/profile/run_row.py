@@ -251,7 +251,7 @@ class Bench:
 
 def _add_up(layers_ms: list[float], whole: Timing) -> bool:
     """Python and launch gaps belong to no layer, so a small sum is a fault only if the whole pass was disturbed."""
-    if whole.busy and sum(layers_ms) < (1 - _LAYERS_TOLERANCE) * whole.median_ms:
+    if whole.busy and not whole.launch_bound and sum(layers_ms) < (1 - _LAYERS_TOLERANCE) * whole.median_ms:
         return False
     return sum(layers_ms) <= (1 + _LAYERS_TOLERANCE) * whole.median_ms + _TRACING_MS * len(layers_ms)
 

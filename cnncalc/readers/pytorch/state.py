@@ -54,7 +54,8 @@ def fp32_precision(device: torch.device, tf32: bool) -> Iterator[None]:
             undo.callback(torch.set_float32_matmul_precision, _old_matmul_flag())
             cuda.matmul.allow_tf32 = tf32
             undo.enter_context(flag(cudnn, "fp32_precision", wanted))
-            # A model may enter `cudnn.flags`, which would fail to read the old flag, and then overwrite the new ones.
+            # A model or the compiler may read the old flag, which would fail, and `cudnn.flags` also writes it back.
+            undo.enter_context(flag(vars(type(cudnn))["allow_tf32"], "getter", lambda: tf32))
             undo.enter_context(flag(torch._C, "_get_cudnn_allow_tf32", lambda: tf32))
             undo.enter_context(flag(torch._C, "_set_cudnn_allow_tf32", lambda allow: None))
         for owner in _CUDNN_OPS if device.type == "cuda" else _CPU_OPS:
