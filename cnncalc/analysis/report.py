@@ -99,10 +99,17 @@ class Report:
         memory = measure_memory(self.graph, self.training_graph, self.totals.params + self.totals.buffers, conditions)
         if not self.complete:
             return Memory(memory.weights, None, None, None)
+        is_unknown = self.why_saved_is_unknown(conditions)
+        return memory._replace(saved_for_backward=None, training_peak=None) if is_unknown else memory
+
+    def why_saved_is_unknown(self, conditions: Conditions) -> str:
+        """Empty if the graph shows all that a training pass saves."""
         training = self.training_graph
-        ops = (training.nodes[index].op for index in training.gradients.reached if index is not None)
-        is_known = training.knows_what_it_saves and all(op.knows_what_it_saves for op in ops)
-        return memory if is_known else memory._replace(saved_for_backward=None, training_peak=None)
+        if not training.knows_what_it_saves:
+            return "the model's code saves tensors that cannot be followed"
+        ops = (node.op for index, node in enumerate(training.nodes) if index in training.gradients.reached)
+        reasons = (op.why_saved_is_unknown(conditions.device == "cuda", conditions.is_mixed) for op in ops)
+        return next(filter(None, reasons), "")
 
     @property
     def warnings(self) -> list[str]:

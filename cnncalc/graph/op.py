@@ -75,7 +75,7 @@ class Op:
     kind: ClassVar[Kind]
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # the fewest and the most inputs
     is_counted: ClassVar[bool] = True  # false where the MACs are unknown
-    knows_what_it_saves: ClassVar[bool] = True  # false where a library decides, as cuDNN does for an LSTM
+    knows_what_it_saves: ClassVar[bool] = True  # false where `saves` is only a guess
     can_overwrite_input: ClassVar[bool] = False
     stops_gradient: ClassVar[bool] = False
     passes_gradient_on: ClassVar[bool] = False  # its backward pass allocates nothing
@@ -150,6 +150,10 @@ class Op:
         return (
             NOTHING if self.kind in ("view", "copy") else SavedTensors(tuple(range(len(context.inputs))), weights=True)
         )
+
+    def why_saved_is_unknown(self, on_cuda: bool, is_mixed: bool) -> str:
+        """Empty where `saves` holds on that device, and in mixed precision if `is_mixed`."""
+        return "" if self.knows_what_it_saves else f"there is no rule for what {self.name} saves"
 
     def needs_fp32_on_cpu(self, inputs: Types) -> bool:
         """Whether the CPU's autocast widens its inputs, for want of a half-precision kernel."""

@@ -19,6 +19,7 @@ from cnncalc.analysis.footprint import Conditions
 from cnncalc.analysis.report import Report
 from cnncalc.commands.explain.result import Explanation
 from cnncalc.commands.explain.symbolic import named
+from cnncalc.commands.explain.totals import model_section
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops import SPEC_OPS
 from cnncalc.graph.ops.attention import ScaledDotProduct
@@ -37,6 +38,7 @@ from tests.support import ROOT
 from tests.support.random_layers import valid_reports
 
 EXAMPLES = ROOT / "examples"
+NO_RULE = "unknown: there is no rule for what mystery saves"
 STEM = "conv(out=64, kernel=7, stride=2, padding=3, input=3x224x224)"
 
 
@@ -131,6 +133,18 @@ def test_imported_ops(op, inputs, macs):
     graph.outputs["out"] = graph.add("op", op, [graph.add_input(f"x{n}", own) for n, own in enumerate(inputs)]).output
     steps = assert_working_holds(Report(graph), "op")
     assert next(step["value"] for step in steps if step["figure"] == "macs") == macs
+
+
+def test_an_op_with_no_rule_for_what_it_saves_still_has_an_inference_peak():
+    graph = Graph("imported", 2)
+    weighted = graph.add("conv", Conv(4, (1,)), [graph.add_input("x", IMAGE)])
+    graph.outputs["out"] = graph.add("op", Pointwise("mystery"), weighted.outputs).output
+    report = Report(graph)
+    layer = {step["figure"]: step for step in assert_working_holds(report, "op")}
+    assert (layer["saved_bytes"]["value"], layer["saved_bytes"]["note"]) == (None, NO_RULE)
+    totals = {step.figure: step for step in model_section(report).steps}
+    assert totals["memory.inference_peak"].term == report.memory.inference_peak
+    assert totals["memory.training_peak"].note == NO_RULE
 
 
 def test_a_live_module():

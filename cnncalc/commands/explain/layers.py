@@ -143,9 +143,12 @@ class LayerWorkings:
         saved, note = self._saved(node, lettered, footprint) if node.op.is_counted else (None, _UNCOUNTED)
         return [*steps, WorkingStep("saved_bytes", "Saved for backward", saved, note, is_bytes=True)]
 
-    def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term, str]:
+    def _saved(self, node: Node, lettered: Lettered, footprint: Footprint) -> tuple[Term | None, str]:
         if node.output.producer not in self.needing:
             return Term(0), "no gradient passes through it"
+        conditions = self.report.conditions
+        if reason := node.op.why_saved_is_unknown(conditions.device == "cuda", conditions.is_mixed):
+            return None, f"unknown: {reason}"
         total, kept = Term(0), []
         for tensor, n in {node.inputs[n]: n for n in footprint.saved_inputs}.items():
             total += _bytes_each(self._width(tensor), footprint.width) * lettered.inputs[n].elements

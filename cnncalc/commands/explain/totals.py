@@ -82,14 +82,16 @@ def _memory_steps(report: Report) -> list[WorkingStep]:
     totals, memory = report.totals, report.memory
     weights = FULL * named(totals.params + totals.buffers, "Q", "parameters and buffers")
     steps = [WorkingStep("memory.weights", "Weight memory", weights)]
-    if memory.inference_peak is None or memory.training_peak is None:
-        note = "unknown: some ops cannot be counted"
-        steps.append(WorkingStep("memory.inference_peak", "Inference peak", None, note))
-        steps.append(WorkingStep("memory.training_peak", "Training peak", None, note))
+    inputs = sum(tensor.type.elements * width_of(tensor.type.dtype) for tensor in report.graph.inputs)
+    resident = {"weights": memory.weights, "input": inputs}
+    reason = report.why_saved_is_unknown(report.conditions) if report.complete else "some ops cannot be counted"
+    if memory.inference_peak is None:
+        steps.append(WorkingStep("memory.inference_peak", "Inference peak", None, f"unknown: {reason}"))
     else:
-        inputs = sum(tensor.type.elements * width_of(tensor.type.dtype) for tensor in report.graph.inputs)
-        resident = {"weights": memory.weights, "input": inputs}
         steps.append(_peak("inference", memory.inference_peak, resident, "the most tensors alive at once"))
+    if memory.training_peak is None:
+        steps.append(WorkingStep("memory.training_peak", "Training peak", None, f"unknown: {reason}"))
+    else:
         stateless = report.memory_under(report.conditions._replace(optimizer="none")).training_peak or 0
         resident[f"{report.conditions.optimizer} state"] = memory.training_peak - stateless
         steps.append(_peak("training", memory.training_peak, resident, "the most tensors and gradients alive at once"))
