@@ -9,6 +9,7 @@ from cnncalc.graph.network import Graph, Tensor
 from cnncalc.graph.op import BoundOp, Op
 from cnncalc.graph.ops.layout import Reshaping, Slice
 from cnncalc.graph.ops.resize import PixelShuffle, PixelUnshuffle
+from cnncalc.graph.ops.tokens import SequenceOp
 from cnncalc.graph.reach import Reach
 from cnncalc.graph.tensor import BATCH, CHANNEL, UNKNOWN, TensorType
 
@@ -38,6 +39,9 @@ def trace_fields(graph: Graph) -> dict[Tensor, Field]:
             field = merge([field, *(fields[tensor].lost() for tensor in node.reads[len(node.inputs) :])])
         for tensor in node.outputs:
             fields[tensor] = field
+        if len(node.outputs) > 1 and isinstance(node.op, SequenceOp):  # the others are not laid out as the first is
+            sources = [fields[source] for source in node.inputs]
+            fields |= {tensor: node.op.field(sources, node.facts.inputs, tensor.type) for tensor in node.outputs[1:]}
     return fields
 
 

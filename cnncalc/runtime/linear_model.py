@@ -12,11 +12,12 @@ from cnncalc.graph import network
 from cnncalc.graph.field import Field
 from cnncalc.graph.network import Node
 from cnncalc.graph.ops import activation, dense, merge, norm, pool
-from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
+from cnncalc.graph.ops.attention import ScaledDotProduct
 from cnncalc.graph.ops.autograd import Detach, Overwritten
 from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.ops.reduce import Reduction
 from cnncalc.graph.ops.sources import TensorSource
+from cnncalc.graph.ops.tokens import SequenceOp
 from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.recipe import sides_of
 from cnncalc.graph.tensor import SPATIAL, TOKEN
@@ -79,8 +80,11 @@ def linear_module(fields: dict[network.Tensor, Field], node: Node) -> nn.Module 
         return _Function(lambda *operands: torch.einsum(op.equation, *map(_ones, operands, local)))
     if isinstance(op, ScaledDotProduct):
         return _attending(node, [positions(index) for index in range(len(node.inputs))])
-    if isinstance(op, Attention):
-        return mixing(2)
+    if isinstance(op, SequenceOp):
+        _, features = op.sequence_axes(source)
+        if TOKEN not in node.output.type.roles or features in positions(0):
+            return _unreached(node)
+        return _by_step(node, features)
     if isinstance(op, norm.LayerNorm):
         return mixing(*op.normalized_axes(source))
     if isinstance(op, norm.NamedNorm):
@@ -102,6 +106,17 @@ def _attending(node: Node, positions: list[set[int]]) -> nn.Module:
         return total
 
     return _Function(attend)
+
+
+def _by_step(node: Node, features: int) -> nn.Module:
+    """Each token reads all the features of its own step. No gradient passes through any further outputs."""
+
+    def read(x: Tensor, *context: Tensor) -> Any:
+        tokens = x.mean(features).unsqueeze(-1) + torch.zeros(node.output.type.shape)
+        others = [torch.zeros(tensor.type.shape) for tensor in node.outputs[1:]]
+        return (tokens, *others) if others else tokens
+
+    return _Function(read)
 
 
 def _unreached(node: Node) -> nn.Module:

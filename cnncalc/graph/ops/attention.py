@@ -5,15 +5,15 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Count, Lanes, Op, Product, WeightShape, internal
+from cnncalc.graph.op import Count, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
-from cnncalc.graph.ops.tokens import require_tokens
+from cnncalc.graph.ops.tokens import SequenceOp, require_tokens
 from cnncalc.graph.recipe import Module, build_layer, call
 from cnncalc.graph.saving import STATISTIC_BYTES, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TOKENS, UNKNOWN, TensorType, Types
 
 
-class Attention(Op, name="attention"):
+class Attention(SequenceOp, name="attention"):
     """Multi-head attention on tokens, with its four projections; `from: [q, kv]` is cross-attention."""
 
     kind = "attention"
@@ -68,12 +68,6 @@ class Attention(Op, name="attention"):
         return SavedTensors(
             tuple(range(len(context.inputs))) if context.trains else (), weights=True, extra_bytes=extra
         )
-
-    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
-        return fields[0]._replace(is_global=True)  # the query is a local path
-
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return [merge(set(lanes[0]))] * output.channels
 
     def describe(self, inputs: Types) -> str:
         return f"attention h{self.heads}"

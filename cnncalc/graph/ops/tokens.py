@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from math import prod
 
 from cnncalc.errors import Error, SizeError
-from cnncalc.graph.field import Field
-from cnncalc.graph.op import Channelwise, Sizes, WeightShape
+from cnncalc.graph.field import Field, merge
+from cnncalc.graph.op import Channelwise, Lanes, Op, Sizes, WeightShape
 from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
-from cnncalc.graph.tensor import TOKENS, TensorType, Types, format_sizes
+from cnncalc.graph.tensor import TOKEN, TOKENS, TensorType, Types, format_sizes
 
 _SWAP_LAST_TWO = (0, 2, 1)
 
@@ -17,6 +17,29 @@ def require_tokens(source: TensorType, op_name: str) -> None:
     if len(source.shape) != 3 or source.channel_axis != 2:
         help = "put tokens before it, or if the input is tokens already, write {tokens: 197, channels: 768}"
         raise Error(f"{op_name} needs tokens, but gets {source}", help)
+
+
+class SequenceOp(Op):
+    """An op that mixes the steps of a sequence, and gives tokens or a summary of them all.
+
+    Each output token has a local path to the same step of the first input, and a global one to the others.
+    """
+
+    def sequence_axes(self, source: TensorType) -> tuple[int, int]:
+        """The axes of the first input that hold the steps and their features."""
+        return 1, 2
+
+    def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
+        source = inputs[0]
+        steps, features = self.sequence_axes(source)
+        if TOKEN not in output.roles:
+            return fields[0].mix((steps, features), source).lost()
+        local = fields[0].mix((features,), source)._replace(is_global=True)
+        return local.move(_SWAP_LAST_TWO) if features < steps else local
+
+    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+        reads_channels = self.sequence_axes(inputs[0])[1] == inputs[0].channel_axis
+        return [merge(set(lanes[0]))] * output.channels if reads_channels else None
 
 
 class Tokens(Channelwise, name="tokens"):
