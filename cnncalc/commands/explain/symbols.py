@@ -24,6 +24,7 @@ _SETTINGS = {
     "kernel": Symbol("F", "kernel size"),
     "scale": Symbol("r", "scale"),
 }
+_UNITS = {"out": Symbol("U", "units")}
 _SPATIAL_LETTERS = {"depth": "Z", "height": "H", "width": "W", "length": "W"}
 
 
@@ -78,7 +79,7 @@ def _name_numbers(node: Node) -> Lettered:
             output_symbols[axis] = size.symbol if isinstance(size, Term) and size.symbol else output_symbols[axis]
         elif name in _SPATIAL_LETTERS.values():
             output_symbols[axis] = Symbol(name, f"output {meaning}")
-    return Lettered(_lettered_op(op), tuple(sources), _lettered(output, output_symbols))
+    return Lettered(_lettered_op(op, output), tuple(sources), _lettered(output, output_symbols))
 
 
 def _subscripted(name: str, subscript: str) -> str:
@@ -107,9 +108,12 @@ def _lettered(tensor: TensorType, symbols: list[Symbol]) -> TensorType:
     return tensor._replace(shape=tuple(shape))
 
 
-def _lettered_op(op: Op) -> Op:
+def _lettered_op(op: Op, output: TensorType) -> Op:
+    """`out` has a letter of its own where the output is wider or narrower than it."""
     changes: dict[str, Any] = {}
-    for setting, (name, meaning) in _SETTINGS.items():
+    widths = (output.channels, output.shape[-1]) if output.shape else ()
+    symbols = _SETTINGS if op.settings.get("out") in widths else _SETTINGS | _UNITS
+    for setting, (name, meaning) in symbols.items():
         value = op.settings.get(setting)
         if isinstance(value, tuple) and len(set(value)) > 1:
             words = axis_words(len(value))

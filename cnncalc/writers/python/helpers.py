@@ -37,5 +37,5 @@ def helper_sources(names: Iterable[str]) -> list[str]:
     for name, source in reversed(helpers().items()):
         if name in needed:
             sources.append(source)
-            needed.update(re.findall(r"(?<![\w.])\w+(?=[()])", source))
+            needed.update(re.findall(r"(?<![\w.])\w+(?=[(),])", source))
     return sources[::-1]
