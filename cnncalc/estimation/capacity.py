@@ -35,7 +35,8 @@ def largest_batches(model: Model, report: Report, room: int) -> LargestBatches:
     if model.is_spec and report.memory.weights < room:
         graph = model.graph(_VAST)
         levels = memory_levels(graph, graph, report.totals.params + report.totals.buffers, report.conditions)
-        return LargestBatches(_largest_within(levels.inference, room), _largest_within(levels.training, room))
+        training = None if report.memory.training_peak is None else _largest_within(levels.training, room)
+        return LargestBatches(_largest_within(levels.inference, room), training)
     search = _Search(model, report, room)
     training = search.largest("training")  # what it reads often settles inference too
     return LargestBatches(search.largest("inference"), training)
