@@ -145,7 +145,7 @@ class Recurrent(WithWeights):
     def __init__(self, features: int, **settings: Any) -> None:
         options = {"proj_size": settings["projection"]} if settings["projection"] else {}
         options |= {"bias": settings["biases"] > 0, "bidirectional": settings["bidirectional"], "device": "meta"}
-        layer = getattr(nn, settings["cell"].upper())(features, settings["hidden"], settings["layers"], **options)
+        layer = getattr(nn, settings["cell"].upper())(features, settings["out"], settings["layers"], **options)
         weights = [(name, weight.shape, False) for name, weight in layer.named_parameters()]
         super().__init__([weight for weight in weights if settings["biases"] > 1 or "bias_hh" not in weight[0]])
         self.settings = settings
@@ -159,7 +159,7 @@ class Recurrent(WithWeights):
         return found
 
     def forward(self, x: Tensor, *given: Tensor) -> tuple[Tensor, ...] | Tensor:
-        cell, hidden, layers, both_ways = (self.settings[key] for key in ("cell", "hidden", "layers", "bidirectional"))
+        cell, hidden, layers, both_ways = (self.settings[key] for key in ("cell", "out", "layers", "bidirectional"))
         is_step, width = self.settings["is_step"], self.settings["projection"] or hidden
         widths = (width, hidden) if cell == "lstm" else (width,)
         time = int(self.settings["batch_first"] and not is_step)
@@ -169,8 +169,9 @@ class Recurrent(WithWeights):
         if [state.numel() for state in given] == [state.numel() for state in states]:
             states = [state.reshape(shape) for state, shape in zip(given, shapes)]
         kernel = getattr(torch, "rnn_tanh" if cell == "rnn" else cell)
-        options = bool(self.settings["biases"]), layers, 0.0, torch.is_grad_enabled(), both_ways, bool(time)
+        dropout = self.settings["dropout"] * self.training
+        options = bool(self.settings["biases"]), layers, dropout, torch.is_grad_enabled(), both_ways, bool(time)
         steps, *last = kernel(x, states if cell == "lstm" else states[0], self._flat_weights(), *options)
         if is_step:
             return tuple(state[0] for state in last) if cell == "lstm" else last[0][0]
-        return (steps.select(time, -1) if self.settings["last_only"] else steps, *last)
+        return (steps if self.settings["sequence"] else steps.select(time, -1), *last)

@@ -14,7 +14,6 @@ from cnncalc.graph.network import Node
 from cnncalc.graph.ops import activation, dense, merge, norm, pool
 from cnncalc.graph.ops.attention import ScaledDotProduct
 from cnncalc.graph.ops.autograd import Detach, Overwritten
-from cnncalc.graph.ops.recurrent import Recurrent
 from cnncalc.graph.ops.reduce import Reduction
 from cnncalc.graph.ops.sources import TensorSource
 from cnncalc.graph.ops.tokens import SequenceOp
@@ -34,7 +33,7 @@ class _Function(nn.Module):
 def linear_module(fields: dict[network.Tensor, Field], node: Node) -> nn.Module | None:
     """A linear module that reads what the node reads along local paths, or None if the node's usual one will do."""
     op = node.op
-    if isinstance(op, TensorSource | Rearrange | Recurrent | dense.Embedding):
+    if isinstance(op, TensorSource | Rearrange | dense.Embedding):
         return _unreached(node)  # above a field that is known, these have no local input
     source = node.facts.inputs[0]
     last = len(source.shape) - 1

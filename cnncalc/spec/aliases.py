@@ -43,8 +43,8 @@ _OP_ALIASES = _table(OP_SPELLINGS)
 
 # An op's own argument names come first, so `alpha` is a slope only on leaky_relu.
 ARGUMENT_SPELLINGS = {
-    "out": "out_channels out_features filters units",
-    "in_channels": "in_features num_features num_channels embed_dim normalized_shape",
+    "out": "out_channels out_features filters units hidden_size",
+    "in_channels": "in_features num_features num_channels embed_dim normalized_shape input_size",
     "kernel": "kernel_size pool_size",
     "stride": "strides",
     "dilation": "dilation_rate",
@@ -64,6 +64,8 @@ ARGUMENT_SPELLINGS = {
     "slope": "negative_slope alpha",
     "slopes": "num_parameters",
     "heads": "num_heads",
+    "layers": "num_layers",
+    "sequence": "return_sequences",
 }
 ARGUMENT_ALIASES = _table(ARGUMENT_SPELLINGS)
 

@@ -14,6 +14,7 @@ from cnncalc.graph.op import Op, apply
 from cnncalc.graph.ops import activation, layout, merge, norm, pool, resize, tokens
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.ops.dropout import Noise
+from cnncalc.graph.ops.recurrent import GRU, LSTM, Recurrent
 from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool, GlobalPool, Reduction, reduction
 from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import BATCH, SPATIAL, TOKEN, TOKENS, VECTOR, TensorType
@@ -81,7 +82,7 @@ class _Lowering:
         if rewrite.op is None:
             self.tensors[node.output] = rewrite.inputs[0]
             return
-        name = self._dense_name(node, rewrite.inputs) or node.name
+        name = self._dense_name(node, rewrite.inputs) or self._module_name(node) or node.name
         if rewrite.op.name != node.op.name and name.rpartition(".")[2].rstrip("_0123456789") == node.op.name:
             name = name[: name.rfind(".") + 1] + rewrite.op.name
         added = self.graph.add(name, rewrite.op, rewrite.inputs, rewrite.weights or node.weights)
@@ -112,6 +113,14 @@ class _Lowering:
         view = self.graph.add(old.name, layout.View(old.type), [new])
         self.origins[view] = self.source.nodes[old.producer or 0]
         return view.output
+
+    def _module_name(self, node: Node) -> str | None:
+        """A layer that shared its module only with its zero states takes the module's name, so that weights load."""
+        if not node.op.settings.get("starts_at_zero"):
+            return None
+        path = node.name.rpartition(".")[0]
+        members = (other for other in self.source.nodes if other.name.startswith(path + "."))
+        return path if all(other is node or not other.inputs for other in members) else None
 
     def _dense_name(self, node: Node, inputs: Sequence[Tensor]) -> str | None:
         """A concat that opens a dense layer is filed under the layer before, whose input and output it joins."""
@@ -325,6 +334,26 @@ def _matmul(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     yield Rewrite(MatMul(node.op.settings["transpose"]), inputs)
 
 
+def _recurrent(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
+    op = node.op
+    assert isinstance(op, Recurrent)
+    used = {*lowering.source.outputs.values(), *(tensor for other in lowering.source.nodes for tensor in other.inputs)}
+    obstacles = {
+        "one step at a time": op.is_step,
+        "on packed sequences": op.packed_batch,
+        "with proj_size": op.projection,
+        "with one bias for each gate, where PyTorch has two": op.bias_count == 1,
+        "with initial states": len(inputs) > 1 and not op.starts_at_zero,
+        "whose last states are read": used.intersection(node.outputs[1:]),
+        "with time before the batch": lowering.for_spec and not op.batch_first,
+    }
+    if reason := next(filter(obstacles.get, obstacles), None):
+        raise refusal(node, "the export", reason, "a diagram (.mmd or .dot) takes any op")
+    any_axis = not op.batch_first or inputs[0].type.channel_axis != 2
+    plain = replace(op, with_states=False, starts_at_zero=False, has_one_bias=False, any_axis=any_axis)
+    yield Rewrite(plain, inputs[:1])
+
+
 _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | None] = {
     layout.Copy: _passed_on,
     layout.View: _view,
@@ -345,4 +374,6 @@ _RULES: dict[type[Op], Callable[[_Lowering, Node, list[Tensor]], Rewrites] | Non
     Reduction: _reduction,
     pool.MaxPool: _max_pool,
     Linear: _linear,
+    GRU: _recurrent,
+    LSTM: _recurrent,
 }

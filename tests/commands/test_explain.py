@@ -27,7 +27,7 @@ from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.dense import Einsum, Embedding, MatMul
 from cnncalc.graph.ops.layout import Permute, View
 from cnncalc.graph.ops.merge import Pointwise
-from cnncalc.graph.ops.recurrent import ConvLSTM, Recurrent
+from cnncalc.graph.ops.recurrent import GRU, LSTM, ConvLSTM
 from cnncalc.graph.ops.reduce import Reduce
 from cnncalc.graph.ops.resize import Pad
 from cnncalc.graph.ops.sources import Parameter
@@ -112,8 +112,8 @@ IMAGE, SEQUENCE, HEADS = (
     [
         (Einsum("bik,bjk->bij"), [SEQUENCE] * 2, 2 * 5 * 5 * 4),
         (ScaledDotProduct(), [HEADS] * 3, 2 * (2 * 3 * 5 * 5 * 4)),
-        (Recurrent("lstm", 3), [SEQUENCE], 2 * 5 * 4 * 3 * (4 + 3)),
-        (Recurrent("gru", 3, layers=2, bidirectional=True), [SEQUENCE], 2 * 5 * 2 * 9 * (7 + 9)),
+        (LSTM(3, with_states=True, any_axis=True), [SEQUENCE], 2 * 5 * 4 * 3 * (4 + 3)),
+        (GRU(3, layers=2, bidirectional=True), [SEQUENCE], 2 * 5 * 2 * 9 * (7 + 9)),
         (Embedding(10, 4), [TensorType((2, 5), "NC", "int64")], 0),
         (MatMul(transpose=True, any_axes=True), [HEADS] * 2, 2 * 3 * 5 * 5 * 4),
         (Pointwise("exp"), [IMAGE], 0),

@@ -98,9 +98,9 @@ def test_only_likely_models_are_suggested(cli, folder):
 
 
 @pytest.mark.parametrize("target", ["out.py", "out.yaml"])
-def test_a_refusal_names_the_lstm_and_not_its_zero_state(target, folder):
-    module = Lambda(lambda s, x: s.steps(x)[0], steps=nn.LSTM(8, 4, batch_first=True))
-    with pytest.raises(Error, match="cannot express lstm"):
+def test_a_refusal_names_the_rnn_and_not_its_zero_state(target, folder):
+    module = Lambda(lambda s, x: s.steps(x)[0], steps=nn.RNN(8, 4, batch_first=True))
+    with pytest.raises(Error, match="cannot express rnn"):
         cnncalc.export(module, target, input="5x8")
 
 

@@ -2,14 +2,14 @@
 
 from functools import partial
 from math import prod
-from typing import Literal
 
 from cnncalc.errors import Error
+from cnncalc.graph.op import omitting
 from cnncalc.graph.ops import merge
 from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
 from cnncalc.graph.ops.conv import Conv
 from cnncalc.graph.ops.layout import Copy
-from cnncalc.graph.ops.recurrent import ConvLSTM, Recurrent
+from cnncalc.graph.ops.recurrent import GRU, LSTM, RNN, ConvLSTM, Recurrent
 from cnncalc.graph.ops.sources import ConstantTensor
 from cnncalc.graph.tensor import TOKENS, VECTOR, TensorType
 from cnncalc.readers.keras import core, layout
@@ -17,7 +17,7 @@ from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, whole
 from cnncalc.readers.keras.maps import conv_settings
 
-_CELLS: dict[str, Literal["rnn", "lstm", "gru"]] = {"SimpleRNN": "rnn", "LSTM": "lstm", "GRU": "gru"}
+_CELLS: dict[str, type[Recurrent]] = {"SimpleRNN": RNN, "LSTM": LSTM, "GRU": GRU}
 _BY_HEAD = (0, 2, 1, 3)
 
 
@@ -108,8 +108,24 @@ def _recurrent(call: LayerCall) -> list[Value]:
     if kind is None or cell.is_custom or layer.flag("time_major"):
         raise Uncountable
     has_two_biases = cell.kind.startswith("CuDNN") or cell.flag("reset_after")
-    biases = cell.flag("use_bias", True) * (1 + has_two_biases)
-    op = Recurrent(kind, cell.count("units"), biases=biases, last_only=not layer.flag("return_sequences"))
+    op = kind(
+        cell.count("units"),
+        sequence=layer.flag("return_sequences"),
+        bias=cell.flag("use_bias", True),
+        with_states=True,
+        any_axis=True,
+        has_one_bias=not has_two_biases,
+    )
+    unusual = {
+        "its steps reversed": layer.flag("go_backwards"),
+        "stateful=True": layer.flag("stateful"),
+        "activations of its own": cell.get("activation", "tanh") != "tanh"
+        or cell.get("recurrent_activation", "sigmoid") != "sigmoid",
+        "dropout on its inputs or states": cell.flag("dropout") or cell.flag("recurrent_dropout"),
+        "reset_after=False": kind is GRU and not has_two_biases,
+        "a mask": call.argument(None, "mask") is not None,
+    }
+    op = omitting(op, next(filter(unusual.get, unusual), None))
     inputs = [layout.as_tokens(call, call.input), *_initial_states(call)]
     steps, *states = call.add_node(op, [value.tensor for value in inputs]).outputs
     kept = states if layer.flag("return_state") else []
@@ -133,6 +149,7 @@ def _conv_lstm(call: LayerCall, rank: int) -> list[Value]:
 def _bidirectional(call: LayerCall) -> list[Value]:
     forward = Layer(call.layer.settings.get("layer"))
     backward = Layer(call.layer.settings.get("backward_layer") or forward.entry)
+    backward.settings = backward.settings | {"go_backwards": True}
     source, states = call.input, _initial_states(call)
     if source.rank == 3:
         source = layout.as_tokens(call, source)

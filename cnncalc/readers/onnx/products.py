@@ -1,14 +1,13 @@
 """Rules for matrix products, attention and recurrent layers."""
 
 from contextlib import suppress
-from typing import Any
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import apply, omitting
 from cnncalc.graph.ops.attention import ScaledDotProduct
 from cnncalc.graph.ops.dense import Einsum, Linear, MatMul
-from cnncalc.graph.ops.recurrent import Recurrent
+from cnncalc.graph.ops.recurrent import CELLS
 from cnncalc.graph.tensor import CHANNEL, SPATIAL
 from cnncalc.readers.onnx.elementwise import pointwise
 from cnncalc.readers.onnx.layout import reshaped, transposed
@@ -16,7 +15,6 @@ from cnncalc.readers.onnx.reading import NoRuleError, Reading, Value, rule
 from cnncalc.readers.onnx.stored import Stored, plain_type
 
 _HEADS_FIRST = (0, 2, 1, 3)
-_CELLS: dict[str, Any] = {"RNN": "rnn", "GRU": "gru", "LSTM": "lstm"}
 
 
 def _operand(r: Reading, value: Value) -> Tensor:
@@ -110,13 +108,32 @@ def _attention(r: Reading) -> Value:
     return reshaped(r, transposed(r, result, _HEADS_FIRST), (batch, count, heads * width))
 
 
-@rule(*_CELLS)
+def _unusual_recurrence(r: Reading) -> str | None:
+    """The first setting with which the step computes something else than PyTorch's layer does."""
+    states = [r.value(index) for index in (5, 6) if r.has(index)]
+    constants = [state for state in states if isinstance(state, Stored) and not state.origin.is_weight]
+    settings = {
+        "its steps reversed": r.attribute("direction") == "reverse",
+        "activations of its own": r.attribute("activations"),
+        "clip": r.attribute("clip") is not None,
+        "input_forget": r.attribute("input_forget"),
+        "linear_before_reset=0": r.step.op == "GRU" and not r.attribute("linear_before_reset"),
+        "sequence_lens": r.has(4),
+        "an initial state": any(state.values is None or any(state.values) for state in constants),
+        "peepholes": r.has(7),
+    }
+    return next(filter(settings.get, settings), None)
+
+
+@rule("RNN", "GRU", "LSTM")
 def _recurrent(r: Reading) -> list[Value]:
     source, (directions, _, hidden) = r.tensor(), r.value(2).type.shape
     batch_first = bool(r.attribute("layout"))
-    op = Recurrent(_CELLS[r.step.op], hidden, 1, directions == 2, 2 * r.has(3), batch_first=batch_first)
+    cell = CELLS[r.step.op.lower()]
+    op = cell(hidden, 1, directions == 2, bias=r.has(3), with_states=True, any_axis=True, batch_first=batch_first)
+    op = omitting(op, _unusual_recurrence(r))
     if source.type.shape[-1] != r.value(1).type.shape[-1]:
-        raise SizeError(f"this {op.cell} takes {r.value(1).type.shape[-1]} channels, but gets {source.type}")
+        raise SizeError(f"this {op.name} takes {r.value(1).type.shape[-1]} channels, but gets {source.type}")
     if r.has(7):  # peepholes, which multiply value by value
         _operand(r, r.value(7))
     states = [r.value(index) for index in (5, 6) if r.has(index)]

@@ -209,6 +209,44 @@ class Attention(nn.Module):
         return self.out(attended.transpose(1, 2).flatten(2))
 
 
+class Recurrent(nn.RNNBase):
+    """Gives one tensor: every step, or else the last state of each direction."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        num_layers: int = 1,
+        bias: bool = True,
+        batch_first: bool = True,
+        dropout: float = 0.0,
+        bidirectional: bool = False,
+        sequence: bool = True,
+    ) -> None:
+        sizes = input_size, hidden_size, num_layers
+        super().__init__(*sizes, bias, batch_first, dropout, bidirectional)
+        self.sequence = sequence
+
+    def forward(self, x: Tensor) -> Tensor:
+        kind = x.device.type
+        if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+            # On a CPU, PyTorch picks its kernel and its states by the input's type.
+            x = x.to(torch.get_autocast_dtype(kind))
+        steps, state = super().forward(x)
+        if self.sequence:
+            return steps.contiguous()
+        hidden = state[0] if isinstance(state, tuple) else state
+        return torch.cat(hidden[-1 - self.bidirectional :].unbind(), 1)
+
+
+class LSTM(Recurrent, nn.LSTM):
+    pass
+
+
+class GRU(Recurrent, nn.GRU):
+    pass
+
+
 class Concat(nn.Module):
     def __init__(self, axis: int) -> None:
         super().__init__()

@@ -15,7 +15,7 @@ from cnncalc.graph.ops.attention import Attention, ScaledDotProduct
 from cnncalc.graph.ops.dense import Einsum, Embedding, Linear, MatMul
 from cnncalc.graph.ops.layout import Permute
 from cnncalc.graph.ops.merge import Add, broadcast_shapes
-from cnncalc.graph.ops.recurrent import Recurrent
+from cnncalc.graph.ops.recurrent import CELLS, Recurrent
 from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import TOKENS
 from cnncalc.readers.pytorch.inputs import dtype_name
@@ -198,18 +198,31 @@ def attention(call: "Recorder", module: Any, query: torch.Tensor, key: torch.Ten
     return call.give_all([node.output, None], query)
 
 
-def _cell(call: "Recorder") -> Any:
-    return call.name.partition("_")[0]
+def _recurrent_op(call: "Recorder", hidden: int, **settings: Any) -> Recurrent:
+    return CELLS[call.name.partition("_")[0]](hidden, with_states=True, any_axis=True, **settings)
 
 
 @rule("lstm gru rnn_tanh rnn_relu", costly=True)
 def recurrent(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
     is_packed = not isinstance(args[2], bool)  # the rows of all steps in one matrix, and then the rows in each step
-    state, weights, has_biases, layers, _, _, bidirectional = args[is_packed : is_packed + 7]
+    state, weights, has_biases, layers, dropout, _, bidirectional = args[is_packed : is_packed + 7]
     states = list(tensors_in(state))
     hidden, width = states[-1].shape[-1], states[0].shape[-1]
-    settings = hidden, layers, bidirectional, 2 * has_biases, width if width != hidden else 0, not is_packed and args[7]
-    op = Recurrent(_cell(call), *settings, packed_batch=states[0].shape[1] if is_packed else 0)
+    # Given no states, PyTorch's module makes zeros just before this call.
+    calls = [(path, name) for path, name, *_ in call.graph.log[-len(states) :]]
+    makes_zeros = call.visit.kind in ("LSTM", "GRU") and calls == [(call.visit.paths[0], "zeros")] * len(states)
+    op = _recurrent_op(
+        call,
+        hidden,
+        layers=layers,
+        bidirectional=bidirectional,
+        bias=has_biases,
+        dropout=dropout,
+        starts_at_zero=makes_zeros,
+        batch_first=not is_packed and args[7],
+        projection=width if width != hidden else 0,
+        packed_batch=states[0].shape[1] if is_packed else 0,
+    )
     return call.give_all(call.layer(op, [call.read(input), *map(call.read, states)], *weights).outputs, input)
 
 
@@ -217,7 +230,7 @@ def recurrent(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
 def recurrent_step(call: "Recorder", input: torch.Tensor, state: Any, *weights: torch.Tensor | None) -> Any:
     states = list(map(call.read, tensors_in(state)))
     biases = len(list(tensors_in(weights))) - 2
-    op = Recurrent(_cell(call), states[0].type.shape[-1], biases=biases, is_step=True)
+    op = _recurrent_op(call, states[0].type.shape[-1], bias=biases > 0, has_one_bias=biases == 1, is_step=True)
     outputs = call.layer(op, [call.read(input), *states], *weights).outputs
     return call.give_all(outputs, input) if len(outputs) > 1 else call.give(outputs[0], input, keeps_layout=False)
 
