@@ -17,7 +17,6 @@ _SETTINGS = {
     "out": _OUT,
     "groups": Symbol("G", "groups"),
     "heads": Symbol("h", "heads"),
-    "hidden": Symbol("U", "hidden units"),
     "count": Symbol("V", "rows of the table"),
     "width": _OUT,
     "slopes": Symbol("n", "slopes"),
