@@ -17,7 +17,7 @@ class Module(NamedTuple):
     after: "Module | None" = None
     without: str | None = None  # a weight to take out of the module, as the bias of a norm that only scales
     names: tuple[str, ...] = ()  # what `args` stand for
-    defaults: Mapping[str, Any] = {}  # the constructor's own, of `kwargs`
+    defaults: Mapping[str, Any] = {}  # the constructor's defaults for `kwargs`
     is_exact: bool = True  # false if it costs what the op does, but may give other values
 
 
@@ -29,8 +29,8 @@ class Option(NamedTuple):
 
 
 def call(constructor: str, /, **arguments: Any) -> Module:
-    """Those that are not an `Option` go by position."""
-    options = {name: found for name, found in arguments.items() if isinstance(found, Option)}
+    """A call of the constructor. An `Option` is passed by keyword, and any other argument by position."""
+    options = {name: value for name, value in arguments.items() if isinstance(value, Option)}
     required = {name: value for name, value in arguments.items() if name not in options}
     values = {name: option.value for name, option in options.items()}
     defaults = {name: option.default for name, option in options.items()}
@@ -43,18 +43,18 @@ def compact(values: Sequence[Any]) -> Any:
 
 
 def on_axes(module: Module, axes: Sequence[int], first: int) -> Module:
-    """For a module that expects those axes side by side, from `first` on."""
-    found, wanted = compact(axes), compact(range(first, first + len(axes)))
-    if found == wanted:
+    """The module, with steps that move those axes side by side from `first` on, and back afterwards."""
+    present, wanted = compact(axes), compact(range(first, first + len(axes)))
+    if present == wanted:
         return module
     return module._replace(
-        before=call("layers.MoveAxis", source=found, destination=wanted),
-        after=call("layers.MoveAxis", source=wanted, destination=found),
+        before=call("layers.MoveAxis", source=present, destination=wanted),
+        after=call("layers.MoveAxis", source=wanted, destination=present),
     )
 
 
-def build_layer(name: str, /, *args: Any, is_exact: bool = True, **kwargs: Any) -> Module:
-    return Module(f"build_layers.{name}", args, kwargs, is_exact=is_exact)
+def build_layer(name: str, /, *args: Any, is_exact: bool = True) -> Module:
+    return Module(f"build_layers.{name}", args, {}, is_exact=is_exact)
 
 
 def channels_first(source: TensorType, constructor: str, **arguments: Any) -> Module:

@@ -136,7 +136,7 @@ class Network(Group):
 
 
 def exact_network(graph: Graph) -> Network:
-    """For a module that is handed to the user. One that is only timed or checked may have inexact layers."""
+    """The module for `cnncalc.build`, or an Error if a layer would not compute what its op does."""
     for node in graph.nodes:
         setting = node.op.omitted
         if setting or not module_for(node).is_exact:

@@ -1,4 +1,4 @@
-"""Modules that `build` uses and that an export never copies. Some only cost what their op does.
+"""Modules that `build` uses and that an export never copies. Some have their op's cost but not its values.
 
 A graph holds no values, so every tensor here is real-valued, and a number that was part of an op is taken as 1.
 """
@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from cnncalc.graph.ops import recurrent
 
 _PACKAGES = SimpleNamespace(torch=torch, F=functional)  # as the table of functions names them
 
@@ -140,38 +142,31 @@ class Embedding(nn.Embedding):
 
 
 class Recurrent(WithWeights):
-    """Takes the settings of the op of the same name."""
+    """An imported recurrent layer, which also reads and returns states."""
 
-    def __init__(self, features: int, **settings: Any) -> None:
-        options = {"proj_size": settings["projection"]} if settings["projection"] else {}
-        options |= {"bias": settings["biases"] > 0, "bidirectional": settings["bidirectional"], "device": "meta"}
-        layer = getattr(nn, settings["cell"].upper())(features, settings["out"], settings["layers"], **options)
+    def __init__(self, op: recurrent.Recurrent, features: int) -> None:
+        options = {"proj_size": op.projection} if op.projection else {}
+        make = getattr(nn, op.name.upper())
+        layer = make(
+            features, op.out, op.layers, bias=op.bias, bidirectional=op.bidirectional, device="meta", **options
+        )
         weights = [(name, weight.shape, False) for name, weight in layer.named_parameters()]
-        super().__init__([weight for weight in weights if settings["biases"] > 1 or "bias_hh" not in weight[0]])
-        self.settings = settings
-
-    def _flat_weights(self) -> list[Tensor]:
-        """PyTorch's kernels take no bias or two."""
-        found = []
-        for name, weight in zip(self.names, self.weights()):
-            is_lone_bias = self.settings["biases"] == 1 and name.startswith("bias")
-            found += [weight, torch.zeros_like(weight)] if is_lone_bias else [weight]
-        return found
+        super().__init__([weight for weight in weights if not (op.has_one_bias and "bias_hh" in weight[0])])
+        self.op = op
 
     def forward(self, x: Tensor, *given: Tensor) -> tuple[Tensor, ...] | Tensor:
-        cell, hidden, layers, both_ways = (self.settings[key] for key in ("cell", "out", "layers", "bidirectional"))
-        is_step, width = self.settings["is_step"], self.settings["projection"] or hidden
-        widths = (width, hidden) if cell == "lstm" else (width,)
-        time = int(self.settings["batch_first"] and not is_step)
-        x = x[None] if is_step else x
-        shapes = [(layers * (1 + both_ways), x.shape[1 - time], width) for width in widths]
-        states = [x.new_zeros(shape) for shape in shapes]
+        op, weights = self.op, []
+        for name, weight in zip(self.names, self.weights()):  # PyTorch's kernels take no bias or two
+            weights += [weight, torch.zeros_like(weight)] if op.has_one_bias and "bias" in name else [weight]
+        time = int(op.batch_first and not op.is_step)
+        x = x[None] if op.is_step else x
+        widths = (op.state_width, op.out)[: op.state_count]
+        states = [x.new_zeros(op.layers * op.directions, x.shape[1 - time], width) for width in widths]
         if [state.numel() for state in given] == [state.numel() for state in states]:
-            states = [state.reshape(shape) for state, shape in zip(given, shapes)]
-        kernel = getattr(torch, "rnn_tanh" if cell == "rnn" else cell)
-        dropout = self.settings["dropout"] * self.training
-        options = bool(self.settings["biases"]), layers, dropout, torch.is_grad_enabled(), both_ways, bool(time)
-        steps, *last = kernel(x, states if cell == "lstm" else states[0], self._flat_weights(), *options)
-        if is_step:
-            return tuple(state[0] for state in last) if cell == "lstm" else last[0][0]
-        return (steps if self.settings["sequence"] else steps.select(time, -1), *last)
+            states = [state.reshape_as(zeros) for state, zeros in zip(given, states)]
+        kernel = getattr(torch, "rnn_tanh" if op.name == "rnn" else op.name)
+        options = op.bias, op.layers, op.dropout * self.training, torch.is_grad_enabled(), op.bidirectional, bool(time)
+        steps, *last = kernel(x, states if op.name == "lstm" else states[0], weights, *options)
+        if op.is_step:
+            return tuple(state[0] for state in last) if op.name == "lstm" else last[0][0]
+        return (steps if op.sequence else steps.select(time, -1), *last)

@@ -23,7 +23,7 @@ class Dialect(NamedTuple):
     flags: tuple[str, str]  # false and true
     reserved: tuple[str, ...]  # cannot be an argument's name
     # How the channels of the block's input are written, if they can be: as a default, and in its body.
-    own_width: str | None = None
+    default_width: str | None = None
     input_width: str | None = None
 
 
@@ -58,7 +58,7 @@ def define_blocks(body: list[OutlineStep], dialect: Dialect) -> list[Block]:
 
 def _calls(body: list[OutlineStep]) -> Iterator[OutlineStep]:
     for step in body:
-        if not step.is_twin:
+        if not step.is_reuse:
             yield from _calls(step.body) if step.is_list else [step]
 
 
@@ -72,7 +72,7 @@ def _groups(body: list[OutlineStep]) -> Iterator[OutlineStep]:
 def _form(step: OutlineStep) -> Hashable:
     if step.is_list:
         return tuple(map(_form, step.body))
-    return step.share and step.share.name, step.is_twin or (step.kind, *step.args)
+    return step.share and step.share.name, step.is_reuse or (step.kind, *step.args)
 
 
 def _families(groups: list[OutlineStep]) -> list[list[OutlineStep]]:
@@ -84,7 +84,7 @@ def _families(groups: list[OutlineStep]) -> list[list[OutlineStep]]:
     by_label: dict[str, list[list[OutlineStep]]] = {}
     for uses in sorted(exact.values(), key=lambda uses: -len(uses[0].body)):
         families = by_label.setdefault(uses[0].label, [])
-        if family := next((found for found in families[:_MOST_COMPARED] if _covers(found[0], uses[0])), None):
+        if family := next((other for other in families[:_MOST_COMPARED] if _covers(other[0], uses[0])), None):
             family += uses
         else:
             families.append(uses)
@@ -94,19 +94,19 @@ def _families(groups: list[OutlineStep]) -> list[list[OutlineStep]]:
 
 def _covers(whole: OutlineStep, part: OutlineStep) -> bool:
     """Whether `part` is `whole` with a few steps passing their first input through."""
-    own = {step.name: step for step in part.body}
-    lacking = len(whole.body) - len(own)
+    kept = {step.name: step for step in part.body}
+    lacking = len(whole.body) - len(kept)
     is_unit = is_chain(whole.body) and (is_numbered(whole.body) or not any(step.body for step in whole.body))
     if len(whole.inputs) != len(part.inputs) or is_unit or is_stage(whole):
         return False
-    if not 0 < lacking <= min(_MOST_OPTIONAL, len(own)) or any(step.share for step in whole.body):
+    if not 0 < lacking <= min(_MOST_OPTIONAL, len(kept)) or any(step.share for step in whole.body):
         return False
-    if [step.name for step in whole.body if step.name in own] != list(own):
+    if [step.name for step in whole.body if step.name in kept] != list(kept):
         return False
     same = dict(zip(whole.inputs, part.inputs))
     for step in whole.body:
         inputs = [same[tensor] for tensor in step.inputs]
-        if other := own.get(step.name):
+        if other := kept.get(step.name):
             if _form(step) != _form(other) or inputs != other.inputs:
                 return False
         elif not inputs:
@@ -126,8 +126,8 @@ def _define(uses: list[OutlineStep], dialect: Dialect) -> Block:
         columns[name], defaults[name] = parameter.column, _default(parameter)
         if parameter.default is None and _quantity(parameter.key) == "channels" and None in parameter.column:
             # A step that is left out leaves the width as it was.
-            defaults[name] = dialect.own_width
-            widths = (dialect.own_width or str(use.inputs[0].type.channels) for use in uses)
+            defaults[name] = dialect.default_width
+            widths = (dialect.default_width or str(use.inputs[0].type.channels) for use in uses)
             columns[name] = [value or width for value, width in zip(parameter.column, widths)]
         for call, key in parameter.places:
             call.args[key] = dialect.mark + name
@@ -160,9 +160,9 @@ def _differences(
     for step in uses[0].body:
         calls = [list(_calls([body[step.name]])) if step.name in body else None for body in bodies]
         if None in calls:
-            flags.setdefault(tuple(found is not None for found in calls), []).append(step)
+            flags.setdefault(tuple(use is not None for use in calls), []).append(step)
         for index, call in enumerate(calls[0] or ()):
-            columns = {key: [found[index].args[key] if found else None for found in calls] for key in call.args}
+            columns = {key: [use[index].args[key] if use else None for use in calls] for key in call.args}
             kernel = next((key for key in columns if key in ("kernel", "kernel_size")), None)
             for key, column in columns.items():
                 varies = len(set(column) - {None}) > 1
@@ -206,11 +206,10 @@ def _join(parameters: list[_Parameter], new: _Parameter) -> bool:
 
 
 def _wanted_names(parameters: list[_Parameter], uses: list[OutlineStep]) -> list[str]:
-    """`out` is kept for the block's own output. Of several with another key, the first has the plain name."""
+    """`out` is kept for the block's output. Of several with another key, the first has the plain name."""
     widths = [str(use.output.type.channels) for use in uses]
-    inner = {found for found in parameters if found.key.startswith("out") and found.column != widths}
-    inner |= {found for found in parameters if found.key == "width"}
-    firsts = {found.key: found for found in reversed(parameters) if found not in inner}
+    inner = {p for p in parameters if p.key == "width" or (p.key.startswith("out") and p.column != widths)}
+    firsts = {parameter.key: parameter for parameter in reversed(parameters) if parameter not in inner}
     names = []
     for parameter in parameters:
         if parameter in inner:

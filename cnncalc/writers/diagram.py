@@ -83,15 +83,15 @@ class Diagram:
 
 def _also_indirect(sources: list[list[int]]) -> Iterator[set[int]]:
     """For each box, those of its sources that reach it by a longer path as well."""
-    last_reader = {source: box for box, own in enumerate(sources) for source in own}
+    last_reader = {source: box for box, direct in enumerate(sources) for source in direct}
     ancestors: dict[int, int] = {}  # a bit for each box
-    for box, own in enumerate(sources):
+    for box, direct in enumerate(sources):
         indirect = 0
-        for source in own:
+        for source in direct:
             indirect |= ancestors[source]
-        yield {source for source in own if indirect >> source & 1}
+        yield {source for source in direct if indirect >> source & 1}
         ancestors[box] = indirect
-        for source in set(own):
+        for source in set(direct):
             ancestors[box] |= 1 << source
             if last_reader[source] == box:
                 del ancestors[source]
@@ -110,8 +110,8 @@ def _residual(graph: Graph, fold: Fold) -> tuple[Tensor, bool] | None:
     outside = {tensor for node in nodes for tensor in node.inputs if not maker(tensor)}
     ends = list(end.inputs)
     for length in range(_MOST_SHORTCUT_LAYERS + 1):
-        if found := [tensor for tensor in ends if not maker(tensor)]:
-            return (found[0], length > 0) if len(outside) == 1 else None
+        if arrived := [tensor for tensor in ends if not maker(tensor)]:
+            return (arrived[0], length > 0) if len(outside) == 1 else None
         ends = [node.inputs[0] for node in map(maker, ends) if node and len(node.inputs) == 1]
     return None
 

@@ -1,4 +1,4 @@
-"""A graph as nested steps, each with one output: the shape that a person would write it in."""
+"""A graph as nested steps with one output each, which the Python writer and the spec writer both start from."""
 
 import re
 from collections import Counter
@@ -24,13 +24,32 @@ class OutlineStep:
     label: str = ""  # what the model calls a group's kind
     is_list: bool = False  # a group that is written out where it is used
     share: "OutlineStep | None" = None  # the earlier step beside it whose weights it has
-    is_twin: bool = False  # it is that step in all but its inputs
+    is_reuse: bool = False  # it is a second call of that step, on other inputs
     condition: str | None = None  # where this is false, its first input passes through
     series: str = ""  # the list that it was an item of
 
     @property
     def weights(self) -> list[Weight]:
         return [weight for node in self.nodes for weight in node.weights]
+
+    @property
+    def stated(self) -> dict[str, str]:
+        """The arguments that differ from their defaults."""
+        return {key: value for key, value in self.args.items() if value != self.defaults.get(key)}
+
+    @property
+    def callee(self) -> "OutlineStep":
+        return self.share if self.share and self.is_reuse else self
+
+    @property
+    def type_name(self) -> str:
+        """The label without the count that a repeated block has after it."""
+        return re.sub(r" x\d+$", "", self.label)
+
+    @property
+    def is_named(self) -> bool:
+        """Whether its label names a block, and not a plain list or a run of copies."""
+        return self.label not in ("", "Sequential") and self.label == self.type_name
 
 
 def group(name: str, body: list[OutlineStep], label: str = "") -> OutlineStep:
@@ -50,14 +69,14 @@ def is_numbered(body: Sequence[OutlineStep]) -> bool:
 
 
 def is_series(body: Sequence[OutlineStep]) -> bool:
-    """Whether it is a plain list of layers, with no meaning of its own."""
+    """Whether it is a plain list of layers, and not a block."""
     are_alike = len(body) > 1 and all(step.body and step.label == body[0].label for step in body)
     are_counted = are_alike and len({step.name.rstrip("0123456789") for step in body}) == 1
     return is_chain(body) and (is_numbered(body) or are_counted) and not any(step.share for step in body)
 
 
 def is_stage(step: OutlineStep) -> bool:
-    """Whether it strings several blocks together, and so says most with their own arguments in plain sight."""
+    """Whether it is a chain of several blocks. Such a group is never merged with similar ones."""
 
     def blocks(part: OutlineStep) -> int:
         return 0 if not part.body else sum(map(blocks, part.body)) if is_chain(part.body) else 1
@@ -85,8 +104,8 @@ def wiring(body: Sequence[OutlineStep]) -> tuple[tuple[int, ...], ...]:
 
 
 def last_readers(body: Sequence[OutlineStep], outputs: Iterable[Tensor]) -> dict[Tensor, int]:
-    found = {tensor: index for index, step in enumerate(body) for tensor in step.inputs}
-    return found | dict.fromkeys(outputs, len(body))
+    readers = {tensor: index for index, step in enumerate(body) for tensor in step.inputs}
+    return readers | dict.fromkeys(outputs, len(body))
 
 
 def reader_counts(body: Sequence[OutlineStep], outputs: Iterable[Tensor]) -> Counter[Tensor]:
@@ -101,10 +120,9 @@ def nest(layers: list[OutlineStep], graph: Graph) -> list[OutlineStep]:
     levels: dict[OutlineStep, int] = {}
 
     def split(members: list[OutlineStep], level: int, stem: str) -> Iterator[OutlineStep]:
-        for (part, is_group), found in groupby(
-            members, lambda step: (paths[step][level], paths[step][level + 1 :] > [])
-        ):
-            run = list(found)
+        runs = groupby(members, lambda step: (paths[step][level], len(paths[step]) > level + 1))
+        for (part, is_group), layers in runs:
+            run = list(layers)
             if not is_group:
                 for layer in run:
                     layer.name = stem + part
@@ -144,9 +162,9 @@ def _link_shared(body: list[OutlineStep]) -> set[OutlineStep]:
     for step in body:
         others = [owner for weight in step.weights if (owner := owners.setdefault(weight, step)) is not step]
         step.share = others[0] if others else None
-        step.is_twin = bool(others) and contents(others[0]) == contents(step)
-        if others and not step.is_twin:
-            tangled |= {found for found in (step, *others) if found.body}
+        step.is_reuse = bool(others) and contents(others[0]) == contents(step)
+        if others and not step.is_reuse:
+            tangled |= {sharer for sharer in (step, *others) if sharer.body}
     return tangled
 
 
@@ -154,7 +172,7 @@ def find_units(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[Outli
     """Makes a group of each conv with its norm and any activation, for models whose names are flat."""
     if any(step.share for step in body):
         return body
-    readers, found, start = reader_counts(body, outputs), [], 0
+    readers, grouped, start = reader_counts(body, outputs), [], 0
     while start < len(body):
         unit: list[OutlineStep] = []
         for step, kind in zip(body[start : start + 3], ("conv", "norm", "activation")):
@@ -162,11 +180,11 @@ def find_units(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[Outli
             if step.body or not follows or [node.op.kind for node in step.nodes] != [kind]:
                 break
             unit.append(step)
-        found.append(group(unit[0].name, unit) if len(unit) > 1 else body[start])
-        for step, name in zip(found[-1].body if len(unit) > 1 else (), ("conv", "norm", "act")):
+        grouped.append(group(unit[0].name, unit) if len(unit) > 1 else body[start])
+        for step, name in zip(unit if len(unit) > 1 else (), ("conv", "norm", "act")):
             step.name = name
         start += max(len(unit), 1)
-    return found
+    return grouped
 
 
 def find_blocks(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[OutlineStep]:
@@ -191,10 +209,10 @@ def find_blocks(body: list[OutlineStep], outputs: Iterable[Tensor]) -> list[Outl
                     counts[word] += 1
                     step.name = step.name[len(stem) + 1 :] if are_named else f"{word}{counts[word]}"
                 groups[stretch[0]] = group(stem if are_named else "", stretch, "block")
-    found = [step for stretch in stretches for step in ([groups[stretch[0]]] if stretch[0] in groups else stretch)]
-    for number, step in enumerate((step for step in found if not step.name), 1):
+    grouped = [step for stretch in stretches for step in ([groups[stretch[0]]] if stretch[0] in groups else stretch)]
+    for number, step in enumerate((step for step in grouped if not step.name), 1):
         step.name = f"block{number}"
-    return found
+    return grouped
 
 
 def _stretches(body: list[OutlineStep], outputs: Iterable[Tensor]) -> Iterator[list[OutlineStep]]:
@@ -213,7 +231,7 @@ def _stretches(body: list[OutlineStep], outputs: Iterable[Tensor]) -> Iterator[l
 
 
 def identifier(text: str, otherwise: str = "layer") -> str:
-    """Whatever a model file holds, only letters, digits and underscores reach the output."""
+    """A name made of letters, digits and underscores only, whatever text the model file has."""
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60]
     name = re.sub(r"^(\d+)_([A-Za-z]\w*)$", r"\2_\1", name)
     return name if name[:1].isalpha() else otherwise + name
@@ -237,6 +255,6 @@ class Names:
 
 
 def number_text(value: float) -> str:
-    """Without the noise of arithmetic, or of having been stored in single precision."""
+    """The number as text, rounded to drop the error of arithmetic or of storage in single precision."""
     short = float(f"{value:.5g}")
     return repr(short if abs(short - value) <= 6e-8 * abs(value) else float(f"{value:.12g}"))

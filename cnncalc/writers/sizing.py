@@ -37,8 +37,8 @@ class Sizing:
         if not isinstance(node.op, Expand) or (axis := self.batch_axis(node)) is None:
             return None
         source, from_last = node.inputs[0], axis - len(node.op.shape)
-        own = self._doubled.get(source.name, source.type.shape)
-        if source.producer is None or (len(own) >= -from_last and own[from_last] > 1):
+        shape = self._doubled.get(source.name, source.type.shape)
+        if source.producer is None or (len(shape) >= -from_last and shape[from_last] > 1):
             return None
         for index in reversed(range(node.output.producer or 0)):
             tensor = self.graph.nodes[index].output

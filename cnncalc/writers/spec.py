@@ -38,7 +38,6 @@ _LANGUAGE = "the spec language"
 _OTHER_FORMATS = "a diagram (.mmd or .dot) takes any op, and PyTorch source (.py) more than a spec does"
 _NORM_WORDS = [name.removesuffix("_norm") for name, op in SPEC_OPS.items() if issubclass(op, Norm)]
 _NOT_BLOCK_NAMES = ("residual", "use", "type", "op", "prev", "input", "none", *_NORM_WORDS)
-_INPUT_NAMES = ("x", "skip")
 
 
 def write_spec(graph: Graph) -> str:
@@ -103,8 +102,8 @@ def _check_expressible(graph: Graph) -> None:
 
 
 def _is_spec_op(op: Op) -> bool:
-    internal = (found for found in fields(op) if found.metadata.get("internal"))
-    return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, found.name) == found.default for found in internal)
+    internal = (field for field in fields(op) if field.metadata.get("internal"))
+    return SPEC_OPS.get(op.name) is type(op) and all(getattr(op, field.name) == field.default for field in internal)
 
 
 def _input_text(tensor: Tensor) -> str:
@@ -138,11 +137,11 @@ def _layer(node: Node, sizing: Sizing) -> OutlineStep:
     if isinstance(op, Upsample) and not like and (scale := sizing.scale(node)):
         op = replace(op, scale=scale, size=None)
     step = OutlineStep(node.name, op.name, [*inputs, like] if like else inputs, node.output, [node])
-    for found in op.spec_fields():
-        is_list = required_type(found.type) is Indices
-        step.args[found.name] = _text(getattr(op, found.name), is_list)
-        if found.default is not MISSING:
-            step.defaults[found.name] = _text(found.default, is_list)
+    for field in op.spec_fields():
+        is_list = required_type(field.type) is Indices
+        step.args[field.name] = _text(getattr(op, field.name), is_list)
+        if field.default is not MISSING:
+            step.defaults[field.name] = _text(field.default, is_list)
     if like:
         step.args["like"] = ""  # the last input, which its scope will name
         del step.args["size"]
@@ -161,15 +160,13 @@ def _layer(node: Node, sizing: Sizing) -> OutlineStep:
 
 def _simplify(body: list[OutlineStep], outputs: Sequence[Tensor]) -> list[OutlineStep]:
     """Opens up the groups that are plain lists, and puts a conv's norm and activation on its line."""
-    tied = {found for step in body if step.share for found in (step, step.share)}
+    tied = _tied(body)
     flat = []
     for step in body:
         if step.body:
             step.body = _simplify(step.body, [step.output])
         parts = step.body
-        is_plain = bool(parts) and step.label in ("", "Sequential") and outline.is_chain(parts)
-        is_list = bool(parts) and (is_plain or outline.is_series(parts) or outline.is_stage(step) or _are_copies(step))
-        if step in tied or not (len(parts) == 1 or is_list):
+        if step in tied or not (len(parts) == 1 or _is_list(step)):
             flat.append(step)
             continue
         for part in parts:
@@ -178,8 +175,7 @@ def _simplify(body: list[OutlineStep], outputs: Sequence[Tensor]) -> list[Outlin
             else:
                 part.name, part.series = f"{step.name}_{part.name}", f"{step.name}_{part.series}".rstrip("_")
         flat += parts
-    tied = {found for step in flat if step.share for found in (step, step.share)}
-    readers = outline.reader_counts(flat, outputs)
+    tied, readers = _tied(flat), outline.reader_counts(flat, outputs)
     fused: list[OutlineStep] = []
     for step in flat:
         above = fused[-1] if fused else None
@@ -189,8 +185,13 @@ def _simplify(body: list[OutlineStep], outputs: Sequence[Tensor]) -> list[Outlin
     return fused
 
 
-def _are_copies(step: OutlineStep) -> bool:
-    return bool(re.search(r" x\d+$", step.label)) and outline.is_chain(step.body)
+def _tied(body: list[OutlineStep]) -> set[OutlineStep]:
+    return {sharer for step in body if step.share for sharer in (step, step.share)}
+
+
+def _is_list(step: OutlineStep) -> bool:
+    is_chain = bool(step.body) and outline.is_chain(step.body)
+    return is_chain and (not step.is_named or outline.is_series(step.body) or outline.is_stage(step))
 
 
 def _append(host: OutlineStep, step: OutlineStep, is_tied: bool) -> bool:
@@ -202,7 +203,7 @@ def _append(host: OutlineStep, step: OutlineStep, is_tied: bool) -> bool:
         return False
     if step.args.get("frozen", host.args["frozen"]) != host.args["frozen"]:
         return False
-    stated = {key: value for key, value in _stated(step).items() if key != "frozen"}
+    stated = {key: value for key, value in step.stated.items() if key != "frozen"}
     word = op.name.removesuffix("_norm")
     host.args["norm" if is_norm else "act"] = f"{{{_line(word, stated, step)}}}" if stated else word
     if is_norm:
@@ -213,7 +214,7 @@ def _append(host: OutlineStep, step: OutlineStep, is_tied: bool) -> bool:
 
 
 def _hoist_norms(body: list[OutlineStep]) -> dict[str, str]:
-    """A norm with settings of its own that many layers have becomes an argument of the model."""
+    """A norm with stated settings that three or more layers have becomes an argument of the model."""
 
     def layers(steps: list[OutlineStep]) -> Iterator[OutlineStep]:
         for step in steps:
@@ -238,17 +239,13 @@ def _name_steps(body: list[OutlineStep], inputs: Sequence[str]) -> None:
 
 def _input_names(step: OutlineStep) -> list[str]:
     count = len(step.inputs)
-    return ["input"] if count == 1 else list(_INPUT_NAMES) if count == 2 else [f"x{n + 1}" for n in range(count)]
+    return ["input"] if count == 1 else ["x", "skip"] if count == 2 else [f"x{n + 1}" for n in range(count)]
 
 
 def _block_name(step: OutlineStep) -> str:
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r" x\d+$", "", step.label))
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", step.type_name)
     name = re.sub(r"(?<=\d)_d(?![a-z])", "d", identifier(words or "block", "block").lower())  # Conv2D is conv2d
     return f"{name}_block" if find_primitive(name) or fold(name) in _NOT_BLOCK_NAMES else name
-
-
-def _stated(step: OutlineStep) -> dict[str, str]:
-    return {key: value for key, value in step.args.items() if value != step.defaults.get(key)}
 
 
 def _line(word: str, entries: dict[str, str], step: OutlineStep) -> str:
@@ -289,7 +286,7 @@ class _Scope:
     def __init__(self, body: list[OutlineStep], inputs: dict[Tensor, str], outputs: Sequence[Tensor]) -> None:
         self.first = next(iter(inputs))
         self.readers = outline.reader_counts(body, outputs)
-        self.shared = {step.share for step in body if step.share}
+        self.tied = _tied(body)
         self.lengths = Counter(step.series for step in body)
         self.runs = list(self._runs(body))
         self.names = dict(inputs)
@@ -298,7 +295,8 @@ class _Scope:
             self.names[run[-1].output] = run[0].name if len(run) == 1 else taken.claim(_run_name(run, self.lengths))
         above = [self.first, *(run[-1].output for run in self.runs)]
         self.named = {t for run, prev in zip(self.runs, above) for t in run[0].inputs if t is not prev}
-        self.named |= {step.output for step in self.shared} | set(outputs if list(outputs) != above[-1:] else ())
+        self.named |= {step.share.output for step in body if step.share}
+        self.named.update(outputs if list(outputs) != above[-1:] else ())
 
     def _runs(self, body: list[OutlineStep]) -> Iterator[list[OutlineStep]]:
         start = 0
@@ -316,7 +314,7 @@ class _Scope:
             start = stop
 
     def _follows(self, above: OutlineStep, step: OutlineStep) -> bool:
-        if any(found.share or found in self.shared or len(found.inputs) != 1 for found in (above, step)):
+        if any(part in self.tied or len(part.inputs) != 1 for part in (above, step)):
             return False
         is_alike = (above.kind, above.condition, above.series) == (step.kind, step.condition, step.series)
         return is_alike and step.inputs == [above.output] and self.readers[above.output] == 1
@@ -326,8 +324,7 @@ class _Scope:
         counts: Counter[str] = Counter()
         for run in self.runs:
             step, name = run[-1], self.names[run[-1].output]
-            word = step.share.kind if step.share and step.is_twin else step.kind
-            entries = self._entries(run, prev)
+            word, entries = step.callee.kind, self._entries(run, prev)
             counts[word] += 1
             is_numbered = re.fullmatch(rf"({word}|layer)[_\d]*", name) and not step.body
             is_automatic = is_numbered or name == f"{word}{counts[word]}"
@@ -339,11 +336,11 @@ class _Scope:
 
     def _entries(self, run: list[OutlineStep], prev: Tensor) -> dict[str, str]:
         first, step = run[0], run[-1]
-        entries = _stated(step)
+        entries = step.stated
         if step.share:
-            inherited = {} if step.is_twin else step.share.args
+            inherited = {} if step.is_reuse else step.share.args
             entries = {key: value for key, value in step.args.items() if value != inherited.get(key, value)}
-            entries |= {key: value for key, value in _stated(step).items() if inherited and key not in inherited}
+            entries |= {key: value for key, value in step.stated.items() if inherited and key not in inherited}
             entries["share"] = self.names[step.share.output]
         if len(run) > 1:
             entries["repeat"] = str(len(run))

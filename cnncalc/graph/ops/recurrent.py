@@ -165,8 +165,7 @@ class Recurrent(SequenceOp):
         _, axis = self.sequence_axes(inputs[0])
         features = inputs[0].shape[axis]
         if self.with_states:
-            settings = self.settings | {"cell": self.name, "biases": self.bias_count}
-            return build_layer("Recurrent", features, is_exact=False, **settings)
+            return build_layer("Recurrent", self, features, is_exact=False)
         options = self.options("bias", "bidirectional", "sequence", "batch_first")
         options["dropout"] = Option(self.dropout if self.layers > 1 else 0.0, 0.0)  # PyTorch warns of an idle one
         sizes = {"input_size": features, "hidden_size": self.out, "num_layers": Option(self.layers, 1)}

@@ -38,7 +38,7 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
     ordered = sorted(graph.nodes, key=lambda node: node.op.name == "constant")
     steps = {node: layer_steps(node, sizing, node in in_place) for node in ordered}
     body = outline.nest([step for node in graph.nodes for step in steps[node]], graph)
-    if not graph.keeps_module_structure:  # a module's own structure is kept whole, so that its weights load
+    if not graph.keeps_module_structure:  # a module's structure is kept whole, so that its weights load
         outline.unwrap(body)
     if is_flat:
         body = outline.find_blocks(outline.find_units(body, outputs), outputs)
@@ -63,14 +63,14 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
 
 
 def _safely_in_place(graph: Graph) -> set[Node]:
-    """What an imported module ran in place stays so only where the engine's own rule allows it."""
+    """What an imported module ran in place stays so only where `safe_in_place_nodes` allows it."""
     safe = safe_in_place_nodes(graph)
     return safe & graph.in_place if graph.keeps_module_structure else safe
 
 
 def _is_sequence(body: Sequence[OutlineStep]) -> bool:
     return outline.is_chain(body) and not any(
-        is_expression(step) or step.is_twin or step.kind == ATTENTION for step in body
+        is_expression(step) or step.is_reuse or step.kind == ATTENTION for step in body
     )
 
 
@@ -79,12 +79,11 @@ def _name_steps(body: list[OutlineStep], is_indexed: bool = False) -> None:
     for index, step in enumerate(body):
         step.name = str(index) if is_indexed else names.claim(identifier(step.name))
         if is_expression(step):
-            step.share, step.is_twin = None, False
+            step.share, step.is_reuse = None, False
         if step.body:
             is_series = _is_sequence(step.body) and outline.is_series(step.body)
             is_unit = len(step.body) > 1 and not any(part.body for part in step.body)
-            is_named = step.label not in ("", "Sequential") and not re.search(r" x\d+$", step.label)
-            step.is_list = is_series and not (is_unit and is_named)
+            step.is_list = is_series and not (is_unit and step.is_named)
             _name_steps(step.body, is_series)
 
 
@@ -101,7 +100,7 @@ def _block_name(step: OutlineStep) -> str:
         return "".join("Norm" if word == "BatchNorm" else word for word in words) + "Block" * (len(layers) == 1)
     if outline.is_stage(step) and not step.name.isdecimal():
         return _class_name(step.name)
-    label = re.sub(r" x\d+$", "", step.label)
+    label = step.type_name
     return _class_name(label if label not in ("", "Sequential") else step.name.rstrip("_0123456789") or "block")
 
 
@@ -123,7 +122,7 @@ def _adjustments(body: list[OutlineStep]) -> Iterator[str]:
 
     def visit(steps: list[OutlineStep], above: str, is_frozen: bool) -> Iterator[str]:
         for step in steps:
-            if step.is_twin:
+            if step.is_reuse:
                 continue
             path = f"{above}[{step.name}]" if step.name.isdecimal() else f"{above}.{step.name}"
             learned = [weight for weight in step.weights if not weight.is_buffer]
@@ -139,7 +138,7 @@ def _adjustments(body: list[OutlineStep]) -> Iterator[str]:
 
 
 def _stated_inputs(inputs: dict[Tensor, str]) -> list[str]:
-    """Lightning's attribute, which the reader of PyTorch modules knows too."""
+    """States the inputs in `example_input_array`, which Lightning and cnncalc's PyTorch reader both use."""
     examples = []
     for tensor in inputs:
         shape, _, dtype = tensor.type
@@ -147,9 +146,8 @@ def _stated_inputs(inputs: dict[Tensor, str]) -> list[str]:
         examples.append(f"torch.zeros({', '.join(map(str, shape))}{', dtype=torch.long' * is_whole})")
     if len(set(examples)) > 1:
         return statement("example_input_array = ", f"({', '.join(examples)})", 1)
-    return [f"{INDENT}# Each input is like this."] * (len(examples) > 1) + wrap(
-        f"example_input_array = {examples[0]}", 1
-    )
+    comment = [f"{INDENT}# Each input is like this."] * (len(examples) > 1)
+    return comment + wrap(f"example_input_array = {examples[0]}", 1)
 
 
 def _block_class(block: Block) -> str:
@@ -170,9 +168,8 @@ def _construction(step: OutlineStep) -> str:
     if step.kind in (PARAMETER, BUFFER):
         values = "0.02 * torch.randn" if step.kind == PARAMETER else "torch.ones"
         return f"{step.kind}({values}({step.args['shape']}))"
-    args = dict(step.args)
-    omitted = None if step.body else args.pop("omitted", None)
-    stated = {name: value for name, value in args.items() if value != step.defaults.get(name)}
+    stated = step.stated
+    omitted = None if step.body else stated.pop("omitted", None)
     texts = (f"{name}={value}" if name in step.defaults else value for name, value in stated.items())
     call = f"{step.kind}({', '.join(texts)})"
     return f"without({omitted}, {call})" if omitted else call
@@ -223,7 +220,7 @@ class _Class:
         lines.append(f"{INDENT * 2}super().__init__()")
         lines += [f"{INDENT * 2}self.{name} = {text[1:]}" for text, name in self.kept.items()]
         for step in self.body:
-            if not (is_expression(step) or step.is_twin):
+            if not (is_expression(step) or step.is_reuse):
                 call = _construction(step) + (f" if {step.condition} else nn.Identity()" if step.condition else "")
                 lines += statement(f"self.{step.name} = ", call.replace(_MARK, ""), 2)
         return lines
@@ -232,7 +229,7 @@ class _Class:
         return f"self.{self.kept[text]}" if text in self.kept else text
 
     def _call(self, step: OutlineStep, operands: list[str]) -> str:
-        module = f"self.{step.share.name if step.share and step.is_twin else step.name}"
+        module = f"self.{step.callee.name}"
         if step.kind == ATTENTION:
             text = f"{module}({operands[0]}, {operands[-1]}, {operands[-1]}, need_weights=False)[0]"
         elif is_expression(step):
@@ -281,7 +278,7 @@ class _Class:
         return is_short and not any(step.body and len(step.inputs) > 1 for step in body[index + 1 : stop + 1])
 
     def _nests(self, step: OutlineStep, text: str, after: OutlineStep | None, outputs: list[Tensor]) -> bool:
-        """Whether a value goes straight into the next expression, with no name of its own."""
+        """Whether a value goes straight into the next expression, without a variable."""
         if after is None:
             return len(outputs) == 1
         if len(text) + len(after.name) > _MOST_NESTED or (is_expression(after) and after.condition):

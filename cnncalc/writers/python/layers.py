@@ -58,9 +58,10 @@ def layer_steps(node: Node, sizing: Sizing, in_place: bool) -> list[OutlineStep]
         shape = {"shape": literal(op.result.shape)}
         return [OutlineStep(node.name, BUFFER if op.is_buffer else PARAMETER, [], node.output, [node], shape)]
     like = sizing.like(node) or sizing.batch_source(node)
-    if found := _shaped(node, sizing, like) or _expression(node):
+    if expression := _shaped(node, sizing, like) or _expression(node):
+        template, args = expression
         inputs = [*node.inputs, like] if like else list(node.inputs)
-        return [OutlineStep(node.name, found[0], inputs, node.output, [node], found[1])]
+        return [OutlineStep(node.name, template, inputs, node.output, [node], args)]
     module = _module(node, in_place)
     if scale := sizing.scale(node):
         options = {name: Option(value, module.defaults[name]) for name, value in module.kwargs.items()}
@@ -85,7 +86,7 @@ def _module(node: Node, in_place: bool) -> Module:
     op = node.op
     if isinstance(op, Embedding):
         return call("nn.Embedding", num_embeddings=op.count, embedding_dim=op.width)
-    if isinstance(op, Attention):  # PyTorch's own, which is also read back as one layer
+    if isinstance(op, Attention):  # PyTorch's module, which is also read back as one layer
         width, context = node.inputs[0].type.channels, node.inputs[-1].type.channels
         widths = dict.fromkeys(("kdim", "vdim"), Option(None if context == width else context, None))
         flags = {"bias": Option(op.bias, True), "batch_first": Option(True, False)}
