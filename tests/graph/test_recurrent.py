@@ -143,6 +143,11 @@ def test_pytorch_layers_that_are_refused(call, options, reason, format):
         cnncalc.export(module, input="5x8", format=format)
 
 
+def test_a_bare_pytorch_layer_is_refused_for_the_states_that_it_returns():
+    with pytest.raises(cnncalc.Error, match="whose last states are read"):
+        cnncalc.export(nn.GRU(8, 4, batch_first=True), input="5x8", format="python")
+
+
 @pytest.mark.filterwarnings("ignore")
 @both
 def test_an_onnx_layer_is_exported_with_its_values(name, tmp_path):

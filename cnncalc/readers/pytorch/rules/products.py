@@ -208,9 +208,9 @@ def recurrent(call: "Recorder", input: torch.Tensor, *args: Any) -> Any:
     state, weights, has_biases, layers, dropout, _, bidirectional = args[is_packed : is_packed + 7]
     states = list(tensors_in(state))
     hidden, width = states[-1].shape[-1], states[0].shape[-1]
-    # Given no states, PyTorch's module makes zeros just before this call.
+    # Given no states, PyTorch's module makes zeros just before this call. The model itself has no kind.
     calls = [(path, name) for path, name, *_ in call.graph.log[-len(states) :]]
-    makes_zeros = call.visit.kind in ("LSTM", "GRU") and calls == [(call.visit.paths[0], "zeros")] * len(states)
+    makes_zeros = call.visit.kind in ("LSTM", "GRU", "") and calls == [(call.visit.paths[0], "zeros")] * len(states)
     op = _recurrent_op(
         call,
         hidden,
