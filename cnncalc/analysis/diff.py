@@ -22,6 +22,7 @@ class LayerSummary(NamedTuple):
     params: int
     macs: int | None  # None for an op that cannot be counted
     is_stored: bool = False  # read from a baseline, which an earlier release may have written
+    axis: int | None = None  # the position in `shape` of the setting `axis`; it is not stored
 
     @property
     def identity(self) -> Hashable:
@@ -29,7 +30,7 @@ class LayerSummary(NamedTuple):
         return self.op, *self.settings.items(), self.shape, self.params, self.macs
 
     def to_dict(self) -> dict[str, Any]:
-        return dict(zip(self._fields[:-1], self)) | {"settings": dict(self.settings), "shape": list(self.shape)}
+        return dict(zip(self._fields[:-2], self)) | {"settings": dict(self.settings), "shape": list(self.shape)}
 
 
 def summarise(report: Report) -> list[LayerSummary]:
@@ -46,7 +47,8 @@ def summarise(report: Report) -> list[LayerSummary]:
             settings["frozen"] = True
         shown = {name: _as_typed(value) for name, value in settings.items()}
         shape, macs = node.output.type.shape, node.facts.macs if node.op.is_counted else None
-        summaries.append(LayerSummary(node.name, node.op.name, node.describe(), shown, shape, params, macs))
+        axis = node.output.type.axis(settings["axis"]) if "axis" in settings else None
+        summaries.append(LayerSummary(node.name, node.op.name, node.describe(), shown, shape, params, macs, axis=axis))
     return summaries
 
 

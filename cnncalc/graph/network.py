@@ -1,6 +1,6 @@
 """A network: nodes in running order, joined by tensors."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
 from math import prod
 
@@ -76,6 +76,18 @@ class Node:
     def named_weights(self) -> dict[str, Weight]:
         return {wanted.name: weight for wanted, weight in zip(self.facts.weights, self.weights)}
 
+    def rename(self, name: str) -> None:
+        self.name = name
+        if len(self.outputs) == 1:
+            self.outputs[0].name = name
+        else:
+            for index, tensor in enumerate(self.outputs):
+                tensor.name = f"{name}:{index}"
+
+    def replace_op(self, op: Op) -> None:
+        """The new op must give outputs of the same types."""
+        self.op, self.facts = op, apply(op, self.facts.inputs)
+
     def describe(self) -> str:
         return _describe(self.facts)
 
@@ -127,6 +139,31 @@ class Graph:
         self.nodes.append(node)
         return node
 
+    def producer(self, tensor: Tensor) -> Node | None:
+        return None if tensor.producer is None else self.nodes[tensor.producer]
+
+    def checkpoint(self) -> int:
+        """The index of the next node, for `rollback`."""
+        return len(self.nodes)
+
+    def rollback(self, checkpoint: int) -> None:
+        """Takes back the nodes that were added since the checkpoint."""
+        self.in_place.difference_update(self.nodes[checkpoint:])
+        del self.nodes[checkpoint:]
+
+    def remove(self, nodes: Collection[Node]) -> None:
+        """Takes out nodes that no other node reads."""
+        self.nodes = [node for node in self.nodes if node not in nodes]
+        self.in_place.difference_update(nodes)
+        for index, node in enumerate(self.nodes):
+            for tensor in node.outputs:
+                tensor.producer = index
+
+    def loser_of_shape(self, inputs: Iterable[Tensor]) -> str:
+        """The name of the op to blame if one of these has no known shape. Empty if all have one."""
+        op = next((node.op for tensor in inputs if tensor.type.is_unknown and (node := self.producer(tensor))), None)
+        return (op.settings.get("after") or op.name) if op else ""
+
     @cached_property
     def gradients(self) -> GradientFlow:
         """Only for a graph that is finished."""
@@ -140,10 +177,10 @@ class Graph:
     def upstream(self, tensors: Iterable[Tensor]) -> list[Node]:
         """The nodes that `tensors` are computed from, in running order."""
         needed = {tensor.producer for tensor in tensors}
-        found = []
+        nodes = []
         for index in reversed(range(len(self.nodes))):
             if index in needed:
-                found.append(self.nodes[index])
+                nodes.append(self.nodes[index])
                 for tensor in self.nodes[index].reads:
                     needed.add(tensor.producer)
-        return found[::-1]
+        return nodes[::-1]

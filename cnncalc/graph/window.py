@@ -47,6 +47,10 @@ class Window(NamedTuple):
         # A window that would start in the padding is dropped.
         return last if last * self.stride >= size + self.before else last + 1
 
+    def overhang(self, size: int) -> int:
+        """How far the last window reaches past the end of the input."""
+        return max((self.output_size(size) - 1) * self.stride + self.span - self.before - size, 0)
+
     def transposed_size(self, size: int, output_padding: int) -> int:
         return (size - 1) * self.stride + self.span - self.before - self.after + output_padding
 

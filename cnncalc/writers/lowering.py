@@ -9,15 +9,18 @@ from math import inf, isclose
 from typing import Any, NamedTuple
 
 from cnncalc.errors import Error
+from cnncalc.graph.builder import fusion, maps
+from cnncalc.graph.builder.arithmetic import reduction, with_parameter
+from cnncalc.graph.builder.layout import spec_axis, transpose
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
 from cnncalc.graph.ops import activation, layout, merge, norm, pool, resize, tokens
 from cnncalc.graph.ops.dense import Linear, MatMul
 from cnncalc.graph.ops.dropout import Noise
 from cnncalc.graph.ops.recurrent import GRU, LSTM, Recurrent
-from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool, GlobalPool, Reduction, reduction
+from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool, GlobalPool, Reduction
 from cnncalc.graph.ops.sources import Parameter
-from cnncalc.graph.tensor import BATCH, SPATIAL, TOKEN, TOKENS, VECTOR, TensorType
+from cnncalc.graph.tensor import BATCH, SPATIAL, TOKEN, TOKENS, VECTOR
 
 # These find the channels by the roles of the axes, and not by their place.
 _BY_CHANNEL = (
@@ -66,8 +69,13 @@ class _Lowering:
         self.left_out: list[Node] = []
 
     def made_by(self, tensor: Tensor, kind: Any) -> Node | None:
-        node = None if tensor.producer is None else self.graph.nodes[tensor.producer]
+        node = self.graph.producer(tensor)
         return node if node and isinstance(node.op, kind) and not node.op.omitted else None
+
+    def before_reshapes(self, tensor: Tensor) -> Tensor:
+        while reshape := self.made_by(tensor, layout.Reshaping):
+            tensor = reshape.inputs[0]
+        return tensor
 
     def add(self, node: Node) -> None:
         inputs = [self.tensors[tensor] for tensor in node.inputs]
@@ -76,7 +84,7 @@ class _Lowering:
             raise refusal(node, "the export", "with computed weights", help)
         rule = next((_RULES[kind] for kind in type(node.op).__mro__ if kind in _RULES), None)
         rewrites = rule(self, node, inputs) if rule and not node.op.omitted else ()
-        rewrite = next((found for found in rewrites if self._fits(found, node)), Rewrite(node.op, inputs))
+        rewrite = next((option for option in rewrites if self._fits(option, node)), Rewrite(node.op, inputs))
         if rewrite.op is node.op and self._misreads_axes(node, inputs):
             rewrite = Rewrite(node.op, list(map(self._with_old_roles, node.inputs)))
         if rewrite.op is None:
@@ -95,8 +103,8 @@ class _Lowering:
         """Only a spec may give the axes other roles, since its reshape cannot state them."""
         with suppress(Error):
             types = tuple(tensor.type for tensor in rewrite.inputs)
-            found, wanted = apply(rewrite.op, types).outputs[0] if rewrite.op else types[0], node.output.type
-            return (found.shape, found.dtype) == (wanted.shape, wanted.dtype) and (self.for_spec or found == wanted)
+            result, wanted = apply(rewrite.op, types).outputs[0] if rewrite.op else types[0], node.output.type
+            return (result.shape, result.dtype) == (wanted.shape, wanted.dtype) and (self.for_spec or result == wanted)
         return False
 
     def _misreads_axes(self, node: Node, inputs: list[Tensor]) -> bool:
@@ -199,19 +207,15 @@ def _preprocessing(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rew
 
 
 def _view(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
-    source, shape = inputs[0], node.output.type.shape
-    while earlier := lowering.made_by(source, layout.Reshaping):
-        source = earlier.inputs[0]
+    source, shape = lowering.before_reshapes(inputs[0]), node.output.type.shape
     yield Rewrite(None, [source])
     if pooling := lowering.made_by(source, GlobalPool):
         yield Rewrite(replace(pooling.op, keepdims=True), pooling.inputs)  # type: ignore[call-arg]
     if swap := lowering.made_by(source, layout.Permute):
         order = tuple(swap.op.full_order(swap.inputs[0].type))  # type: ignore[attr-defined]
-        split, grouped = lowering.made_by(swap.inputs[0], layout.Reshaping), swap.inputs[0].type.shape
-        if split and order == (0, 2, 1, *range(3, len(order))) and split.inputs[0].type.channel_axis == 1:
-            whole = split.inputs[0]
-            if whole.type.shape[:2] == (grouped[0], grouped[1] * grouped[2]):
-                yield Rewrite(layout.ChannelShuffle(grouped[1]), [whole])
+        split = lowering.made_by(swap.inputs[0], layout.Reshaping)
+        if split and (shuffle := fusion.channel_shuffle(split, swap, shape)):
+            yield Rewrite(shuffle, split.inputs)
         if order == (0, 2, 1) and swap.inputs[0].type.roles == TOKENS and len(shape) > 3:
             yield Rewrite(tokens.Untokens(shape[2:]), swap.inputs)
     if node.output.type.roles[:1] == source.type.roles[:1] == BATCH:
@@ -229,37 +233,24 @@ def _transpose(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrite
         source = flat.inputs[0].type
         if source.roles.startswith(VECTOR + SPATIAL) and source.shape[:2] == inputs[0].type.shape[:2]:
             yield Rewrite(tokens.Tokens(), flat.inputs)
-    if order[:1] == (0,):
-        yield Rewrite(layout.Permute(tuple(axis - 1 for axis in order[1:])), inputs)
+    yield Rewrite(transpose(order), inputs)
 
 
 def _elementwise(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     op = node.op
     assert isinstance(op, merge.Elementwise)
     for x, other in (inputs, inputs[::-1]) if len(inputs) == 2 else ():
-        if isinstance(op, merge.Multiply):
-            for gate, gated in (activation.Sigmoid, activation.SiLU), (activation.Hardsigmoid, activation.Hardswish):
-                if (found := lowering.made_by(other, gate)) and found.inputs[0] is x:
-                    yield Rewrite(gated(), [x])
-        held = other
-        while view := lowering.made_by(held, layout.Reshaping):
-            held = view.inputs[0]
-        if (parameter := lowering.made_by(held, Parameter)) and not parameter.weights[0].is_buffer:
-            shape = (1,) * (len(x.type.shape) - len(other.type.shape)) + other.type.shape
-            if isinstance(op, merge.Multiply) and shape == _per_channel(x.type):
-                yield Rewrite(activation.Scale(), [x], parameter.weights)
-            if isinstance(op, merge.Add) and shape == _per_channel(x.type):
-                yield Rewrite(activation.Shift(), [x], parameter.weights)
-            if isinstance(op, merge.Add) and shape == (1, *x.type.shape[1:]):
-                yield Rewrite(tokens.PositionEmbedding(), [x], parameter.weights)
-    bare = [found.inputs[0] if (found := lowering.made_by(t, layout.Expand)) else t for t in inputs]
+        gate = lowering.made_by(other, activation.Activation) if isinstance(op, merge.Multiply) else None
+        if gate and (gated := fusion.gated_activation(gate, x)):
+            yield Rewrite(gated, [x])
+        parameter = lowering.made_by(lowering.before_reshapes(other), Parameter)
+        learned = with_parameter(op.name, x.type, other.type.shape, for_export=True)
+        if learned and parameter and not parameter.weights[0].is_buffer:
+            yield Rewrite(learned, [x], parameter.weights)
+    bare = [expand.inputs[0] if (expand := lowering.made_by(t, layout.Expand)) else t for t in inputs]
     for operands in bare, inputs:
         if len({len(tensor.type.shape) for tensor in operands}) == 1:
             yield Rewrite(replace(op, from_last_axis=False), operands)
-
-
-def _per_channel(source: TensorType) -> tuple[int, ...]:
-    return tuple(size if axis == source.channel_axis else 1 for axis, size in enumerate(source.shape))
 
 
 def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
@@ -279,7 +270,7 @@ def _scale(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
 def _along_axis(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     """The same axis, by its name where it has one."""
     axis, source = node.inputs[0].type.axis(node.op.settings["axis"]), inputs[0].type
-    for name in "channels", "tokens", "width", "height", axis - 1 if axis else -len(source.shape):
+    for name in "channels", "tokens", "width", "height", spec_axis(source, axis):
         with suppress(Error):
             if source.axis(name) == axis:
                 yield Rewrite(replace(node.op, axis=name), inputs)  # type: ignore[call-arg]
@@ -314,8 +305,8 @@ def _layer_norm(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrit
 def _pad(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:
     op = node.op
     assert isinstance(op, resize.Pad)
-    if op.every_axis and op.value == 0 and min(map(min, op.padding)) >= 0 and not any(map(any, op.padding[:2])):
-        yield Rewrite(resize.Pad(op.padding[2:]), inputs)
+    if op.every_axis and (border := maps.border(op.padding, value=op.value)):
+        yield Rewrite(border, inputs)
 
 
 def _max_pool(lowering: _Lowering, node: Node, inputs: list[Tensor]) -> Rewrites:

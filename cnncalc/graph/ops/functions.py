@@ -86,6 +86,16 @@ def _gathered(context: TrainingContext) -> SavedTensors:
     return _inputs(context) if has_index_for_each else _indices_and_masks(context)
 
 
+def _regions_and_indices(context: TrainingContext) -> SavedTensors:
+    """torchvision's roi_pool keeps its indices in 32 bits."""
+    return SavedTensors(_inputs(context).inputs[1:], extra_bytes=4 * context.output.elements)
+
+
+def lp_pool_saves(context: TrainingContext) -> SavedTensors:
+    """PyTorch pools a power of the input, then takes the root in steps that keep four tensors of the output's size."""
+    return SavedTensors((0,), extra_bytes=context.width * (context.inputs[0].elements + 4 * context.output.elements))
+
+
 def _by_last_input(with_gradient: tuple[int, ...], without: tuple[int, ...] = ()) -> Saves:
     """The inputs that are saved if the last one needs a gradient, and those that are saved if not."""
     return lambda context: SavedTensors(with_gradient if context.needs_gradient[-1] else without)
@@ -179,7 +189,7 @@ _softmax("softmax log_softmax softmin", OUTPUT, autocast="full", cost="softmax")
 _softmax("hardmax", NOTHING, torch="")
 
 _norm = _rows("norm")  # the ops add the statistics that they save
-_norm("batch_norm instance_norm", INPUT)
+_norm("batch_norm instance_norm mean_variance_normalization", INPUT)
 _norm("layer_norm group_norm rms_norm", INPUT, autocast="full", cost="fast_norm")
 _norm("normalize", INPUT, autocast="full", cost="softmax")
 
@@ -221,6 +231,8 @@ _rearrangement("index_add", _by_last_input((1, 2)))
 _rearrangement("index_copy put", _by_last_input((1, 2), (1,)))
 _rearrangement("scatter_add", _by_last_input((1,)))
 _rearrangement("roi_align", SavedTensors((1,)))
+_rearrangement("max_roi_pool", _regions_and_indices)
+_rearrangement("lp_pool", lp_pool_saves, autocast="full")
 _rearrangement("sort topk kthvalue mode", lambda c: _input_and_indices(c)._replace(inputs=()))
 _rearrangement(
     """

@@ -6,6 +6,7 @@ from math import prod
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field
 from cnncalc.graph.op import Channelwise, Padding, Sizes
+from cnncalc.graph.ops.functions import lp_pool_saves
 from cnncalc.graph.ops.sliding import Sliding, window_arguments
 from cnncalc.graph.recipe import Module, Option, call, compact, padding_module, sides_of
 from cnncalc.graph.saving import INDEX_BYTES, INPUT, NOTHING, SavedTensors, TrainingContext
@@ -40,11 +41,8 @@ class WindowPool(Sliding, Channelwise):
 
     def margins(self, source: TensorType) -> Margins:
         """The padding that holds every position of the window."""
-        found = []
-        for w, size in zip(self.windows(source), source.shape[2:]):
-            end = (w.output_size(size) - 1) * w.stride + w.span
-            found.append((w.before, max(end - w.before - size, 0) if w.ceil_mode else w.after))
-        return found
+        windows = zip(self.windows(source), source.shape[2:])
+        return [(w.before, w.overhang(size) if w.ceil_mode else w.after) for w, size in windows]
 
     def infer(self, inputs: Types) -> TensorType:
         source = inputs[0]
@@ -62,7 +60,7 @@ class WindowPool(Sliding, Channelwise):
         settings["stride"] = settings["stride"]._replace(default=None)
         if "dilation" not in self.settings:
             del settings["dilation"]
-        module = call(f"nn.{type(self).__name__}{len(windows)}d", **settings, **options)
+        module = call(f"nn.{self.name.title().replace('_', '')}{len(windows)}d", **settings, **options)
         return module if pads_itself else module._replace(before=padding_module(self.margins(source), value=fill))
 
 
@@ -113,6 +111,15 @@ class AvgPool(WindowPool, name="avg_pool"):
         kernel, stride, *_ = map(compact, zip(*self.windows(inputs[0])))
         margins, counted = sides_of(self.margins(inputs[0])), sides_of(self.counted_margins(inputs[0]))
         return call("layers.UnevenAvgPool", kernel_size=kernel, stride=stride, margins=margins, counted=counted)
+
+
+class LpPool(AvgPool):
+    """The p-norm of each window. It reads what an average does, and saves more."""
+
+    autocast = "full"
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return lp_pool_saves(context)
 
 
 class AdaptivePool(Channelwise):

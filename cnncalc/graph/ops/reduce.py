@@ -1,7 +1,6 @@
 """Reductions: ops that leave one value where whole axes were."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Literal
 
 from cnncalc.errors import Error
@@ -10,7 +9,7 @@ from cnncalc.graph.op import Lanes, Op
 from cnncalc.graph.ops.functions import FunctionOp, Named, find_function
 from cnncalc.graph.recipe import Module, Option, build_layer, call, compact
 from cnncalc.graph.saving import INDEX_BYTES, NOTHING, SavedTensors, TrainingContext
-from cnncalc.graph.tensor import CHANNEL, SPATIAL, TOKEN, TensorType, Types
+from cnncalc.graph.tensor import SPATIAL, TOKEN, TensorType, Types
 
 
 class Reduction(Op):
@@ -124,16 +123,3 @@ class Reduce(Named, Reduction):
 
     def infer(self, inputs: Types) -> TensorType:
         return super().infer(inputs)._replace(dtype=self.dtype or self.row.dtype or inputs[0].dtype)
-
-
-@lru_cache(maxsize=1024)
-def reduction(function: str, source: TensorType, axes: tuple[int, ...], keep: bool) -> Reduction:
-    """The op for a reduction of `source`: the spec language's own, where it has one."""
-    if axes and (in_spec := {"mean": Mean, "max": Max}.get(function)):
-        if axes == source.axes(SPATIAL):
-            return GlobalAvgPool(keep) if function == "mean" else Max("space", keep)
-        if axes == source.axes(TOKEN) == (1,):
-            return in_spec("tokens", keep)
-        if axes == source.axes(CHANNEL) and keep:
-            return in_spec("channels")
-    return Reduce(function, axes, keep)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Kind, Op, internal
-from cnncalc.graph.ops.functions import UNKNOWN_FUNCTION, Function, Named
+from cnncalc.graph.op import Kind, internal
+from cnncalc.graph.ops.functions import UNKNOWN_FUNCTION, Function, Named, find_function
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TensorType, Types
 
@@ -36,6 +36,17 @@ class Rearrange(Named):
         return merge([Field(), *(field.lost() for field in fields)])
 
 
+class UnfollowedReduction(Rearrange):
+    """A reduction whose axes are computed. It saves the same tensors whichever they are."""
+
+    @property
+    def row(self) -> Function:
+        return find_function(self.function)
+
+    def saves(self, context: TrainingContext) -> SavedTensors:
+        return super().saves(context._replace(inputs=context.inputs[:1]))
+
+
 class Alias(Rearrange):
     """A view whose layout is not followed: diagonal, unfold, a part of a constant."""
 
@@ -53,8 +64,3 @@ class Opaque(Rearrange):
 
     def describe(self, inputs: Types) -> str:
         return f"ops after {self.after}" if self.after else self.name
-
-
-def loser_of_shape(op: Op) -> str:
-    """The op to blame, given one whose output has no known shape."""
-    return op.after if isinstance(op, Opaque) and op.after else op.name

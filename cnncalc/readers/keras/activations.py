@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from cnncalc.graph.op import SPEC_OPS, Op, WeightShape, omitting
+from cnncalc.graph.builder import arithmetic
+from cnncalc.graph.op import Op, WeightShape, omitting
 from cnncalc.graph.ops import activation, norm
 from cnncalc.graph.ops.dropout import Dropout, DropPath
 from cnncalc.graph.ops.functions import FUNCTIONS
@@ -45,10 +46,7 @@ del SPELLINGS["average"], SPELLINGS["prelu"]  # in Keras, one is a reduction and
 
 
 def pointwise(function: str) -> Op:
-    """The spec language's own op for a function, where it has one."""
-    if function == "leaky_relu":
-        return activation.LeakyReLU(0.2)
-    return SPEC_OPS[function]() if function in SPEC_OPS else Pointwise(function)
+    return activation.LeakyReLU(0.2) if function == "leaky_relu" else arithmetic.pointwise(function)
 
 
 def _one_axis(value: Value, stated: Any) -> int:
@@ -59,13 +57,8 @@ def _one_axis(value: Value, stated: Any) -> int:
 
 
 def softmax(call: LayerCall, value: Value, stated: Any, part: str = "", function: str = "softmax") -> Value:
-    axis = _one_axis(value, stated)
-    op = (
-        activation.Softmax(spec_axis(value, axis))
-        if function == "softmax"
-        else NamedNorm(function, (value.axes[axis],))
-    )
-    return call.add(op, value, part=part)
+    axis = value.axes[_one_axis(value, stated)]
+    return call.add(arithmetic.softmax(function, value.type, (axis,)), value, part=part)
 
 
 def activate(call: LayerCall, value: Value) -> Value:

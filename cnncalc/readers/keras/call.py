@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, omitting
 from cnncalc.graph.ops.functions import find_function
 from cnncalc.graph.ops.layout import Copy
-from cnncalc.graph.tensor import Shape, TensorType, format_sizes
+from cnncalc.graph.tensor import Shape, TensorType, format_sizes, is_float
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, leaves, listed, signed
 
 _FLOAT_KINDS = ("conv", "linear", "attention", "norm", "activation")
@@ -78,7 +79,7 @@ class LayerCall:
     path: str
     identity: Hashable  # the same for every call of a shared layer
     frozen: bool
-    parts: dict[str, int] = field(default_factory=dict)
+    parts: UniqueNames = field(default_factory=lambda: UniqueNames(joint=""))
 
     def enter(self, layer: Layer, arguments: Arguments, path: str) -> "LayerCall":
         """A call of a layer that this one holds."""
@@ -106,15 +107,13 @@ class LayerCall:
     def argument(self, position: int | None, *names: str, default: Any = None) -> Any:
         """Keras 3 keeps most of an op's arguments in its config, and Keras 2 in its call."""
         positional, keywords = self.arguments
-        found = [*(keywords.get(name) for name in names), *(self.layer.get(name) for name in names)]
+        values = [*(keywords.get(name) for name in names), *(self.layer.get(name) for name in names)]
         if position is not None:
-            found += positional[position : position + 1]
-        return next((value for value in found if value is not None), default)
+            values += positional[position : position + 1]
+        return next((value for value in values if value is not None), default)
 
     def part_name(self, part: str) -> str:
-        part = part.replace(".", "_")
-        self.parts[part] = uses = self.parts.get(part, 0) + 1
-        return f"{self.path}.{part}{uses if uses > 1 else ''}"
+        return f"{self.path}.{self.parts.claim(part.replace('.', '_'))}"
 
     def weight_key(self, part: str, name: str) -> Hashable:
         """It leaves out the op, since the calls of a shared layer may be written with different ones."""
@@ -123,12 +122,9 @@ class LayerCall:
     def add_node(self, op: Op, inputs: Sequence[Tensor], part: str = "") -> Node:
         if op.kind in _FLOAT_KINDS:
             inputs = [self._as_float(inputs[0]), *inputs[1:]]
-        elif (
-            op.kind == "merge"
-            and not (op.settings.get("dtype") or find_function(op.name).dtype)
-            and any(map(_is_float, inputs))
-        ):
-            inputs = list(map(self._as_float, inputs))
+        elif op.kind == "merge" and any(is_float(tensor.type.dtype) for tensor in inputs):
+            has_fixed_dtype = op.settings.get("dtype") or find_function(op.name).dtype
+            inputs = inputs if has_fixed_dtype else list(map(self._as_float, inputs))
         op = omitting(op, self._omission(op))
         node = self.graph.add(self.part_name(part or op.part or op.name), op, inputs, frozen=self.frozen)
         node.weights = [self._shared(part, name, weight) for name, weight in node.named_weights().items()]
@@ -144,7 +140,7 @@ class LayerCall:
         return "Keras 2's slope" if op.name == "hardsigmoid" and self.context.is_keras2 else None
 
     def _as_float(self, tensor: Tensor) -> Tensor:
-        if _is_float(tensor):
+        if is_float(tensor.type.dtype):
             return tensor
         return self.add_node(Copy("cast", "float32"), [tensor]).output
 
@@ -158,10 +154,6 @@ class LayerCall:
     def add(self, op: Op, *inputs: Value, part: str = "") -> Value:
         """For an op that leaves the axes of its first input where they are."""
         return Value(self.add_node(op, [value.tensor for value in inputs], part).output, inputs[0].axes)
-
-
-def _is_float(tensor: Tensor) -> bool:
-    return "float" in tensor.type.dtype
 
 
 Handler: TypeAlias = Callable[[LayerCall], Value | list[Value]]

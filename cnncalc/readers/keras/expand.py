@@ -1,12 +1,12 @@
 """Writes a model's layers into a graph, one call after another."""
 
-from collections import Counter
 from collections.abc import Mapping
 from itertools import cycle
 from typing import Any
 
 from cnncalc.common.text import either, shorten
 from cnncalc.errors import Error, LimitError
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.tensor import TensorType
@@ -92,15 +92,10 @@ class Expansion:
                 raise Error(f"{shorten(model.name)} reads an output of '{shorten(leaf.layer)}' that it lacks", DAMAGED)
             return found[leaf.output]
 
-        reserved = {plain_name(layer.name) for layer in model.layers}
-        taken = set() if depth else {tensor.name for tensor in self.graph.inputs}
-        repeats: Counter[str] = Counter()
+        taken = () if depth else [tensor.name for tensor in self.graph.inputs]
+        names = UniqueNames(taken, [plain_name(layer.name) for layer in model.layers], "_call")
         for layer, index, arguments, saved in wiring.steps:
-            name = base = plain_name(layer.name)
-            while name in taken or (name != base and name in reserved):
-                repeats[base] += 1
-                name = f"{base}_call{repeats[base] + 1}"
-            taken.add(name)
+            name = names.claim(plain_name(layer.name), is_owner=True)
             inner = call.enter(layer, arguments.map(look_up), f"{call.path}.{name}" if depth else name)
             values[layer.name, index] = self._step(inner, saved, depth + 1)
         return list(leaves([look_up(reference) for reference in wiring.outputs]))
@@ -121,9 +116,7 @@ class Expansion:
             raise fault from cause
         first, *rest = nodes[start:]
         if not rest and not call.layer.is_model:
-            for tensor in first.outputs:
-                tensor.name = call.path + tensor.name.removeprefix(first.name)
-            first.name = call.path
+            first.rename(call.path)
         elif call.layer.is_model or any(not node.name.endswith(".act") for node in rest):
             self.graph.groups[call.path] = label(call.layer)
         return outputs
@@ -131,7 +124,7 @@ class Expansion:
     def _outputs(self, call: LayerCall, saved: SavedShapes, depth: int) -> list[Value]:
         if call.layer.is_model:
             return self._model(call, depth)
-        start, is_blind = len(self.graph.nodes), any(map(is_unknown, call.inputs))
+        start, is_blind = self.graph.checkpoint(), any(map(is_unknown, call.inputs))
         try:
             if call.layer.kind == "TimeDistributed" and call.layer.is_wrapper and not is_blind:
                 return self._time_distributed(call, depth)
@@ -141,7 +134,7 @@ class Expansion:
                     raise Uncountable
                 return outputs
         except Uncountable:
-            del self.graph.nodes[start:]
+            self.graph.rollback(start)
         name = plain_name(call.layer.name)
         self.unread.add(name)
         outputs = add_unread(

@@ -5,12 +5,12 @@ from math import prod
 from typing import Any
 
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder import layout
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Axis
 from cnncalc.graph.ops.activation import Activation, Identity
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.dropout import Dropout
-from cnncalc.graph.ops.layout import Flatten, Permute, Reshape, Slice, View
 from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.tokens import Tokens, Untokens
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
@@ -36,9 +36,7 @@ def laid_out(shape: Sequence[int], axes: Axes) -> Shape:
 
 def spec_axis(value: Value, axis: int) -> Axis:
     """One of Keras's axes, as a spec names it."""
-    if axis == value.channel_axis:
-        return "channels"
-    return value.axes[axis] - 1 if value.axes[axis] else -value.rank
+    return layout.spec_axis(value.type, value.axes[axis])
 
 
 def arrange(call: LayerCall, value: Value, axes: Axes | None = None) -> Value:
@@ -50,20 +48,13 @@ def arrange(call: LayerCall, value: Value, axes: Axes | None = None) -> Value:
     if order == (0, 2, 1) and value.type.roles in (TOKENS, VECTOR + SPATIAL):
         swap = Untokens(value.type.shape[1:2]) if value.type.roles == TOKENS else Tokens()
         return Value(call.add_node(swap, [value.tensor]).output, axes)
-    op = Permute(order, counts_batch=True) if order[0] else Permute(tuple(axis - 1 for axis in order[1:]))
-    return Value(call.add_node(op, [value.tensor]).output, axes)
+    return Value(call.add_node(layout.transpose(order), [value.tensor]).output, axes)
 
 
 def view(call: LayerCall, tensor: Tensor, shape: Shape, roles: str) -> Tensor:
-    """The same values in the same order, by an op of the spec language where one gives these roles."""
+    """The same values in the same order."""
     wanted = TensorType(shape, roles, tensor.type.dtype)
-    if tensor.type == wanted:
-        return tensor
-    if len(shape) > 1 and len(tensor.type.shape) > 1 and shape[0] == tensor.type.shape[0]:
-        op = Flatten() if len(shape) == 2 else Reshape(shape[1:])
-        if op.infer((tensor.type,)) == wanted:
-            return call.add_node(op, [tensor]).output
-    return call.add_node(View(wanted), [tensor]).output
+    return tensor if tensor.type == wanted else call.add_node(layout.view(tensor.type, wanted), [tensor]).output
 
 
 def as_map(call: LayerCall, value: Value, channel_axis: int) -> Value:
@@ -117,8 +108,7 @@ def _long_axes(shape: Shape, axes: Axes) -> list[int]:
 def _has_no_order(call: LayerCall, value: Value) -> bool:
     """Whether it comes from a dense layer, whose outputs may be dealt out in any order."""
     tensor = value.tensor
-    while value.rank == 2 and tensor.producer is not None:
-        node = call.graph.nodes[tensor.producer]
+    while value.rank == 2 and (node := call.graph.producer(tensor)):
         if not isinstance(node.op, Activation | BatchNorm | Dropout | Identity):
             return isinstance(node.op, Linear)
         tensor = node.inputs[0]
@@ -174,12 +164,10 @@ def transpose(call: LayerCall, value: Value, order: Sequence[Any]) -> Value:
 
 
 def cut(call: LayerCall, value: Value, axis: int, units: range) -> Value:
-    size = value.shape[axis]
-    if len(units) == size:
-        return value
     if not units:
         raise SizeError(f"{call.layer.kind} leaves nothing of {value.type}", "use a larger input")
-    return call.add(Slice(units.start, units[-1] + 1, spec_axis(value, axis), units.step), value)
+    op = layout.select(value.type, value.axes[axis], units.start, units.stop, units.step)
+    return call.add(op, value) if op else value
 
 
 def without_axes(call: LayerCall, tensor: Tensor, value: Value, gone: Sequence[int]) -> Value:

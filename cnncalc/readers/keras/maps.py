@@ -6,6 +6,7 @@ from typing import Any
 
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder.maps import adaptive_pool
 from cnncalc.graph.op import omitting
 from cnncalc.graph.ops import pool
 from cnncalc.graph.ops.conv import Conv, ConvTranspose, DepthwiseConv
@@ -82,8 +83,9 @@ def _pool(call: LayerCall, rank: int, op: type[pool.WindowPool]) -> Value:
     return call.add(chosen, layer_map(call, rank))
 
 
-def _adaptive_pool(call: LayerCall, rank: int, op: type[pool.AdaptivePool]) -> Value:
-    return call.add(op(call.layer.sizes("output_size", rank)), layer_map(call, rank))
+def _adaptive_pool(call: LayerCall, rank: int, statistic: str) -> Value:
+    value = layer_map(call, rank)
+    return call.add(adaptive_pool(statistic, value.type, rank, call.layer.sizes("output_size", rank)), value)
 
 
 def _global_pool(call: LayerCall, rank: int, op: type[GlobalPool]) -> Value:
@@ -166,8 +168,8 @@ _BY_RANK: dict[str, Any] = {
     "SeparableConv{}D": _separable,
     "MaxPooling{}D": partial(_pool, op=pool.MaxPool),
     "AveragePooling{}D": partial(_pool, op=pool.AvgPool),
-    "AdaptiveMaxPooling{}D": partial(_adaptive_pool, op=pool.AdaptiveMaxPool),
-    "AdaptiveAveragePooling{}D": partial(_adaptive_pool, op=pool.AdaptiveAvgPool),
+    "AdaptiveMaxPooling{}D": partial(_adaptive_pool, statistic="max"),
+    "AdaptiveAveragePooling{}D": partial(_adaptive_pool, statistic="mean"),
     "GlobalMaxPooling{}D": partial(_global_pool, op=GlobalMaxPool),
     "GlobalAveragePooling{}D": partial(_global_pool, op=GlobalAvgPool),
     "ZeroPadding{}D": _zero_pad,

@@ -1,19 +1,21 @@
 """Raw ops between layers: `keras.ops` and operators in Keras 3, TensorFlow's functions in Keras 2."""
 
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import accumulate, chain, pairwise
 from math import prod
 from typing import Any
 
-from cnncalc.graph.op import Op, omitting
-from cnncalc.graph.ops import activation, merge
+from cnncalc.graph.builder.arithmetic import reduction, with_number
+from cnncalc.graph.builder.maps import depth_to_space, pad, space_to_depth
+from cnncalc.graph.op import Op, PaddingMode, omitting
+from cnncalc.graph.ops import activation
 from cnncalc.graph.ops.autograd import Detach
 from cnncalc.graph.ops.functions import FUNCTIONS
-from cnncalc.graph.ops.layout import ChannelShuffle, Copy
-from cnncalc.graph.ops.merge import Offset, Pointwise
+from cnncalc.graph.ops.layout import Copy
+from cnncalc.graph.ops.merge import Pointwise
 from cnncalc.graph.ops.norm import NamedNorm
-from cnncalc.graph.ops.reduce import Reduce, reduction
-from cnncalc.graph.ops.resize import Pad, PixelShuffle, PixelUnshuffle
+from cnncalc.graph.ops.reduce import Reduce
 from cnncalc.graph.ops.sources import ConstantTensor
 from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.readers.keras import core, layout, maps
@@ -27,6 +29,9 @@ REDUCTIONS = {"amax": "max", "amin": "min"} | {
     for name in ("mean", "max", "min", "sum", "prod", "logsumexp", "var", "std", "any", "all")
     for prefix in ("", "reduce")
 }
+_ARITHMETIC = {"biasadd": "add", "sub": "subtract", "mul": "multiply"}
+_ARITHMETIC |= dict.fromkeys(("truedivide", "truediv", "realdiv"), "divide")
+_PAD_MODES: dict[str, PaddingMode] = {"constant": "zeros", "reflect": "reflect"}
 _OPERAND_NAMES = ("condition", "x", "x1", "a", "y", "x2", "b", "bias")
 # TensorFlow's functions that have the names of those below, but other meanings.
 _NAMESAKES = ("image.transpose", "strings.", "sparse.", "ragged.", "random.", "experimental.")
@@ -58,10 +63,10 @@ def find_handler(call: LayerCall) -> Handler | None:
 
 def _fixed(call: LayerCall, position: int | None, *names: str, default: Any = None) -> Any:
     """An argument that must be known without running the model."""
-    found = call.argument(position, *names, default=default)
-    if any(isinstance(leaf, Value) for leaf in leaves(found)):
+    argument = call.argument(position, *names, default=default)
+    if any(isinstance(leaf, Value) for leaf in leaves(argument)):
         raise Uncountable
-    return found
+    return argument
 
 
 def _operands(call: LayerCall) -> list[Any]:
@@ -80,6 +85,8 @@ def _constant_shape(constant: Any) -> tuple[int, ...]:
 def _broadcast(call: LayerCall, op: Op) -> Value:
     """As in NumPy, from Keras's last axis."""
     operands = _operands(call)
+    if len(operands) == 2 and (numbers := [operand for operand in operands if isinstance(operand, int | float)]):
+        return call.add(with_number(op.name, numbers[0], number_first=numbers[0] is operands[0]), call.input)
     if len(operands) < 2 or _fixed(call, None, "data_format") == "NCHW":
         raise Uncountable
     shapes = [operand.shape if isinstance(operand, Value) else _constant_shape(operand) for operand in operands]
@@ -95,29 +102,6 @@ def _broadcast(call: LayerCall, op: Op) -> Value:
             constant = ConstantTensor(model.type._replace(shape=layout.laid_out(shape, model.axes)))
             values.append(Value(call.add_node(constant, []).output, model.axes))
     return call.add(op, *values)
-
-
-def _add(call: LayerCall) -> Value:
-    numbers = [operand for operand in _operands(call) if isinstance(operand, int | float)]
-    return call.add(Offset("add", by=numbers[0]), call.input) if numbers else _broadcast(call, merge.Add())
-
-
-def _subtract(call: LayerCall) -> Value:
-    if isinstance(number := _operands(call)[-1], int | float):
-        return call.add(Offset("subtract", by=-number), call.input)
-    return _broadcast(call, merge.Subtract())
-
-
-def _multiply(call: LayerCall) -> Value:
-    factors = [operand for operand in _operands(call) if isinstance(operand, int | float)]
-    return call.add(activation.Scale(float(factors[0])), call.input) if factors else _broadcast(call, merge.Multiply())
-
-
-def _divide(call: LayerCall) -> Value:
-    divisor = _operands(call)[-1]
-    if isinstance(divisor, int | float) and divisor:
-        return call.add(activation.Scale(1 / divisor), call.input)
-    return _broadcast(call, Pointwise("divide"))
 
 
 def _apply(call: LayerCall, op: Op) -> Value:
@@ -169,10 +153,10 @@ def _reduce(call: LayerCall, function: str) -> Value:
 
 
 def _tensors(call: LayerCall) -> list[Value]:
-    found = list(leaves(call.argument(0, "xs", "x", "values", "inputs")))
-    if not all(isinstance(value, Value) for value in found):
+    values = list(leaves(call.argument(0, "xs", "x", "values", "inputs")))
+    if not all(isinstance(value, Value) for value in values):
         raise Uncountable
-    return found
+    return values
 
 
 def _with_new_axis(call: LayerCall, value: Value, stated: Any) -> Value:
@@ -269,12 +253,9 @@ def _pad(call: LayerCall) -> Value:
     margins = [(whole(pair[0], "padding", 0), whole(pair[-1], "padding", 0)) for pair in map(listed, pairs)]
     stored = [(margins * value.rank if len(margins) == 1 else margins)[value.axes.index(n)] for n in range(value.rank)]
     fill = _fixed(call, 3, "constant_values", default=0)
-    mode = str(_fixed(call, 2, "mode", default="constant")).lower()
-    is_map = 2 < value.rank <= 5 and value.type.roles == layout.map_roles(value.rank)
-    if is_map and stored[:2] == [(0, 0), (0, 0)] and mode in ("constant", "reflect") and not fill:
-        return call.add(Pad(tuple(stored[2:]), "reflect" if mode == "reflect" else "zeros"), value)
-    if mode == "constant":
-        return call.add(Pad(tuple(stored), every_axis=True, value=float(fill)), value)
+    mode = _PAD_MODES.get(str(_fixed(call, 2, "mode", default="constant")).lower())
+    if mode and (op := pad(value.type, tuple(stored), mode, float(fill))):
+        return call.add(op, value)
     shape = tuple(size + sum(pair) for size, pair in zip(value.type.shape, stored))
     return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
 
@@ -293,18 +274,11 @@ def _resize(call: LayerCall) -> Value:
     return maps.resize(call, _image(call), sizes, maps.resize_method(call))
 
 
-def _depth_to_space(call: LayerCall) -> Value:
-    """The channels of one position lie together, and not the positions of one channel as in PyTorch."""
-    value, scale = _image(call), whole(_fixed(call, 1, "block_size"), "block_size")
-    if value.type.channels > scale**2:
-        value = call.add(ChannelShuffle(scale**2), value)
-    return call.add(PixelShuffle(scale), value)
-
-
-def _space_to_depth(call: LayerCall) -> Value:
+def _shuffle_pixels(call: LayerCall, ops: Callable[[int, int], Sequence[Op]]) -> Value:
     value = _image(call)
-    result = call.add(PixelUnshuffle(whole(_fixed(call, 1, "block_size"), "block_size")), value)
-    return call.add(ChannelShuffle(value.type.channels), result) if value.type.channels > 1 else result
+    for op in ops(value.type.channels, whole(_fixed(call, 1, "block_size"), "block_size")):
+        value = call.add(op, value)
+    return value
 
 
 def _matmul(call: LayerCall) -> Value:
@@ -330,13 +304,10 @@ def _reorder(call: LayerCall, function: str) -> Value:
 _OPS: dict[str, Handler] = {
     **{
         spelling: partial(_apply if FUNCTIONS[name].operands == 1 else _broadcast, op=pointwise(name))
-        for spelling, name in SPELLINGS.items()
+        for spelling, name in (SPELLINGS | _ARITHMETIC).items()
     },
     **{spelling: partial(_reduce, function=name) for spelling, name in REDUCTIONS.items()},
     **dict.fromkeys(("identity", "converttotensor", "copy"), lambda call: call.input),
-    **dict.fromkeys(("subtract", "sub"), _subtract),
-    **dict.fromkeys(("multiply", "mul"), _multiply),
-    **dict.fromkeys(("divide", "truedivide", "truediv", "realdiv"), _divide),
     **dict.fromkeys(
         ("concatenate", "concat"),
         lambda call: core.concatenate(call, _tensors(call), _fixed(call, 1, "axis", default=0)),
@@ -344,7 +315,6 @@ _OPS: dict[str, Handler] = {
     **dict.fromkeys(("pad", "mirrorpad"), _pad),
     **dict.fromkeys(("flip", "reverse"), partial(_reorder, function="flip")),
     "roll": partial(_reorder, function="roll"),
-    **dict.fromkeys(("add", "biasadd"), _add),
     "where": partial(_broadcast, op=Pointwise("where", dtype="float32")),
     "stopgradient": partial(_apply, op=Detach()),
     "relu": partial(_rectify, kind="ReLU"),
@@ -363,8 +333,8 @@ _OPS: dict[str, Handler] = {
     "getitem": _get_item,
     "split": _split,
     "resize": _resize,
-    "depthtospace": _depth_to_space,
-    "spacetodepth": _space_to_depth,
+    "depthtospace": partial(_shuffle_pixels, ops=depth_to_space),
+    "spacetodepth": partial(_shuffle_pixels, ops=space_to_depth),
     "matmul": _matmul,
     "einsum": _einsum,
 }

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cnncalc.graph.network import Weight
 from cnncalc.graph.op import WeightShape
-from cnncalc.graph.ops.unknown import Opaque, loser_of_shape
+from cnncalc.graph.ops.unknown import Opaque
 from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.readers.keras import layout, raw
 from cnncalc.readers.keras.call import LayerCall, Value
@@ -38,11 +38,11 @@ def add_unread(
         call.context.weights.setdefault(identity, Weight(shape, frozen=not is_trained))
         for identity, shape, is_trained in call.layer.live_weights or ()
     ]
-    lost = [call.graph.nodes[value.tensor.producer or 0].op for value in call.inputs if is_unknown(value)]
+    inputs = [value.tensor for value in call.inputs]
     shapes = tuple(WeightShape(f"weight{index}", weight.shape) for index, weight in enumerate(weights))
-    after = loser_of_shape(lost[0]) if is_known else ""
+    after = call.graph.loser_of_shape(inputs) if is_known else ""
     op = Opaque(label(call.layer), tuple(type for type, _ in layouts), weight_shapes=shapes, after=after)
-    node = call.graph.add(call.part_name("layer"), op, [value.tensor for value in call.inputs], weights)
+    node = call.graph.add(call.part_name("layer"), op, inputs, weights)
     return [Value(tensor, axes) for tensor, (_, axes) in zip(node.outputs, layouts)]
 
 

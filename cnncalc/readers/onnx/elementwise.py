@@ -2,30 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import isclose, isfinite
+from math import isclose
 from typing import Any
 
+from cnncalc.graph.builder import arithmetic, fusion
+from cnncalc.graph.builder.arithmetic import is_per_channel
+from cnncalc.graph.builder.layout import spec_axis
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op, omitting
-from cnncalc.graph.ops import activation, merge, tokens
+from cnncalc.graph.op import SPEC_OPS, Op, omitting
+from cnncalc.graph.ops import activation
 from cnncalc.graph.ops.conv import Convolution
 from cnncalc.graph.ops.dense import Linear
 from cnncalc.graph.ops.dropout import Dropout
 from cnncalc.graph.ops.layout import Copy
-from cnncalc.graph.ops.merge import Offset, Pointwise
-from cnncalc.graph.ops.norm import GroupNorm, NamedNorm
-from cnncalc.graph.tensor import TOKENS, TensorType
-from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule, spec_axis
-from cnncalc.readers.onnx.stored import DTYPES, Stored, constant, is_float
+from cnncalc.graph.ops.merge import Pointwise
+from cnncalc.graph.ops.norm import GroupNorm
+from cnncalc.graph.tensor import is_float
+from cnncalc.readers.onnx.reading import Reading, Value, function_name, rule
+from cnncalc.readers.onnx.stored import DTYPES, Stored, constant
 
-_ACTIVATIONS: dict[str, Op] = {
-    "Relu": activation.ReLU(),
-    "Sigmoid": activation.Sigmoid(),
-    "Tanh": activation.Tanh(),
-    "Abs": activation.Abs(),
-    "Mish": activation.Mish(),
-    "HardSwish": activation.Hardswish(),
-}
 _FUNCTIONS = (
     *("Exp", "Log", "Sqrt", "Reciprocal", "Neg", "Erf", "Floor", "Ceil", "Round", "Sign", "Pow", "Mod", "Min", "Max"),
     *("Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean", "Shrink"),
@@ -38,13 +33,6 @@ _DEFAULTS: dict[str, dict[str, float]] = {  # the attributes that PyTorch's func
     "Selu": {"alpha": 1.67326, "gamma": 1.0507},
     "IsInf": {"detect_negative": 1, "detect_positive": 1},
 }
-_MERGES: dict[str, type[merge.Elementwise]] = {
-    "Add": merge.Add,
-    "Sum": merge.Add,
-    "Sub": merge.Subtract,
-    "Mul": merge.Multiply,
-}
-_GATED: dict[type[Op], Op] = {activation.Sigmoid: activation.SiLU(), activation.Hardsigmoid: activation.Hardswish()}
 # What dynamic quantisation multiplies a product by, to undo its scales.
 _RESCALING = constant((), "float32")
 
@@ -70,9 +58,9 @@ def pointwise(r: Reading, name: str, operands: Sequence[Value], weights: Sequenc
     return _combined(r, Pointwise(name), operands, weights)
 
 
-@rule(*_ACTIVATIONS)
+@rule("Relu", "Sigmoid", "Tanh", "Abs", "Mish", "HardSwish")
 def _activation(r: Reading) -> Value:
-    return r.add(_ACTIVATIONS[r.step.op], r.tensor())
+    return r.add(arithmetic.pointwise(function_name(r.step.op)), r.tensor())
 
 
 @rule("LeakyRelu")
@@ -116,16 +104,10 @@ def _known(r: Reading, index: int, attribute: str) -> tuple[Any, ...]:
     return (getattr(r.value(index), "values", None) or ()) if r.has(index) else (r.attribute(attribute),)
 
 
-def _is_per_channel(value: Value, source: TensorType, axis: int) -> bool:
-    rank, size = len(source.shape), source.shape[axis]
-    shape = value.type.shape
-    return (1,) * (rank - len(shape)) + shape == (1,) * axis + (size,) + (1,) * (rank - axis - 1)
-
-
 @rule("PRelu")
 def _prelu(r: Reading) -> Value:
     source, slopes = r.tensor(), r.value(1)
-    if slopes.type.elements == 1 or _is_per_channel(slopes, source.type, source.type.channel_axis):
+    if slopes.type.elements == 1 or is_per_channel(slopes.type.shape, source.type, source.type.channel_axis):
         return r.add(activation.PReLU(slopes.type.elements), source, weights=[slopes])
     return pointwise(r, "prelu", [source], [slopes])
 
@@ -136,9 +118,7 @@ def _softmax(r: Reading) -> Value:
     shape = source.type.shape
     axis = r.axis(r.attribute("axis", 1 if is_old else -1), len(shape))
     axes = tuple(range(axis, len(shape))) if is_old and max(shape[axis + 1 :], default=1) > 1 else (axis,)
-    if r.step.op != "Softmax" or len(axes) > 1:
-        return r.add(NamedNorm(function_name(r.step.op), axes), source)
-    return r.add(activation.Softmax(spec_axis(source.type, axis)), source)
+    return r.add(arithmetic.softmax(function_name(r.step.op), source.type, axes), source)
 
 
 @rule("LpNormalization")
@@ -150,7 +130,7 @@ def _normalize(r: Reading) -> Value:
 
 @rule("Dropout")
 def _dropout(r: Reading) -> list[Value]:
-    ratio = next((found for found in _known(r, 1, "ratio") if found is not None), 0.5)
+    ratio = next((value for value in _known(r, 1, "ratio") if value is not None), 0.5)
     source, is_off = r.tensor(), _known(r, 2, "training_mode") in ((None,), (False,))
     op = omitting(Dropout(round(ratio, 7)), None if is_off else "training_mode")
     return [r.add(op, source), constant(source.type.shape, "bool")]
@@ -158,6 +138,8 @@ def _dropout(r: Reading) -> list[Value]:
 
 @rule(*_FUNCTIONS)
 def _function(r: Reading) -> Value:
+    if r.step.op == "Pow" and (result := _with_number(r, r.operands())):
+        return result
     omitted = r.changed(**_DEFAULTS.get(r.step.op, {}))
     return _combined(r, Pointwise(function_name(r.step.op), omitted=omitted or ""), r.operands())
 
@@ -167,7 +149,7 @@ def _where(r: Reading) -> Value:
     return _combined(r, Pointwise("where", r.value(1).type.dtype), r.operands())
 
 
-@rule(*_MERGES, "Div")
+@rule("Add", "Sum", "Sub", "Mul", "Div")
 def _arithmetic(r: Reading) -> Value:
     operands = r.operands()
     if r.step.op == "Mul" and any(value is _RESCALING for value in operands):
@@ -183,14 +165,25 @@ def _arithmetic(r: Reading) -> Value:
         for index in (0, 1) if r.step.op in ("Add", "Mul") else (0,):
             if layer := _as_layer(r, operands[index], operands[1 - index]):
                 return layer
-    merger, kept = _MERGES.get(r.step.op), _without_scalars(operands)
-    if not merger:
+        if result := _with_number(r, operands):
+            return result
+    function, kept = function_name(r.step.op), _without_scalars(operands)
+    if function == "divide":
         rounding = None if is_float(operands[0].type.dtype) else "whole numbers"
         return _combined(r, omitting(Pointwise("divide"), rounding), operands)
     if len(kept) == 1:
-        return pointwise(r, merger.name, operands)
+        return pointwise(r, function, operands)
     alike = len({value.type.roles for value in kept}) == 1
-    return _combined(r, merger(from_last_axis=not alike), operands)
+    return _combined(r, SPEC_OPS[function](from_last_axis=not alike), operands)  # type: ignore[call-arg]
+
+
+def _with_number(r: Reading, operands: Sequence[Value]) -> Tensor | None:
+    """The step's result, if one of its two operands is a tensor of floats and the other a known number."""
+    for source, number in operands, operands[::-1]:
+        values = number.values if isinstance(number, Stored) and _is_scalar(number, [source]) else None
+        if values and isinstance(source, Tensor) and is_float(source.type.dtype):
+            return r.add(arithmetic.with_number(function_name(r.step.op), values[0], number is operands[0]), source)
+    return None
 
 
 def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
@@ -200,29 +193,20 @@ def _as_layer(r: Reading, source: Value, other: Value) -> Tensor | None:
     op, type = r.step.op, source.type
     if isinstance(other, Tensor):
         gate = r.private_node(source, "Sigmoid", "HardSigmoid") if op == "Mul" else None
-        gated = gate and gate.inputs[0] is other and _GATED.get(gate.op.__class__)
+        gated = gate and fusion.gated_activation(gate, other)
         return r.merge_into(gate, gated) if gate and gated else None
     can_be_bias = op == "Add" and other.is_whole and other.origin.role != "constant"
     if can_be_bias and (node := r.private_node(source, "MatMul", "Gemm", "Conv", "ConvTranspose")):
         layer = node.op
         if isinstance(layer, Linear | Convolution) and not layer.bias:
             axis = len(type.shape) - 1 if isinstance(layer, Linear) else 1
-            if other.type.shape and _is_per_channel(other, type, axis):
+            if other.type.shape and is_per_channel(other.type.shape, type, axis):
                 return r.merge_into(node, replace(layer, bias=True), other)
     if can_be_bias and (affine := _affine_norm(r, source, other)):
         return affine
-    if _is_scalar(other, [source]) and other.values and is_float(type.dtype):
-        (number,) = other.values
-        if op not in ("Mul", "Div"):
-            return r.add(Offset(_MERGES[op].name, by=-number if op == "Sub" else number), source)
-        if number and isfinite(number):
-            return r.add(activation.Scale(number if op == "Mul" else 1 / number), source)
-    if other.origin.role == "parameter" and other.is_whole:
-        if op == "Mul" and _is_per_channel(other, type, type.channel_axis):
-            return r.add(activation.Scale(), source, weights=[other])
-        if op == "Add" and type.roles == TOKENS and other.type.shape == (1, *type.shape[1:]):
-            return r.add(tokens.PositionEmbedding(), source, weights=[other])
-    return None
+    is_parameter = other.origin.role == "parameter" and other.is_whole
+    learned = arithmetic.with_parameter(function_name(op), type, other.type.shape) if is_parameter else None
+    return r.add(learned, source, weights=[other]) if learned else None
 
 
 def _affine_norm(r: Reading, source: Tensor, bias: Stored) -> Tensor | None:
@@ -231,9 +215,10 @@ def _affine_norm(r: Reading, source: Tensor, bias: Stored) -> Tensor | None:
     if not scale or not isinstance(scale.op, activation.Scale) or not scale.weights or scale is not r.graph.nodes[-1]:
         return None
     norm = r.private_node(scale.inputs[0], "Reshape")
-    if not norm or not isinstance(norm.op, GroupNorm) or not _is_per_channel(bias, norm.output.type, 1):
+    if not norm or not isinstance(norm.op, GroupNorm) or not is_per_channel(bias.type.shape, norm.output.type, 1):
         return None
-    norm.weights = r.graph.nodes.pop().weights
+    norm.weights = scale.weights
+    r.graph.rollback(r.graph.checkpoint() - 1)
     return r.merge_into(norm, replace(norm.op, affine=True), bias)
 
 

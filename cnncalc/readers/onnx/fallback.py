@@ -1,7 +1,7 @@
 """Steps that no rule covers. Their shapes come from the onnx package or the file, and their cost is not guessed."""
 
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.ops.unknown import Opaque, Rearrange, loser_of_shape
+from cnncalc.graph.ops.unknown import Opaque, Rearrange, UnfollowedReduction
 from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.readers.onnx.reading import RULES, Reading, Value, function_name
 from cnncalc.readers.onnx.stored import DTYPES, Role, Stored, plain_type
@@ -12,7 +12,7 @@ WITHOUT_MACS = {
     *("TopK", "NonZero", "Compress", "Unique", "NonMaxSuppression", "ReverseSequence", "Col2Im"),
     *("GridSample", "RoiAlign", "MaxRoiPool", "MaxUnpool", "AveragePool", "LpPool", "CenterCropPad", "ConstantOfShape"),
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"),
-    *("MeanVarianceNormalization", "RotaryEmbedding", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
+    *("RotaryEmbedding", "ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"),
     *("CumProd", "LogCumSumExp", "TensorScatter"),
 }
 # The roles of inputs that are weights wherever the file keeps them, by index.
@@ -38,9 +38,9 @@ def read_without_rule(r: Reading) -> list[Value]:
             type = type._replace(roles=tensors[0].type.roles)
         results.append(type)
     if step.op in WITHOUT_MACS and shaped and all(type != unknown for type, n in zip(results, step.outputs) if n):
-        return list(r.add_node(Rearrange(function_name(step.op), tuple(results)), tensors).outputs)
-    lost = [r.graph.nodes[t.producer].op for t in tensors if is_unshaped(t) and t.producer is not None]
-    after = loser_of_shape(lost[0]) if lost and (step.op in RULES or step.op in WITHOUT_MACS) else ""
+        kind = UnfollowedReduction if step.op.startswith("Reduce") else Rearrange
+        return list(r.add_node(kind(function_name(step.op), tuple(results)), tensors).outputs)
+    after = r.graph.loser_of_shape(tensors) if step.op in RULES or step.op in WITHOUT_MACS else ""
     return list(r.add_node(Opaque(step.op, tuple(results) or (unknown,), after=after), tensors).outputs)
 
 

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from itertools import accumulate
 from math import prod
-from operator import mul
 
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder import fusion, layout
 from cnncalc.graph.network import Tensor
-from cnncalc.graph.op import Op
-from cnncalc.graph.ops import layout
 from cnncalc.graph.ops.dense import Embedding
 from cnncalc.graph.ops.layout import Expand, View
 from cnncalc.graph.ops.merge import Concat, broadcast_shapes
 from cnncalc.graph.ops.norm import GroupNorm, InstanceNorm
 from cnncalc.graph.ops.tokens import ClassToken
-from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
+from cnncalc.graph.tensor import BATCH, TOKENS, Shape, is_float
 from cnncalc.readers.onnx.frozen import thaw
-from cnncalc.readers.onnx.reading import Reading, Value, rule, spec_axis
-from cnncalc.readers.onnx.stored import Stored, is_float, plain_type
+from cnncalc.readers.onnx.reading import Reading, Value, rule
+from cnncalc.readers.onnx.stored import Stored, plain_type
 
 
 @rule("Identity")
@@ -29,46 +27,12 @@ def _identity(r: Reading) -> Value:
     return source
 
 
-def _reshaped_roles(source: TensorType, shape: Shape) -> str:
-    """An axis that stays whole keeps its role, and spatial axes laid end to end are tokens."""
-    edges = [1, *accumulate(source.shape, mul)]
-    unused = list(range(len(source.shape)))
-    roles, start = "", 1
-    for size in shape:
-        stop = start * size
-        inside = [axis for axis in unused if start <= edges[axis] and edges[axis + 1] <= stop]
-        inside = inside[:1] if size == 1 else [axis for axis in inside if source.shape[axis] > 1]
-        found = "".join(source.roles[axis] for axis in inside)
-        if prod(source.shape[axis] for axis in inside) != size or not inside:
-            roles += UNKNOWN
-        else:
-            roles += found if len(found) == 1 else TOKEN if set(found) == {SPATIAL} else UNKNOWN
-            unused = [axis for axis in unused if axis > inside[-1]]
-        start = stop
-    if UNKNOWN in roles[-1:] and CHANNEL not in roles and TOKEN in roles:
-        return roles[:-1] + CHANNEL
-    return roles
-
-
 def reshaped(r: Reading, source: Value, shape: Shape) -> Value:
     if prod(shape) != source.type.elements or min(shape, default=0) < 0:
         raise SizeError(f"cannot reshape {list(source.type.shape)} to {list(shape)}")
     if isinstance(source, Stored):
         return source.reshaped(shape)
-    type = source.type
-    if shape == type.shape:
-        return source
-    roles = _reshaped_roles(type, shape)
-    op: Op = View(TensorType(shape, roles, type.dtype))
-    if type.roles.startswith(BATCH) and shape[:1] == type.shape[:1] and min(len(shape), len(type.shape)) > 1:
-        if len(shape) == 2 and roles[1] != TOKEN:
-            op = layout.Flatten()
-        elif type.elements:
-            in_spec = layout.Reshape(shape[1:])
-            theirs = in_spec.infer((type,)).roles
-            if theirs == roles or (type.roles == VECTOR and all(a in (b, UNKNOWN) for a, b in zip(roles, theirs))):
-                op = in_spec
-    return r.add(op, source)
+    return source if shape == source.type.shape else r.add(layout.reshape(source.type, shape, r.graph.batch), source)
 
 
 def _resolve(source: Shape, wanted: Sequence[int], allow_zero: bool) -> Shape:
@@ -92,22 +56,16 @@ def _channel_shuffle(r: Reading, shape: Shape) -> Tensor | None:
     """One layer in place of the last two and this reshape, if together they deal out the channels."""
     swap = r.private_node(r.value(0), "Transpose")
     split = swap and r.private_node(swap.inputs[0], "Reshape")
-    if not swap or not split or r.graph.nodes[-2:] != [split, swap] or not isinstance(swap.op, layout.Permute):
-        return None
-    (source,), grouped = split.inputs, split.output.type
-    if source.type.shape != shape or source.type.channel_axis != 1 or grouped.shape[3:] != shape[2:]:
-        return None
-    if grouped.shape[0] != shape[0] or tuple(swap.op.full_order(grouped)) != (0, 2, 1, *range(3, len(shape) + 1)):
-        return None
-    del r.graph.nodes[-2:]
-    return r.add(layout.ChannelShuffle(grouped.shape[1]), source)
+    if swap and split and (shuffle := fusion.channel_shuffle(split, swap, shape)):
+        return r.replace_last([split, swap], shuffle)
+    return None
 
 
 def _group_norm(r: Reading, shape: Shape) -> Tensor | None:
     """PyTorch writes a group norm as an instance norm between two reshapes."""
     norm = r.private_node(r.value(0), "InstanceNormalization")
     split = norm and r.private_node(norm.inputs[0], "Reshape")
-    if not norm or not split or r.graph.nodes[-2:] != [split, norm] or not isinstance(norm.op, InstanceNorm):
+    if not norm or not split or not isinstance(norm.op, InstanceNorm):
         return None
     (source,), (batch, groups, *_) = split.inputs, split.output.type.shape
     if r.original:  # a reshape that undid the first one in the export does so at any size
@@ -117,8 +75,7 @@ def _group_norm(r: Reading, shape: Shape) -> Tensor | None:
         return None
     if batch != shape[0] or shape[1] % groups:
         return None
-    del r.graph.nodes[-2:]
-    return r.add(GroupNorm(groups, False, norm.op.eps), source)
+    return r.replace_last([split, norm], GroupNorm(groups, False, norm.op.eps))
 
 
 @rule("Flatten")
@@ -151,9 +108,7 @@ def transposed(r: Reading, source: Value, order: Sequence[int]) -> Value:
         return source
     if isinstance(source, Stored):
         return source.reshaped(tuple(source.type.shape[axis] for axis in order))._replace(values=None)
-    keeps_batch = order[0] == 0 and source.type.roles.startswith(BATCH)
-    stated = tuple(axis - 1 for axis in order[1:]) if keeps_batch else tuple(order)
-    return r.add(layout.Permute(stated, counts_batch=not keeps_batch), source)
+    return r.add(layout.transpose(order), source)
 
 
 @rule("Transpose")
@@ -166,7 +121,8 @@ def _sliced(r: Reading, source: Tensor, axis: int, units: range) -> Tensor:
         return source
     if not units or units.step < 0:
         return r.rearranged(source.type.resized(axis, len(units)).shape, source)
-    return r.add(layout.Slice(units.start, units.stop, spec_axis(source.type, axis), units.step), source)
+    op = layout.select(source.type, axis, units.start, units.stop, units.step)
+    return r.add(op, source) if op else source
 
 
 def slices(r: Reading) -> dict[int, slice]:
@@ -253,15 +209,11 @@ def _concat(r: Reading) -> Value:
         is_token = first.origin.is_weight and is_float(first.type.dtype) and token.type.elements == channels
         if is_token and last.type.roles == TOKENS and first.type.shape[1:] == (1, channels):
             return r.add(ClassToken(), last, weights=[token])
-    # The result takes the roles of the first piece, so that one must have the best that are known.
-    roles = min((value.type.roles for value in operands), key=lambda roles: roles.count(UNKNOWN))
     tensors = []
-    for index, value in enumerate(operands):
-        type = value.type._replace(roles=roles) if len(roles) == len(value.type.shape) else value.type
+    for value, type in zip(operands, layout.concat_inputs([value.type for value in operands])):
         tensor = r.as_tensor(value._replace(type=type) if isinstance(value, Stored) else value)
-        clashes = {tensor.type.roles, roles} == {TOKENS, VECTOR + SPATIAL}
-        tensors.append(r.add(View(type), tensor) if tensor.type != type and (clashes or not index) else tensor)
-    return r.add(Concat(spec_axis(tensors[0].type, axis)), *tensors)
+        tensors.append(tensor if tensor.type == type else r.add(View(type), tensor))
+    return r.add(Concat(layout.spec_axis(tensors[0].type, axis)), *tensors)
 
 
 @rule("Expand", "Tile")

@@ -6,12 +6,13 @@ from math import floor
 from typing import Any
 
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder import layout, maps
+from cnncalc.graph.builder.arithmetic import reduction
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op, WeightShape, omitting
-from cnncalc.graph.ops import conv, layout, norm, pool, resize
+from cnncalc.graph.ops import conv, norm, pool, resize
 from cnncalc.graph.ops.conv import DeformConv
 from cnncalc.graph.ops.norm import NamedNorm
-from cnncalc.graph.ops.reduce import GlobalMaxPool, reduction
 from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, Shape, format_sizes
 from cnncalc.graph.window import Window, windows
@@ -116,38 +117,34 @@ def _window_pool(r: Reading) -> list[Value]:
     stride, dilation = _sizes(r, "strides", ones), _sizes(r, "dilations", ones)
     padding = _padding(r, sizes, kernel, stride, dilation)
     ceil_mode = bool(r.attribute("ceil_mode")) and not r.attribute("auto_pad", "").startswith("SAME")
-    found = windows(sizes, kernel, stride, dilation, padding, ceil_mode)
-    is_padded = any(window.before or window.after for window in found)
+    slides = windows(sizes, kernel, stride, dilation, padding, ceil_mode)
+    is_padded = any(window.before or window.after for window in slides)
     counts_padding = bool(r.attribute("count_include_pad")) or not is_padded
     omitted = "a norm in place of the mean" if r.step.op == "LpPool" else None
-    if any(max(window.before + window.after - 1, window.before, window.after) >= window.span for window in found):
+    if any(max(window.before + window.after - 1, window.before, window.after) >= window.span for window in slides):
         # More padding than PyTorch's pooling takes. Repeating the edge changes no maximum.
-        border = resize.Pad(tuple(map(_border, found, sizes)), "replicate" if r.step.op == "MaxPool" else "zeros")
+        margins = tuple((window.before, window.overhang(size)) for window, size in zip(slides, sizes))
+        border = resize.Pad(margins, "replicate" if r.step.op == "MaxPool" else "zeros")
         is_same = max(dilation) == 1 if r.step.op == "MaxPool" else counts_padding and not ceil_mode
         omitted = omitted or (None if is_same else "so much padding")
         source, padding, ceil_mode = r.add(border, source), "valid", False
     if r.step.op != "MaxPool":
         if max(dilation) > 1:
             raise NoRuleError
-        return [r.add(omitting(pool.AvgPool(kernel, stride, padding, ceil_mode, counts_padding), omitted), source)]
+        kind = pool.LpPool if r.step.op == "LpPool" else pool.AvgPool
+        return [r.add(omitting(kind(kernel, stride, padding, ceil_mode, counts_padding), omitted), source)]
     pooled = r.add(omitting(pool.MaxPool(kernel, stride, padding, ceil_mode, dilation), omitted), source)
     if not r.has_more_outputs():
         return [pooled]
     return [pooled, r.add(Rearrange("indices", (pooled.type._replace(dtype="int64"),)), pooled)]
 
 
-def _border(window: Window, size: int) -> tuple[int, int]:
-    """The padding that holds every position of the window."""
-    end = (window.output_size(size) - 1) * window.stride + window.span
-    return window.before, max(end - window.before - size, 0)
-
-
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _global_pool(r: Reading) -> Value:
     source = r.value(0).type
     axes = tuple(range(2, len(source.shape)))
-    if r.step.op == "GlobalMaxPool" and axes and axes == source.axes(SPATIAL):
-        return r.add(GlobalMaxPool(True), r.tensor())
+    if r.step.op == "GlobalMaxPool" and axes and source.roles[1:] == CHANNEL + SPATIAL * len(axes):
+        return r.add(maps.adaptive_pool("max", source, len(axes), (1,)), r.tensor())
     return _reduced(r, axes, True, {"GlobalAveragePool": "mean", "GlobalMaxPool": "max"}.get(r.step.op, "norm"))
 
 
@@ -217,21 +214,26 @@ def _named_norm(r: Reading, source: Tensor, axes: Sequence[int], weights: Sequen
     return r.add(op, source, weights=weights)
 
 
+@rule("MeanVarianceNormalization")
+def _mean_variance_norm(r: Reading) -> Value:
+    axes = {r.axis(axis, len(r.value(0).type.shape)) for axis in r.attribute("axes", (0, 2, 3))}
+    return r.add(NamedNorm(function_name(r.step.op), tuple(sorted(axes))), r.tensor())
+
+
 @rule("LRN")
 def _local_response_norm(r: Reading) -> Value:
     alpha, beta = _rounded(r.attribute("alpha", 1e-4)), _rounded(r.attribute("beta", 0.75))
     op = norm.LocalResponseNorm(_count(r, "size"), alpha, beta, r.attribute("bias", 1.0))
-    return r.add(
-        omitting(op, None if op.size % 2 else "an even size"), r.channels_first()
-    )  # PyTorch's leans the other way
+    omitted = None if op.size % 2 else "an even size"  # PyTorch's window leans the other way
+    return r.add(omitting(op, omitted), r.channels_first())
 
 
 def _on_spatial_axes(r: Reading, op: Op, source: Tensor, is_channels_last: bool) -> Tensor:
     if not is_channels_last:
         return r.add(op, source)
-    last = len(source.type.shape) - 2
-    moved = r.add(layout.Permute((last, *range(last))), source)
-    return r.add(layout.Permute((*range(1, last + 1), 0)), r.add(op, moved))
+    last = len(source.type.shape) - 1
+    moved = r.add(layout.transpose((0, last, *range(1, last))), source)
+    return r.add(layout.transpose((0, *range(2, last + 1), 1)), r.add(op, moved))
 
 
 def _map_axes(source: Tensor) -> tuple[range, bool]:
@@ -247,7 +249,7 @@ def _pad(r: Reading) -> Value:
     shape = r.value(0).type.shape
     axes = [r.axis(axis, len(shape)) for axis in r.setting(3, "axes", range(len(shape)))]
     pairs = dict(zip(axes, _pairs(r.setting(1, "pads") or r.attribute("paddings")), strict=True))
-    margins = [pairs.get(axis, (0, 0)) for axis in range(len(shape))]
+    margins = tuple(pairs.get(axis, (0, 0)) for axis in range(len(shape)))
     padded = [axis for axis, pair in enumerate(margins) if any(pair)]
     if not padded:
         return r.value(0)
@@ -257,14 +259,12 @@ def _pad(r: Reading) -> Value:
     source = r.tensor()
     spatial, is_channels_last = _map_axes(source)
     mode = _PAD_MODES[r.attribute("mode", "constant")]
-    on_map = set(padded) <= set(spatial)
+    if mode != "zeros" and is_channels_last and set(padded) <= set(spatial):
+        return _on_spatial_axes(r, resize.Pad(margins[1:-1], mode), source, True)
     fill = getattr(r.value(2), "values", None) if r.has(2) else (r.attribute("value", 0),)
-    if mode == "zeros" and (fill != (0,) or is_channels_last or not on_map or min(map(min, margins)) < 0):
-        op = resize.Pad(tuple(margins), every_axis=True, value=float(fill[0]) if fill else 0.0)
-        return r.add(omitting(op, None if fill else "a computed value"), source)
-    if not on_map:
-        return r.rearranged(result, source)
-    return _on_spatial_axes(r, resize.Pad(tuple(margins[axis] for axis in spatial), mode), source, is_channels_last)
+    if op := maps.pad(source.type, margins, mode, fill[0] if fill else 0):
+        return r.add(omitting(op, None if fill or mode != "zeros" else "a computed value"), source)
+    return r.rearranged(result, source)
 
 
 @rule("Resize", "Upsample")
@@ -328,13 +328,10 @@ def _resize_mode(r: Reading, scales: Sequence[Fraction]) -> Any:
 @rule("DepthToSpace", "SpaceToDepth")
 def _pixel_shuffle(r: Reading) -> Value:
     source, scale = r.channels_first(), _count(r, "blocksize")
-    is_dealt = r.attribute("mode", "DCR") == "DCR"  # the channels of one position lie together, unlike in PyTorch
-    if r.step.op == "SpaceToDepth":
-        result, channels = r.add(resize.PixelUnshuffle(scale), source), source.type.channels
-        return r.add(layout.ChannelShuffle(channels), result) if is_dealt and channels > 1 else result
-    if is_dealt and source.type.channels > scale**2:
-        source = r.add(layout.ChannelShuffle(scale**2), source)
-    return r.add(resize.PixelShuffle(scale), source)
+    ops = maps.space_to_depth if r.step.op == "SpaceToDepth" else maps.depth_to_space
+    for op in ops(source.type.channels, scale, r.attribute("mode", "DCR") == "DCR"):
+        source = r.add(op, source)
+    return source
 
 
 @rule("ArgMax", "ArgMin")

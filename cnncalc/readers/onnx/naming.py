@@ -1,9 +1,9 @@
 """Dotted paths for layers, from the module paths that exporters leave in node names and metadata."""
 
 import re
-from collections import Counter
 from itertools import groupby
 
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.reading import Reading
 from cnncalc.readers.onnx.steps import OnnxStep
@@ -18,18 +18,10 @@ def name_layers(r: Reading) -> None:
     groups = {scope[:end] for scope in scopes for end in range(len(scope))}
     runs = [(scope, len(list(run))) for scope, run in groupby(scopes)]
     groups.update(scope for scope, length in runs if length > 1)
-    taken = {".".join(group) for group in groups} | {tensor.name for tensor in graph.inputs}
-    uses: Counter[str] = Counter()
+    names = UniqueNames([*map(".".join, groups), *(tensor.name for tensor in graph.inputs)], first=1)
     for node, scope in zip(graph.nodes, scopes):
         leaf = "_".join(_parts(node.op.name)) or "layer"
-        name = stem = ".".join((*scope, leaf) if scope in groups or not scope else scope)
-        while name in taken:
-            uses[stem] += 1
-            name = f"{stem}_{uses[stem]}"
-        taken.add(name)
-        node.name = name
-        for index, tensor in enumerate(node.outputs):
-            tensor.name = f"{name}:{index}" if len(node.outputs) > 1 else name
+        node.rename(names.claim(".".join((*scope, leaf) if scope in groups or not scope else scope)))
     graph.groups = {path: label for path, label in graph.groups.items() if tuple(path.split(".")) in groups}
 
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from cnncalc.graph.tensor import is_float
 from cnncalc.readers.onnx.steps import Body, OnnxStep
-from cnncalc.readers.onnx.stored import Role, Stored, is_float
+from cnncalc.readers.onnx.stored import Role, Stored
 from cnncalc.readers.onnx.wire import metadata
 
 Readers = Mapping[str, list[OnnxStep]]

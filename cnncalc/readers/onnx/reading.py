@@ -6,13 +6,14 @@ from math import isclose, prod
 from typing import Any, TypeAlias
 
 from cnncalc.errors import Error, SizeError
+from cnncalc.graph.builder import layout
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.op import Op, apply
-from cnncalc.graph.ops.layout import Expand, Permute, View
+from cnncalc.graph.ops.layout import Expand
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.ops.sources import ConstantTensor, Parameter
 from cnncalc.graph.ops.unknown import Rearrange
-from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, Shape, TensorType
+from cnncalc.graph.tensor import Shape
 from cnncalc.readers.onnx.program import Program
 from cnncalc.readers.onnx.steps import OnnxStep
 from cnncalc.readers.onnx.stored import Stored, plain_type
@@ -164,7 +165,7 @@ class Reading:
             return weight
         # An earlier layer holds this matrix the other way round.
         held = self.add_node(Parameter(plain_type(weight.shape, value.type.dtype), is_buffer), (), [weight]).output
-        return Weight(shape, computed_from=self.add(Permute((1, 0), counts_batch=True), held))
+        return Weight(shape, computed_from=self.add(layout.transpose((1, 0)), held))
 
     def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
         """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
@@ -196,36 +197,31 @@ class Reading:
     def channels_first(self) -> Tensor:
         """Input 0, for an op that takes axis 1 for channels whatever it held before."""
         source = self.tensor()
-        shape, roles, dtype = source.type
-        if len(shape) < 2 or (source.type.channel_axis == 1 and roles != TOKENS):
-            return source
-        return self.add(View(TensorType(shape, BATCH + CHANNEL + SPATIAL * (len(shape) - 2), dtype)), source)
+        return self.add(view, source) if (view := layout.channels_first(source.type)) else source
 
     def private_node(self, value: Value, *ops: str) -> Node | None:
         """The layer that gives `value`, if it came from one of `ops` and only one step reads it."""
-        if not isinstance(value, Tensor) or value.producer is None or value in self.shared:
+        node = self.graph.producer(value) if isinstance(value, Tensor) and value not in self.shared else None
+        return node if node and self.sources[node].op in ops else None
+
+    def replace_last(self, nodes: list[Node], op: Op) -> Tensor | None:
+        """One layer in place of a chain of `nodes`, if they are the last ones."""
+        start = self.graph.checkpoint() - len(nodes)
+        if self.graph.nodes[start:] != nodes:
             return None
-        node = self.graph.nodes[value.producer]
-        return node if self.sources[node].op in ops else None
+        self.graph.rollback(start)
+        return self.add(op, *nodes[0].inputs)
 
     def merge_into(self, node: Node, op: Op, *more_weights: Value) -> Tensor:
         """Makes an earlier layer do this step too, which must leave its output's type as it is."""
         node.weights = [*node.weights, *self._weights_for(op, node.inputs, more_weights, len(node.weights))]
-        node.op = op
-        node.facts = apply(node.op, node.facts.inputs)
+        node.replace_op(op)
         return node.output
 
     def changed(self, **defaults: float) -> str | None:
         """The first of these attributes that the step sets to another value, as text."""
         stated = {name: self.attribute(name, default) for name, default in defaults.items()}
         return next((f"{n}={v:g}" for n, v in stated.items() if not isclose(v, defaults[n], rel_tol=1e-4)), None)
-
-
-def spec_axis(type: TensorType, axis: int) -> str | int:
-    """A position in the full shape, as the spec language writes it."""
-    if type.roles[axis] == CHANNEL and axis == type.channel_axis:
-        return "channels"
-    return axis - 1 if axis else -len(type.shape)
 
 
 def function_name(op: str) -> str:

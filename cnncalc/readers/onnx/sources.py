@@ -3,8 +3,9 @@
 from math import ceil, prod
 
 from cnncalc.errors import SizeError
+from cnncalc.graph.tensor import is_float
 from cnncalc.readers.onnx.reading import Reading, Value, rule
-from cnncalc.readers.onnx.stored import MAX_VALUES, constant, is_float
+from cnncalc.readers.onnx.stored import MAX_VALUES, constant
 
 
 @rule("Shape")

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from math import prod
 from typing import Any, Literal, NamedTuple
 
-from cnncalc.graph.tensor import UNKNOWN, Shape, TensorType
+from cnncalc.graph.tensor import UNKNOWN, Shape, TensorType, is_float
 
 MAX_VALUES = 4096  # values are kept for tensors of up to this many
 _MAX_FLOATS = 512  # more are weights, whose values do not matter
@@ -97,10 +97,6 @@ def constant(shape: Shape, dtype: str, values: tuple[Any, ...] | None = None) ->
     return Stored(plain_type(shape, dtype), Origin(object(), shape), values)
 
 
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
-
-
 def read_tensor(tensor: Any) -> Stored:
     """From a TensorProto or a SparseTensorProto."""
     shape = tuple(tensor.dims)
@@ -112,7 +108,7 @@ def read_tensor(tensor: Any) -> Stored:
 
 
 def _read_values(tensor: Any, count: int) -> tuple[Any, ...] | None:
-    most = _MAX_FLOATS if is_float(DTYPES.get(tensor.data_type, "")) else MAX_VALUES
+    most = _MAX_FLOATS if is_float(DTYPES.get(tensor.data_type, "float32")) else MAX_VALUES
     if tensor.data_type not in _ENCODINGS or count > most:
         return None
     code, field = _ENCODINGS[tensor.data_type]

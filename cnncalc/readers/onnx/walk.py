@@ -27,7 +27,7 @@ def walk(name: str, program: Program, inputs: Inputs, batch: int, original: Read
     r.values |= {input: r.graph.add_input(input, type) for input, type in inputs.items()}
     read: set[str] = set()
     for output, value in zip(program.body.outputs, _run(r, program.body, read)):
-        r.step = _stand_in(output)
+        r.step = _placeholder_step(output)
         tensor = r.as_tensor(value)
         r.graph.outputs[output] = tensor if tensor.producer is not None else r.add(Identity(), tensor)
     _add_unused_weights(r, read)
@@ -37,7 +37,7 @@ def walk(name: str, program: Program, inputs: Inputs, batch: int, original: Read
     return r
 
 
-def _stand_in(name: str) -> OnnxStep:
+def _placeholder_step(name: str) -> OnnxStep:
     """For a layer that comes from no node."""
     return OnnxStep("", name, (), (), {}, {}, None)
 
@@ -48,7 +48,7 @@ def _add_unused_weights(r: Reading, read: set[str]) -> None:
     for body in r.program.body.with_subgraphs():
         for name, stored in body.constants.items():
             if stored.origin.is_weight and name not in read and stored.origin.key not in counted:
-                r.step = _stand_in(name)
+                r.step = _placeholder_step(name)
                 r.add(Parameter(stored.type, stored.origin.role == "buffer", is_unused=True), weights=[stored])
 
 
@@ -127,21 +127,21 @@ def _folded(r: Reading, operands: list[Stored]) -> list[Value] | None:
 
 def _shapes_alone(r: Reading) -> list[Value]:
     """A step on constants gives constants, even where their values are not worked out."""
-    count = len(r.graph.nodes)
+    checkpoint = r.graph.checkpoint()
     results = _apply_rule(r)
-    if any(map(is_unshaped, results)) or any(node.weights for node in r.graph.nodes[count:]):
+    if any(map(is_unshaped, results)) or any(node.weights for node in r.graph.nodes[checkpoint:]):
         return results
-    del r.graph.nodes[count:]
+    r.graph.rollback(checkpoint)
     return [constant(value.type.shape, value.type.dtype) if isinstance(value, Tensor) else value for value in results]
 
 
 def _apply_rule(r: Reading) -> list[Value]:
-    count = len(r.graph.nodes)
+    checkpoint = r.graph.checkpoint()
     if rule := RULES.get(r.step.op):
         try:
             results = rule(r)
         except NoRuleError:
-            del r.graph.nodes[count:]
+            r.graph.rollback(checkpoint)
         else:
             return results if isinstance(results, list) else [results]
     return read_without_rule(r)

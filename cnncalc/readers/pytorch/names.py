@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.network import Graph, Node
 
 
@@ -19,36 +20,21 @@ class Visit:
         self.size = 0  # nodes in all
 
 
-class _Names:
-    def __init__(self, reserved: Iterable[str], taken: Iterable[str]) -> None:
-        self.reserved = set(reserved)  # for the modules that have these paths
-        self.taken = set(taken)
-        self.counts: dict[str, int] = {}
-
-    def claim(self, wanted: str, is_own: bool) -> str:
-        name = wanted
-        while name in self.taken or (name in self.reserved and not (is_own and name == wanted)):
-            count = self.counts[wanted] = self.counts.get(wanted, 1) + 1
-            name = f"{wanted}_{count}"
-        self.taken.add(name)
-        return name
-
-
 def _wanted(visit: Visit, caller: Visit, taken: set[str]) -> tuple[str, str]:
     """Its path, and that path under the name of its caller, so that a block that runs twice stays together."""
     above, name = caller.paths[0], caller.name
     inside = [(path, name + path[len(above) :]) for path in visit.paths if not above or path.startswith(above + ".")]
     if inside:
-        return next((found for found in inside if found[1] not in taken), inside[0])
+        return next((pair for pair in inside if pair[1] not in taken), inside[0])
     return visit.paths[0], visit.paths[0] or "model"
 
 
 def name_nodes(graph: Graph, visits: list[Visit], stored: dict[Node, str], module_paths: Iterable[str]) -> None:
     """A module with one node lends it its path. Other nodes go by their op, and `stored` weights by their own paths."""
-    names = _Names(module_paths, (tensor.name for tensor in graph.inputs))
+    names = UniqueNames((tensor.name for tensor in graph.inputs), module_paths)
     holders = set()
     for node, path in stored.items():
-        _rename(node, names.claim(path, False))
+        node.rename(names.claim(path))
         while path := path.rpartition(".")[0]:
             holders.add(path)
     for visit in reversed(visits):
@@ -65,20 +51,11 @@ def name_nodes(graph: Graph, visits: list[Visit], stored: dict[Node, str], modul
                 names.taken.add(path)
             else:
                 path, wanted = _wanted(visit, caller, names.taken)
-                visit.paths, visit.name = [path], names.claim(wanted, True)
+                visit.paths, visit.name = [path], names.claim(wanted, is_owner=True)
             if visit.size == len(visit.nodes) == 1 and visit.name not in holders:
-                _rename(visit.nodes[0], visit.name)
+                visit.nodes[0].rename(visit.name)
                 continue
             graph.groups[visit.name] = visit.kind
         prefix = visit.name and visit.name + "."
         for node in visit.nodes:
-            _rename(node, names.claim(prefix + node.op.name, False))
-
-
-def _rename(node: Node, name: str) -> None:
-    node.name = name
-    if len(node.outputs) == 1:
-        node.outputs[0].name = name
-    else:
-        for index, tensor in enumerate(node.outputs):
-            tensor.name = f"{name}:{index}"
+            node.rename(names.claim(prefix + node.op.name))

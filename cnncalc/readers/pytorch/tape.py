@@ -174,7 +174,8 @@ class Tape:
     def undo(self, start: int) -> bool:
         """Takes back the nodes from `start` on. False if one that does work has to stay."""
         kept = max(start, self.settled)
-        del self.graph.nodes[kept:], self.node_visits[kept:]
+        self.graph.rollback(kept)
+        del self.node_visits[kept:]
         return all(node.op.kind in ("view", "copy") for node in self.graph.nodes[start:])
 
     def _source(self, held: torch.Tensor, value: Value) -> Tensor:
@@ -321,8 +322,7 @@ class Tape:
         for index, node in enumerate(self.graph.nodes):
             borrowed = tuple(n for n, tensor in enumerate(node.inputs) if tensor.storage in kept)
             if borrowed and isinstance(node.op, Rearrange):
-                node.op = replace(node.op, borrowed=borrowed)
-                node.facts = apply(node.op, node.facts.inputs)
+                node.replace_op(replace(node.op, borrowed=borrowed))
             elif borrowed and index in reached:
                 self.graph.knows_what_it_saves = False
 
@@ -341,8 +341,4 @@ class Tape:
         if not dropped:
             return
         self.node_visits = [visit for node, visit in zip(graph.nodes, self.node_visits) if node not in dropped]
-        graph.nodes = [node for node in graph.nodes if node not in dropped]
-        for index, node in enumerate(graph.nodes):
-            for tensor in node.outputs:
-                tensor.producer = index
-        graph.in_place -= dropped
+        graph.remove(dropped)

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from cnncalc.graph.builder.arithmetic import reduction, softmax, with_number, with_parameter
+from cnncalc.graph.builder.layout import spec_axis
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import SPEC_OPS, Op, omitting
 from cnncalc.graph.ops import activation, merge
 from cnncalc.graph.ops.autograd import Detach
 from cnncalc.graph.ops.dropout import Dropout, DropPath
 from cnncalc.graph.ops.layout import Copy
-from cnncalc.graph.ops.merge import Offset, Pointwise, Reciprocal
+from cnncalc.graph.ops.merge import Pointwise
 from cnncalc.graph.ops.norm import NamedNorm
-from cnncalc.graph.ops.reduce import Reduce, reduction
-from cnncalc.graph.ops.tokens import PositionEmbedding
-from cnncalc.graph.tensor import CHANNEL, TOKENS, TensorType
+from cnncalc.graph.ops.reduce import Reduce
+from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.pytorch.inputs import dtype_name
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.table import Unfit, rule
@@ -49,8 +50,7 @@ def axis_of(source: TensorType, dim: int) -> str | int:
     """An axis of PyTorch as an op of the spec language names it."""
     if not -len(source.shape) <= dim < len(source.shape):
         raise Unfit
-    axis = dim % len(source.shape)
-    return "channels" if axis == source.roles.find(CHANNEL) else axis - len(source.shape)
+    return spec_axis(source, dim % len(source.shape))
 
 
 def _unary(call: "Recorder", op: Op, input: torch.Tensor) -> Any:
@@ -87,16 +87,16 @@ def gelu(call: "Recorder", input: torch.Tensor, approximate: str = "none") -> An
 
 
 @rule("softmax _softmax _safe_softmax log_softmax _log_softmax softmin")
-def softmax(call: "Recorder", input: torch.Tensor, dim: int | None = None, *rest: Any, **options: Any) -> Any:
+def any_softmax(call: "Recorder", input: torch.Tensor, dim: int | None = None, *rest: Any, **options: Any) -> Any:
     source = call.read(input)
     dim = options.get("axis", dim)
     dim = int(input.dim() not in (0, 1, 3)) if dim is None else dim  # PyTorch's old guess
-    dtype = next((found for found in (*rest, options.get("dtype")) if isinstance(found, torch.dtype)), input.dtype)
-    axis = axis_of(source.type, dim)
+    dtype = next((given for given in (*rest, options.get("dtype")) if isinstance(given, torch.dtype)), input.dtype)
+    axes = _axes(dim, input.dim())
     if dtype != input.dtype:
         source = call.emit(Copy("cast", dtype_name(dtype)), source)
     name = call.name.removeprefix("_").removeprefix("safe_")
-    op = made(activation.Softmax, axis) if name == "softmax" else NamedNorm(name, (dim % input.dim(),))
+    op = softmax(name, source.type, axes)
     return call.give(call.emit(op, source), input, keeps_layout=False)
 
 
@@ -159,30 +159,19 @@ def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
     ):
         return pointwise(call)
     if isinstance(other, int | float):
-        if name == "multiply" or (name == "divide" and other):
-            return _unary(call, made(activation.Scale, other if name == "multiply" else 1 / other), input)
-        if name == "divide":
-            return pointwise(call)
-        return _unary(call, made(Offset, name, by=other if name == "add" else -other), input)
+        return _unary(call, with_number(name, other), input)
     if not isinstance(other, torch.Tensor) or other.dtype != input.dtype:
         return pointwise(call)
     for source, held in (input, other), (other, input):
         is_learned = id(held) in call.stored and isinstance(held, torch.nn.Parameter) and id(held) not in call.parts
-        if is_learned and call.target is not held and (op := _learned(name, call.read(source).type, tuple(held.shape))):
+        if (
+            is_learned
+            and call.target is not held
+            and (op := with_parameter(name, call.read(source).type, tuple(held.shape)))
+        ):
             return call.give(call.add(op, [call.read(source)], [call.weight(held)]).output, source)
     tensor = call.emit(_MERGES[name], call.read(input), call.read(other))
     return call.give(tensor, input if input.shape == tensor.type.shape else other)
-
-
-def _learned(name: str, source: TensorType, shape: tuple[int, ...]) -> Op | None:
-    """The op of the spec language that adds or multiplies by a parameter of this shape."""
-    if name == "add" and source.roles == TOKENS and shape == (1, *source.shape[1:]):
-        return PositionEmbedding()
-    if name == "multiply" and CHANNEL in source.roles and len(shape) <= len(source.shape):
-        per_channel = tuple(source.channels if axis == source.channel_axis else 1 for axis in range(len(source.shape)))
-        if (1,) * (len(source.shape) - len(shape)) + shape == per_channel:
-            return activation.Scale()
-    return None
 
 
 @rule("exp log sqrt rsqrt square pow neg sin cos erf reciprocal clamp clamp_min clamp_max softplus rsub rdiv")
@@ -192,10 +181,14 @@ def function_of_one(call: "Recorder", input: Any, *args: Any, **kwargs: Any) -> 
         return pointwise(call)
     if any(True for _ in tensors_in((args, kwargs))):
         return pointwise(call)
-    op = made(Reciprocal if call.name == "rdiv" else Pointwise, _REVERSED.get(call.name, call.name))
+    if call.name in ("pow", "rsub", "rdiv"):
+        number = args[0] if args else kwargs.get("exponent", kwargs.get("other"))
+        function = {"rsub": "subtract", "rdiv": "divide"}.get(call.name, "pow")
+        return _unary(call, with_number(function, number, function != "pow"), input)
+    op = made(Pointwise, call.name)
     if call.name == "softplus" and (kwargs or args not in ((), (1, 20))):
         op = omitting(op, "a beta or a threshold")
-    return _unary(call, omitting(op, "a numerator") if call.name == "rdiv" and args != (1,) else op, input)
+    return _unary(call, op, input)
 
 
 def _unkept_setting(args: Sequence[Any], options: dict[str, Any]) -> str | None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cnncalc.errors import Error
+from cnncalc.graph.builder import layout, maps
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import SPEC_OPS, Op, WeightShape, omitting
 from cnncalc.graph.ops import norm, pool, resize
@@ -15,7 +16,6 @@ from cnncalc.graph.ops.activation import PReLU
 from cnncalc.graph.ops.conv import Conv, ConvTranspose, DeformConv
 from cnncalc.graph.ops.layout import View
 from cnncalc.graph.ops.norm import NamedNorm
-from cnncalc.graph.ops.reduce import GlobalAvgPool, GlobalMaxPool
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKENS, UNKNOWN, TensorType
 from cnncalc.readers.pytorch.rules.elementwise import made
 from cnncalc.readers.pytorch.rules.general import like, with_indices
@@ -33,12 +33,9 @@ _ANY_RANK = ("nearest", "nearest-exact", "area")
 
 def _channels_first(call: "Recorder", input: torch.Tensor) -> Tensor:
     tensor = call.read(input)
-    roles = tensor.type.roles
-    if len(roles) < 2:
+    if len(tensor.type.shape) < 2:
         raise Unfit
-    if tensor.type.channel_axis == 1:
-        return tensor
-    return call.seen_as(tensor, (BATCH if roles[0] == BATCH else UNKNOWN) + CHANNEL + SPATIAL * (len(roles) - 2))
+    return call.emit(view, tensor) if (view := layout.channels_first(tensor.type)) else tensor
 
 
 def _on_map(call: "Recorder", op: Op, rank: int, input: torch.Tensor, *weights: Optional) -> Any:
@@ -164,9 +161,9 @@ def adaptive_pool(call: "Recorder", input: torch.Tensor, output_size: Any, retur
         raise Unfit
     wanted = output_size if isinstance(output_size, Sequence) else (output_size,) * rank
     size = sizes([old if new is None else new for old, new in zip(input.shape[-rank:], wanted)])
-    if size == (1,) and call.read(input).type.roles[1:] == CHANNEL + SPATIAL * rank:
-        return _on_map(call, made(GlobalMaxPool if is_max else GlobalAvgPool, True), rank, input)
-    return _on_map(call, made(pool.AdaptiveMaxPool if is_max else pool.AdaptiveAvgPool, size), rank, input)
+    return _on_map(
+        call, maps.adaptive_pool("max" if is_max else "mean", call.read(input).type, rank, size), rank, input
+    )
 
 
 def _named_norm(call: "Recorder", name: str, axes: Iterable[int], source: Tensor, eps: Any, **held: Optional) -> Tensor:
@@ -319,11 +316,10 @@ def pad(call: "Recorder", input: torch.Tensor, pad: Sequence[int], mode: Any = "
         raise Unfit
     given = [(int(before), int(after)) for before, after in zip(pad[::2], pad[1::2])]
     margins = (*[(0, 0)] * (rank - len(given)), *given[::-1])
-    is_border = 2 < rank < 6 and not any(map(any, margins[:2])) and min(map(min, margins)) >= 0
-    if is_border and (mode != "constant" or (not value and source.type.roles[1:] == CHANNEL + SPATIAL * (rank - 2))):
-        return _on_map(call, made(resize.Pad, margins[2:], "zeros" if mode == "constant" else mode), rank - 2, input)
-    op = made(resize.Pad, margins, every_axis=True, value=float(value or 0))
-    if mode != "constant" or min(call.fits(op, source).shape) < 1:
+    op = maps.pad(source.type, margins, "zeros" if mode == "constant" else mode, float(value or 0))
+    if op and not op.every_axis:
+        return _on_map(call, op, rank - 2, input)
+    if not op or min(call.fits(op, source).shape) < 1:
         raise Unfit
     return call.give(call.emit(op, source), input, keeps_layout=False)
 

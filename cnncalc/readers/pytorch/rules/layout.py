@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from cnncalc.graph.builder import layout
 from cnncalc.graph.network import Tensor
 from cnncalc.graph.op import Op
-from cnncalc.graph.ops.layout import Copy, Expand, Flatten, Permute, Repack, Slice, View
+from cnncalc.graph.ops.layout import Copy, Expand, View
 from cnncalc.graph.ops.merge import Concat
 from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.ops.tokens import ClassToken
-from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, UNKNOWN, VECTOR, Shape, TensorType
+from cnncalc.graph.tensor import TOKENS, Shape, TensorType
 from cnncalc.readers.pytorch.meta_tensors import tensors_in
 from cnncalc.readers.pytorch.rules.elementwise import axis_of, made
 from cnncalc.readers.pytorch.rules.general import require_indices
@@ -23,53 +24,11 @@ if TYPE_CHECKING:
     from cnncalc.readers.pytorch.recorder import Recorder
 
 
-def _regrouped(roles: str, count: int) -> str:
-    """The roles of `count` axes that hold what axes with `roles` held."""
-    if len(roles) == count == 1:
-        return roles
-    if set(roles) <= {SPATIAL, TOKEN}:
-        return TOKEN if count == 1 else SPATIAL * count
-    if BATCH in roles or CHANNEL not in roles or (count > 1 and set(roles) - {CHANNEL, UNKNOWN}):
-        return UNKNOWN * count
-    return CHANNEL.rjust(count, UNKNOWN)
-
-
-def reshaped_roles(source: TensorType, shape: Shape, batch: int) -> str:
-    """Axes are matched in runs that hold the same number of values. Those of size 1 go by their place."""
-    old = [(size, role) for size, role in zip(source.shape, source.roles) if size != 1]
-    new = [axis for axis, size in enumerate(shape) if size != 1]
-    roles = [UNKNOWN] * len(shape)
-    while old:
-        (size, held), axes, filled = old.pop(0), [], 1
-        while filled != size:
-            if filled < size:
-                axes.append(new.pop(0))
-                filled *= shape[axes[-1]]
-            else:
-                more, role = old.pop(0)
-                size, held = size * more, held + role
-        for axis, role in zip(axes, _regrouped(held, len(axes))):
-            roles[axis] = role
-    if shape[:1] == (batch,) and BATCH not in roles and roles[0] == UNKNOWN and set(source.roles) != {UNKNOWN}:
-        roles[0] = BATCH
-    if roles[:1] == [BATCH] and len(shape) > 1 and CHANNEL not in roles:
-        if len(shape) == 2 or (shape[1] == 1 == source.channels and source.channel_axis == 1):
-            roles[1] = CHANNEL
-        elif shape[-1] == 1 == source.channels:
-            roles[-1] = CHANNEL
-    if "".join(roles[:2]) == VECTOR and all(size == 1 or role == SPATIAL for size, role in zip(shape[2:], roles[2:])):
-        roles[2:] = SPATIAL * (len(shape) - 2)
-    return "".join(roles)
-
-
 @lru_cache(maxsize=4096)
 def _reshaping(source: TensorType, shape: Shape, batch: int, copies: bool) -> Op:
     if 0 in shape:
         raise Unfit
-    roles = source.roles if shape == source.shape else reshaped_roles(source, shape, batch)
-    if roles == VECTOR and source.roles.startswith(BATCH) and len(source.shape) > 2 and not copies:
-        return Flatten()
-    return (Repack if copies else View)(TensorType(shape, roles, source.dtype))
+    return layout.reshape(source, shape, batch, copies)
 
 
 def reshaped(call: "Recorder", tensor: Tensor, shape: Sequence[int]) -> Tensor:
@@ -96,7 +55,7 @@ def reshape(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) ->
 def _order(func: Any, rank: int, args: tuple[Any, ...], kwargs: tuple[Any, ...]) -> Op:
     """The sizes of a tensor with 2, 3, 4, ... along its axes tell where each axis goes."""
     probe = func(torch.empty(tuple(range(2, rank + 2)), device="meta"), *args, **dict(kwargs))
-    return Permute(tuple(size - 2 for size in probe.shape), counts_batch=True)
+    return layout.transpose([size - 2 for size in probe.shape])
 
 
 @rule("permute transpose swapaxes swapdims movedim moveaxis t T mT")
@@ -112,17 +71,10 @@ def expand(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> 
     return call.keep([call.emit(made(Expand, tuple(call.run().shape)), call.read(input))], input)
 
 
-@lru_cache(maxsize=4096)
-def _slicing(source: TensorType, axis: int, start: int, stop: int, step: int) -> Op | None:
-    """None where all is kept."""
-    kept = len(range(start, stop, step))
-    if not kept or not source.elements:
-        raise Unfit
-    return None if kept == source.shape[axis] else Slice(start, stop, axis_of(source, axis), step)
-
-
 def _sliced(call: "Recorder", tensor: Tensor, axis: int, units: range) -> Tensor:
-    op = _slicing(tensor.type, axis, units.start, units.stop, units.step)
+    if not units or 0 in tensor.type.shape:
+        raise Unfit
+    op = layout.select(tensor.type, axis, units.start, units.stop, units.step)
     return call.emit(op, tensor) if op else tensor
 
 
@@ -228,21 +180,12 @@ def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0,
         return call.give(call.emit(made(Copy, "clone"), *inputs), pieces[0])
     elif token := _class_token(call, inputs, dim):
         return call.give(token, pieces[1], keeps_layout=False)
-    if len({tensor.type.roles for tensor in inputs}) > 1:  # the first input names the axes of the result
-        roles = min((tensor.type.roles for tensor in inputs), key=lambda roles: roles.count(UNKNOWN))
-        inputs = [
-            call.seen_as(tensor, roles) if tensor.type.roles != roles and _clashes(tensor, roles, not n) else tensor
-            for n, tensor in enumerate(inputs)
-        ]
+    if len({tensor.type.roles for tensor in inputs}) > 1:
+        types = layout.concat_inputs([tensor.type for tensor in inputs])
+        inputs = [t if t.type == type else call.seen_as(t, type.roles) for t, type in zip(inputs, types)]
     tensor = call.emit(made(Concat, axis_of(inputs[0].type, dim)), *inputs)
     is_channels_last = all(not held.is_contiguous() and held.dim() == 4 and held.stride(1) == 1 for held in pieces)
     return call.give(tensor, pieces[0], keeps_layout=is_channels_last)
-
-
-def _clashes(tensor: Tensor, roles: str, is_first: bool) -> bool:
-    return len(tensor.type.roles) == len(roles) and (
-        is_first or {tensor.type.roles, roles} == {TOKENS, VECTOR + SPATIAL}
-    )
 
 
 def _class_token(call: "Recorder", inputs: list[Tensor], dim: int) -> Tensor | None:
