@@ -19,7 +19,7 @@ _OLDER_NAMES = """
     eq:equal ne:notequal lt:less le:lessequal,lessorequal gt:greater ge:greaterequal,greaterorequal
     logicaland:and,bitwiseand logicalor:or,ror,bitwiseor logicalxor:xor,rxor,bitwisexor logicalnot:not,invert,bitwisenot
     bitwiseand:and bitwiseor:or,ror bitwisexor:xor,rxor bitwisenot:invert rmsnorm:simplifiedlayernorm
-    bitshift:lshift,rshift,bitwiseleftshift,bitwiserightshift reciprocal:divide rpow:pow scale:multiply
+    bitshift:lshift,rshift,bitwiseleftshift,bitwiserightshift reciprocal:divide rpow:pow
     flatten:reshape reshape:flatten globalavgpool:adaptiveavgpool globalmaxpool:adaptivemaxpool
 """
 _RENAMED = {(old, pair.split(":")[0]) for pair in _OLDER_NAMES.split() for old in pair.split(":")[1].split(",")}

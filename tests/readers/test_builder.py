@@ -149,8 +149,11 @@ def test_a_gate_is_fused_in_onnx_and_in_an_export_but_not_in_a_module(folder):
     assert figures(fused) == figures(analyzed(in_pytorch(F.silu)))
 
 
+REGIONS = nn.Parameter(torch.zeros(3, 5), requires_grad=False)  # in the file they are a weight
+
+
 def roi_pool(x):
-    return pytest.importorskip("torchvision").ops.roi_pool(x, torch.zeros(3, 5), 2)
+    return pytest.importorskip("torchvision").ops.roi_pool(x, REGIONS, 2)
 
 
 @pytest.mark.parametrize(
@@ -161,15 +164,20 @@ def roi_pool(x):
         (step("MaxRoiPool", "c k", pooled_shape=[2, 2]), {"k": ones(3, 5)}, roi_pool),
         (step("MeanVarianceNormalization"), {}, lambda x: F.batch_norm(x, None, None, training=True)),
         (
-            [node("ArgMax", "x", "a", axis=1), node("ReduceMax", "a", "m"), node("Reshape", "m k", "axes")]
-            + [node("ReduceMax", "c axes", "r"), node("Identity", "r", "y")],
+            [
+                node("ArgMax", "x", "a", axis=1),
+                node("ReduceMax", "a", "m"),
+                node("Reshape", "m k", "axes"),
+                node("ReduceMax", "c axes", "r"),
+                *step("Identity", "r"),
+            ],
             {"k": [1], "opset": 18, "declared": [info("r", (2, 1, 8, 8))]},
             lambda x: x.amax(1, keepdim=True),
         ),
     ],
 )
 def test_rare_onnx_forms_save_what_pytorch_does(steps, constants, function, folder):
-    assert figures(analyzed(in_onnx(steps, **constants)))[2] == saved_by_autograd(in_pytorch(function))
+    assert figures(analyzed(in_onnx(steps, **constants)))[2] == saved_by_autograd(in_pytorch(function, regions=REGIONS))
 
 
 @pytest.mark.parametrize(
