@@ -34,7 +34,7 @@ Kind = Literal["conv", "linear", "attention", "matmul", "norm", "activation", "p
 Operand = int | str
 
 # The field of each channel of a tensor, in order.
-Lanes = list[Field]
+ChannelFields = list[Field]
 
 T = TypeVar("T")
 
@@ -178,10 +178,10 @@ class Op:
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].slide(samplings) if (samplings := self.samplings(inputs)) else fields[0]
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
         """What each output channel reads, merged over the input channels, or None where that cannot be told.
 
-        Only networks that pick channels out of a concat need this; see `analysis.lanes`.
+        Only networks that pick channels out of a concat need this; see `analysis.channel_fields`.
         """
         return None
 
@@ -213,8 +213,8 @@ def omitting(op: AnyOp, setting: str | None) -> AnyOp:
 class Channelwise(Op):
     """An op whose channels do not mix."""
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return lanes[0]
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+        return channels[0]
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False, match_args=False)

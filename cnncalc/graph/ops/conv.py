@@ -5,7 +5,18 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import merge
-from cnncalc.graph.op import Count, Lanes, Margins, Op, Padding, PaddingMode, Product, Sizes, WeightShape, internal
+from cnncalc.graph.op import (
+    ChannelFields,
+    Count,
+    Margins,
+    Op,
+    Padding,
+    PaddingMode,
+    Product,
+    Sizes,
+    WeightShape,
+    internal,
+)
 from cnncalc.graph.ops.resize import check_padding_fits
 from cnncalc.graph.ops.sliding import Sliding, window_arguments
 from cnncalc.graph.ops.unknown import Rearrange
@@ -53,10 +64,10 @@ class Convolution(Sliding):
     def output_is_disposable(self, inputs: Types) -> bool:
         return True
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        width = len(lanes[0]) // self.groups
-        by_group = [merge(set(lanes[0][start : start + width])) for start in range(0, len(lanes[0]), width)]
-        return [lane for lane in by_group for _ in range(self.out // self.groups)]
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+        width = len(channels[0]) // self.groups
+        by_group = [merge(set(channels[0][start : start + width])) for start in range(0, len(channels[0]), width)]
+        return [field for field in by_group for _ in range(self.out // self.groups)]
 
     def describe(self, inputs: Types) -> str:
         return super().describe(inputs) + (f" g{self.groups}" if self.groups > 1 else "")

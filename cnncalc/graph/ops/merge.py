@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Axis, Lanes, Op, internal
+from cnncalc.graph.op import Axis, ChannelFields, Op, internal
 from cnncalc.graph.ops.functions import FunctionOp, Named
 from cnncalc.graph.recipe import Module, Option, build_layer, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
@@ -42,15 +42,15 @@ class Elementwise(FunctionOp):
         """For each input, the axes of the output that its own axes line up with."""
         widest = max(inputs, key=lambda source: len(source.shape))
         rank = len(widest.shape)
-        found: list[Sequence[int]] = []
+        placements: list[Sequence[int]] = []
         for source in inputs:
             if self.from_last_axis or _same_layout(source, widest):
-                found.append(range(rank - len(source.shape), rank))
+                placements.append(range(rank - len(source.shape), rank))
             elif source.roles == VECTOR:
-                found.append((0, widest.channel_axis))
+                placements.append((0, widest.channel_axis))
             else:
                 raise Error("cannot " + self.phrase.format(widest, source), "their axes do not hold the same things")
-        return found
+        return placements
 
     def aligned_shapes(self, inputs: Types) -> list[Shape]:
         rank = max(len(source.shape) for source in inputs)
@@ -88,10 +88,10 @@ class Elementwise(FunctionOp):
             aligned.append(Field(is_global=True) if is_one_unit and field.covers(local, output.shape) else field.lost())
         return merge(aligned)
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
         if any(source.shape != output.shape for source in inputs):
             return None
-        return [merge(sources) for sources in zip(*lanes)]
+        return [merge(sources) for sources in zip(*channels)]
 
     def torch_module(self, inputs: Types) -> Module | None:
         has_vector = not self.from_last_axis and len({len(source.shape) for source in inputs}) > 1
@@ -168,8 +168,8 @@ class Concat(Op, name="concat"):
         size = inputs[-1].shape[axis]
         return merge((*fields[:-1], fields[-1].prepend(axis, size, output.shape[axis] - size)))
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return list(chain(*lanes)) if output.axis(self.axis) == output.channel_axis else None
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+        return list(chain(*channels)) if output.axis(self.axis) == output.channel_axis else None
 
     def torch_module(self, inputs: Types) -> Module:
         return call("layers.Concat", axis=inputs[0].axis(self.axis))

@@ -5,7 +5,7 @@ from typing import Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Lanes, Op
+from cnncalc.graph.op import ChannelFields, Op
 from cnncalc.graph.ops.functions import FunctionOp, Named, find_function
 from cnncalc.graph.recipe import Module, Option, build_layer, call, compact
 from cnncalc.graph.saving import INDEX_BYTES, NOTHING, SavedTensors, TrainingContext
@@ -37,8 +37,8 @@ class Reduction(Op):
         mixed = fields[0].mix(axes, inputs[0])
         return mixed if keep else mixed.move([a - sum(gone < a for gone in axes) for a in range(len(inputs[0].shape))])
 
-    def route(self, lanes: Sequence[Lanes], inputs: Types, output: TensorType) -> Lanes | None:
-        return [merge(set(lanes[0]))] if inputs[0].channel_axis in self.reduced(inputs[0])[0] else lanes[0]
+    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+        return [merge(set(channels[0]))] if inputs[0].channel_axis in self.reduced(inputs[0])[0] else channels[0]
 
     def torch_module(self, inputs: Types) -> Module | None:
         (axes, keep), row = self.reduced(inputs[0]), find_function(self.statistic)

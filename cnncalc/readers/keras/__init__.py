@@ -40,9 +40,9 @@ class KerasModel(SerializedModel):
         graph = Graph(self.name, batch)
         with _reading(self.name):
             inputs = read_inputs(self.model, self.requests, batch)
-            doubt = layout_doubt({name: found.type for name, found in inputs.items()}) if self.requests else None
-            values = [call.Value(graph.add_input(name, found.type), found.axes) for name, found in inputs.items()]
-            is_resized = any(found.is_resized for found in inputs.values())
+            doubt = layout_doubt({name: input.type for name, input in inputs.items()}) if self.requests else None
+            values = [call.Value(graph.add_input(name, input.type), input.axes) for name, input in inputs.items()]
+            is_resized = any(input.is_resized for input in inputs.values())
             try:
                 Expansion(graph, self.model, self.is_keras2, self.stated, is_resized).run(values)
             except SizeError as error:

@@ -85,12 +85,12 @@ class Expansion:
         def look_up(leaf: Any) -> Any:
             if not isinstance(leaf, Reference):
                 return leaf
-            found = values.get((leaf.layer, leaf.call), [])
+            outputs = values.get((leaf.layer, leaf.call), [])
             if leaf.output == EVERY_OUTPUT:
-                return found if len(found) > 1 else found[0]
-            if leaf.output >= len(found):
+                return outputs if len(outputs) > 1 else outputs[0]
+            if leaf.output >= len(outputs):
                 raise Error(f"{shorten(model.name)} reads an output of '{shorten(leaf.layer)}' that it lacks", DAMAGED)
-            return found[leaf.output]
+            return outputs[leaf.output]
 
         taken = () if depth else [tensor.name for tensor in self.graph.inputs]
         names = UniqueNames(taken, [plain_name(layer.name) for layer in model.layers], "_call")

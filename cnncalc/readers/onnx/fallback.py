@@ -47,17 +47,17 @@ def read_without_rule(r: Reading) -> list[Value]:
 def _tensors_read(r: Reading) -> list[Tensor]:
     """With the weights, so that they are still counted, and all that the step's subgraphs take from outside."""
     roles = _WEIGHT_INPUTS.get(r.step.op, {})
-    found: list[Value] = []
+    values: list[Value] = []
     for index, name in enumerate(r.step.inputs):
         if name:
             value = r.values[name]
             if index in roles and isinstance(value, Stored) and value.origin.role in ("open", "parameter"):
                 value = value.with_role(roles[index])
-            found.append(value)
+            values.append(value)
     for body in r.step.bodies:
-        found += [r.values[name] for name in body.captured]
-        found += [value for inner in body.with_subgraphs() for value in inner.constants.values()]
-    return [r.as_tensor(value) for value in found if isinstance(value, Tensor) or value.origin.is_weight]
+        values += [r.values[name] for name in body.captured]
+        values += [value for inner in body.with_subgraphs() for value in inner.constants.values()]
+    return [r.as_tensor(value) for value in values if isinstance(value, Tensor) or value.origin.is_weight]
 
 
 def _declared(r: Reading, name: str) -> TensorType | None:
@@ -77,9 +77,9 @@ def _infer(r: Reading) -> dict[str, TensorType]:
     codes = {dtype: code for code, dtype in reversed(DTYPES.items())}
     node = helper.make_node(r.step.op, r.step.inputs, r.step.outputs)
     node.attribute.extend(
-        helper.make_attribute(found.name, r.attribute(found.name)) if found.ref_attr_name else found
-        for found in r.step.proto.attribute
-        if found.name in r.step.attributes
+        helper.make_attribute(proto.name, r.attribute(proto.name)) if proto.ref_attr_name else proto
+        for proto in r.step.proto.attribute
+        if proto.name in r.step.attributes
     )
     types, data = {}, {}
     for name in filter(None, r.step.inputs):
@@ -93,12 +93,12 @@ def _infer(r: Reading) -> dict[str, TensorType]:
         outputs = shape_inference.infer_node_outputs(schema, node, types, data)
     except (defs.SchemaError, checker.ValidationError, shape_inference.InferenceError):
         return {}
-    found = {}
+    inferred = {}
     for name, output in outputs.items():
         tensor = output.tensor_type
         if tensor.HasField("shape") and all(
             dim.HasField("dim_value") and dim.dim_value >= 0 for dim in tensor.shape.dim
         ):
             sizes = tuple(dim.dim_value for dim in tensor.shape.dim)
-            found[name] = plain_type(sizes, DTYPES.get(tensor.elem_type, "float32"))
-    return found
+            inferred[name] = plain_type(sizes, DTYPES.get(tensor.elem_type, "float32"))
+    return inferred

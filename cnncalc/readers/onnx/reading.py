@@ -143,7 +143,7 @@ class Reading:
         return self.add_node(op, inputs, self._weights_for(op, inputs, weights)).output
 
     def _weights_for(self, op: Op, inputs: Sequence[Tensor], given: Sequence[Value], skip: int = 0) -> list[Weight]:
-        found = []
+        weights = []
         wanted = apply(op, tuple(tensor.type for tensor in inputs)).weights[skip:] if given else ()
         for (name, shape, is_buffer), value in zip(wanted, given, strict=True):
             if value.type.elements != prod(shape):
@@ -151,8 +151,8 @@ class Reading:
                     f"on {inputs[0].type}, the {name} of this {op.name} must hold {prod(shape):,} values, "
                     f"but the file has {value.type.elements:,}"
                 )
-            found.append(self.weight(value, shape, is_buffer))
-        return found
+            weights.append(self.weight(value, shape, is_buffer))
+        return weights
 
     def weight(self, value: Value, shape: Shape, is_buffer: bool = False, part: int = 0) -> Weight:
         """`part` tells apart the weights that the file packs into one tensor."""
@@ -164,8 +164,8 @@ class Reading:
         if len(shape) != 2 or shape == weight.shape or shape != weight.shape[::-1]:
             return weight
         # An earlier layer holds this matrix the other way round.
-        held = self.add_node(Parameter(plain_type(weight.shape, value.type.dtype), is_buffer), (), [weight]).output
-        return Weight(shape, computed_from=self.add(layout.transpose((1, 0)), held))
+        matrix = self.add_node(Parameter(plain_type(weight.shape, value.type.dtype), is_buffer), (), [weight]).output
+        return Weight(shape, computed_from=self.add(layout.transpose((1, 0)), matrix))
 
     def _pytorch_names(self, value: Stored) -> tuple[str, ...]:
         """PyTorch's exporter merges vectors of equal values, such as the ones of new norms, but notes their names."""
@@ -177,11 +177,11 @@ class Reading:
             return value
         if not value.origin.is_weight:
             return self.add(ConstantTensor(value.type))
-        held = value if value.is_whole else value.reshaped(value.origin.shape)
-        tensor = self.add(Parameter(held.type, value.origin.role == "buffer"), weights=[held])
+        whole = value if value.is_whole else value.reshaped(value.origin.shape)
+        tensor = self.add(Parameter(whole.type, value.origin.role == "buffer"), weights=[whole])
         if value.is_whole:
             return tensor
-        broadcasts = broadcast_shapes([held.type.shape, value.type.shape]) == value.type.shape
+        broadcasts = broadcast_shapes([whole.type.shape, value.type.shape]) == value.type.shape
         return self.add(Expand(value.type.shape) if broadcasts else Rearrange("tile", (value.type,)), tensor)
 
     def as_weight(self, value: Value) -> Tensor:

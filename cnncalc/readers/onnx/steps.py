@@ -108,11 +108,11 @@ class Inliner:
 
     def _step(self, node: Any, call: _Call) -> OnnxStep:
         attributes = {}
-        for found in node.attribute:
-            if not found.ref_attr_name:
-                attributes[text(found.name)] = self._attribute(found, call)
-            elif found.ref_attr_name in call.attributes:
-                attributes[text(found.name)] = call.attributes[found.ref_attr_name]
+        for proto in node.attribute:
+            if not proto.ref_attr_name:
+                attributes[text(proto.name)] = self._attribute(proto, call)
+            elif proto.ref_attr_name in call.attributes:
+                attributes[text(proto.name)] = call.attributes[proto.ref_attr_name]
         op = text(node.op_type) if node.domain in STANDARD_DOMAINS else f"{text(node.domain)}.{text(node.op_type)}"
         name = text(node.name)
         if call.scope and not name.startswith("/"):
@@ -123,18 +123,18 @@ class Inliner:
     def _call(self, function: Any, caller: OnnxStep, serial: int, depth: int) -> _Call:
         names = dict.fromkeys(("", *function.input), "") | dict(zip(function.input, caller.inputs))
         names |= {inner: outer for inner, outer in zip(function.output, caller.outputs) if outer}
-        defaults = {found.name: self._attribute(found, _Call(depth=depth)) for found in function.attribute_proto}
+        defaults = {proto.name: self._attribute(proto, _Call(depth=depth)) for proto in function.attribute_proto}
         scope = caller.name or f"{function.name}_{serial}"
         return _Call(lambda name: names.get(name, f"{name}@{serial}"), defaults | caller.attributes, scope, depth)
 
-    def _attribute(self, found: Any, call: _Call) -> Any:
-        if found.type == _GRAPH:
-            return self.body(found.g, call._replace(depth=call.depth + 1))
-        if found.type in (_TENSOR, _SPARSE_TENSOR):
-            return read_tensor(found.t if found.type == _TENSOR else found.sparse_tensor)
-        if found.type not in _ATTRIBUTE_FIELDS:
+    def _attribute(self, proto: Any, call: _Call) -> Any:
+        if proto.type == _GRAPH:
+            return self.body(proto.g, call._replace(depth=call.depth + 1))
+        if proto.type in (_TENSOR, _SPARSE_TENSOR):
+            return read_tensor(proto.t if proto.type == _TENSOR else proto.sparse_tensor)
+        if proto.type not in _ATTRIBUTE_FIELDS:
             return None
-        value = getattr(found, _ATTRIBUTE_FIELDS[found.type])
+        value = getattr(proto, _ATTRIBUTE_FIELDS[proto.type])
         if isinstance(value, bytes):
             return value.decode(errors="replace")
         return value if isinstance(value, int | float) else tuple(value)

@@ -35,9 +35,9 @@ class Shortcut(NamedTuple):
 
 
 def _conv(state: State, stored: dict[int, Weight], channels: int) -> Layer:
-    held, groups = state["_parameters"], state["groups"]
-    weight = stored[id(held["weight"])]
-    bias = None if held["bias"] is None else stored[id(held["bias"])]
+    parameters, groups = state["_parameters"], state["groups"]
+    weight = stored[id(parameters["weight"])]
+    bias = None if parameters["bias"] is None else stored[id(parameters["bias"])]
     shape = weight.shape
     if state["padding_mode"] != "zeros" or shape[1] * groups != channels or (bias and bias.shape != shape[:1]):
         raise Unfit
@@ -46,8 +46,8 @@ def _conv(state: State, stored: dict[int, Weight], channels: int) -> Layer:
 
 
 def _batch_norm(state: State, stored: dict[int, Weight], channels: int) -> Layer:
-    held, buffers = state["_parameters"], state["_buffers"]
-    weight, bias = stored[id(held["weight"])], stored[id(held["bias"])]
+    parameters, buffers = state["_parameters"], state["_buffers"]
+    weight, bias = stored[id(parameters["weight"])], stored[id(parameters["bias"])]
     mean, variance = stored[id(buffers["running_mean"])], stored[id(buffers["running_var"])]
     if not (state["track_running_stats"] and weight.shape == bias.shape == mean.shape == variance.shape == (channels,)):
         raise Unfit
@@ -176,7 +176,7 @@ class StockLayers(Tape):
 
     def _stand_in(self, tensor: Tensor) -> torch.Tensor:
         with torch._C.DisableTorchFunction():
-            held = torch.empty(size=tensor.type.shape, dtype=torch.float32, device=META)
+            data = torch.empty(size=tensor.type.shape, dtype=torch.float32, device=META)
         self.is_detached = False
-        self.bind(held, tensor)
-        return held
+        self.bind(data, tensor)
+        return data

@@ -63,8 +63,8 @@ def _summary(value: Any) -> Any:
     return repr(value)
 
 
-class Shadows:
-    """Stand-ins for real tensors: a copy of a small one, and a meta tensor for a large one."""
+class Substitutes:
+    """What calls run on in place of real tensors: a copy of a small one, and a meta tensor for a large one."""
 
     def __init__(self) -> None:
         self.pairs: dict[int, tuple[Tensor, Tensor]] = {}
@@ -75,10 +75,12 @@ class Shadows:
         if tensor.is_meta and not tensor.requires_grad:
             return tensor
         most = _MOST_PARAMETER_VALUES if isinstance(tensor, nn.Parameter) else _MOST_VALUES
-        shadow = tensor.detach().clone() if tensor.numel() <= most and not tensor.is_meta else without_values(tensor)
-        self.pairs[id(tensor)] = tensor, shadow
-        self.pairs[id(shadow)] = shadow, shadow
-        return shadow
+        substitute = (
+            tensor.detach().clone() if tensor.numel() <= most and not tensor.is_meta else without_values(tensor)
+        )
+        self.pairs[id(tensor)] = tensor, substitute
+        self.pairs[id(substitute)] = substitute, substitute
+        return substitute
 
     def forget_values(self, tensor: Tensor) -> None:
         if not tensor.is_meta:
@@ -106,5 +108,5 @@ class Shadows:
         return result
 
     def _on_meta(self, tensor: Tensor) -> Tensor:
-        shadow = self.of(tensor)
-        return shadow if shadow.is_meta else without_values(shadow)
+        substitute = self.of(tensor)
+        return substitute if substitute.is_meta else without_values(substitute)

@@ -12,7 +12,7 @@ from cnncalc.readers.pytorch import rules
 from cnncalc.readers.pytorch.autograd import GradientMode
 from cnncalc.readers.pytorch.calls import Follower, Modules
 from cnncalc.readers.pytorch.fast_path import StockLayers, saves_as_usual
-from cnncalc.readers.pytorch.meta_tensors import META, Shadows, blank, tensors_in
+from cnncalc.readers.pytorch.meta_tensors import META, Substitutes, blank, tensors_in
 from cnncalc.readers.pytorch.rules.table import Handling, Refusal, Unfit
 from cnncalc.readers.pytorch.tape import NeedsValues, RecordedGraph, type_of
 
@@ -27,7 +27,7 @@ class Recorder(Follower, StockLayers):
         StockLayers.__init__(self, graph, modules)
         self.has_values = graph.ran_on_values
         self.is_training = training
-        self.shadows = Shadows()
+        self.substitutes = Substitutes()
         self.gradient_mode = GradientMode()
         self.missed_values = False  # even if the module's code caught the exception
         self.is_busy = False
@@ -121,7 +121,7 @@ class Recorder(Follower, StockLayers):
         self.kwargs = {key: value for key, value in self.kwargs.items() if key != "out"}
         result = self.handling.rule(self, *self.args, **self.kwargs)
         if not self.has_values:
-            self.shadows.forget_values(out)
+            self.substitutes.forget_values(out)
         with torch.no_grad():
             out = out.resize_(result.shape).copy_(result) if self.has_values else out
         self.overwrite(out, self.read(result))
@@ -141,7 +141,7 @@ class Recorder(Follower, StockLayers):
                     self.result = self.func(*self.args, **self.kwargs)
             else:
                 target = self.target
-                result = self.shadows.run(self.func, self.args, self.kwargs, is_pure and target is None, target)
+                result = self.substitutes.run(self.func, self.args, self.kwargs, is_pure and target is None, target)
                 self.result = target if target is not None and isinstance(result, torch.Tensor) else result
         return self.result
 
@@ -152,13 +152,15 @@ class Recorder(Follower, StockLayers):
             return self.result
         return self.run()
 
-    def shadow(self, held: torch.Tensor) -> torch.Tensor:
-        return held if self.has_values else self.shadows.of(held)
+    def substitute(self, data: torch.Tensor) -> torch.Tensor:
+        return data if self.has_values else self.substitutes.of(data)
 
     def _computes(self, first: torch.Tensor) -> bool:
         if self.has_values or self.result is not _NO_RESULT:
             return True
-        return not first.is_meta and not any(self.shadow(held).is_meta for held in tensors_in((self.args, self.kwargs)))
+        return not first.is_meta and not any(
+            self.substitute(data).is_meta for data in tensors_in((self.args, self.kwargs))
+        )
 
     def give(self, tensor: Tensor, first: torch.Tensor, keeps_layout: bool = True) -> torch.Tensor:
         """The call's result, made from the shape that the graph has for it. `first` is the main operand."""
@@ -171,7 +173,7 @@ class Recorder(Follower, StockLayers):
             result = blank(tensor.type.shape, dtype, first if keeps_layout else None)
         else:
             result = target
-            self.shadows.forget_values(target)
+            self.substitutes.forget_values(target)
         if result.shape != tensor.type.shape:
             raise Error(f"{self.name} gives {type_of(result)}, where {tensor.type} was expected")
         self.results = (tensor,)
@@ -187,7 +189,7 @@ class Recorder(Follower, StockLayers):
         results = self.run() if self._computes(first) else None
         if results is None:
             results = tuple(
-                found and blank(found.type.shape, getattr(torch, found.type.dtype), None) for found in tensors
+                tensor and blank(tensor.type.shape, getattr(torch, tensor.type.dtype), None) for tensor in tensors
             )
         for result, tensor in zip(results, tensors):
             if tensor:
@@ -206,12 +208,12 @@ class Recorder(Follower, StockLayers):
             elif value := self.find(target):
                 value.tensor = tensor
             return result
-        for held, tensor in zip((result,) if type(result) is torch.Tensor else tensors_in(result), tensors):
-            self.bind(held, tensor, view_of if held is not view_of else None)
+        for data, tensor in zip((result,) if type(result) is torch.Tensor else tensors_in(result), tensors):
+            self.bind(data, tensor, view_of if data is not view_of else None)
         return result
 
     def operands(self) -> list[Tensor]:
-        return [self.read(held) for held in tensors_in((self.args, self.kwargs))]
+        return [self.read(data) for data in tensors_in((self.args, self.kwargs))]
 
 
 def needs_values(problem: BaseException) -> bool:

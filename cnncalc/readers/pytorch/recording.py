@@ -92,7 +92,7 @@ def _record(graph: RecordedGraph, modules: Modules, request: Request, training: 
     if recorder.missed_values:
         raise NeedsValues
     recorder.is_detached = False
-    outputs = [(path, recorder.read(held)) for path, held in named_outputs(returned)]
+    outputs = [(path, recorder.read(data)) for path, data in named_outputs(returned)]
     outputs = [(path, recorder.emit(Identity(), t) if t.producer is None else t) for path, t in outputs]
     if not outputs:
         raise Error(f"{name} returns no tensor", "its forward method must return tensors, or a tuple or dict of them")

@@ -1,4 +1,4 @@
-"""The graph as it is written down, and which of its tensors each of PyTorch's stands for."""
+"""Writes the graph down, and maps each of PyTorch's tensors (`data`) to one of the graph's (`tensor`)."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -71,8 +71,8 @@ class Value:
 
     __slots__ = ("is_cut_off", "is_detached", "ref", "source", "tensor", "views", "writes")
 
-    def __init__(self, held: torch.Tensor, tensor: Tensor | None, is_detached: bool = False) -> None:
-        self.ref = ref(held)
+    def __init__(self, data: torch.Tensor, tensor: Tensor | None, is_detached: bool = False) -> None:
+        self.ref = ref(data)
         self.tensor = tensor
         self.is_detached = is_detached  # made under no_grad
         self.source: Value | None = None  # what it is a view of
@@ -85,8 +85,8 @@ def _elements(value: Value) -> int | None:
     return value.tensor.type.elements if value.tensor else None
 
 
-def type_of(held: torch.Tensor, roles: str | None = None) -> TensorType:
-    return TensorType(tuple(held.shape), UNKNOWN * held.dim() if roles is None else roles, _dtype_name(held.dtype))
+def type_of(data: torch.Tensor, roles: str | None = None) -> TensorType:
+    return TensorType(tuple(data.shape), UNKNOWN * data.dim() if roles is None else roles, _dtype_name(data.dtype))
 
 
 class Tape:
@@ -108,13 +108,13 @@ class Tape:
         self.indices: dict[Tensor, Tensor] = {}  # each with the values that it is kept for
         self.sources: dict[Node, str] = {}  # the nodes that stand for a stored weight, with its name
         for module, paths in modules.items():
-            if held := module._parameters:
-                self._store(held, paths[0], False)
-            if held := module._buffers:  # type: ignore[assignment]
-                self._store(held, paths[0], True)
+            if members := module._parameters:
+                self._store(members, paths[0], False)
+            if members := module._buffers:  # type: ignore[assignment]
+                self._store(members, paths[0], True)
 
-    def _store(self, held: Mapping[str, torch.Tensor | None], path: str, is_buffer: bool) -> None:
-        for name, tensor in held.items():
+    def _store(self, members: Mapping[str, torch.Tensor | None], path: str, is_buffer: bool) -> None:
+        for name, tensor in members.items():
             if tensor is not None and name != "num_batches_tracked" and (key := id(tensor)) not in self.stored:
                 self.stored[key] = tensor
                 self.weights[key] = weight = Weight(
@@ -130,38 +130,38 @@ class Tape:
             self.visits.append(self.visit)
         return caller
 
-    def find(self, held: torch.Tensor) -> Value | None:
-        value = self.values.get(id(held))
-        return value if value is not None and value.ref() is held else None
+    def find(self, data: torch.Tensor) -> Value | None:
+        value = self.values.get(id(data))
+        return value if value is not None and value.ref() is data else None
 
-    def is_constant(self, held: torch.Tensor) -> bool:
+    def is_constant(self, data: torch.Tensor) -> bool:
         """Whether it is computed from no input and no weight."""
-        if id(held) in self.stored:
+        if id(data) in self.stored:
             return False
-        if value := self.find(held):
+        if value := self.find(data):
             return not value.writes and (value.tensor is None or value.tensor in self.constants)
-        if held.is_meta and not self._is_attribute(held):
+        if data.is_meta and not self._is_attribute(data):
             raise NeedsValues  # code that cannot be followed made it
         return True
 
-    def _is_attribute(self, held: torch.Tensor) -> bool:
+    def _is_attribute(self, data: torch.Tensor) -> bool:
         return any(
-            found is held for module in self.modules for found in (*vars(module).values(), *module._buffers.values())
+            member is data for module in self.modules for member in (*vars(module).values(), *module._buffers.values())
         )
 
     def producer(self, tensor: Tensor) -> Node:
         assert tensor.producer is not None
         return self.graph.nodes[tensor.producer]
 
-    def read(self, held: torch.Tensor) -> Tensor:
-        value = self.values.get(id(held))
-        if value is None or value.ref() is not held:
-            self.is_constant(held)
-            value = self.values[id(held)] = Value(held, None)
+    def read(self, data: torch.Tensor) -> Tensor:
+        value = self.values.get(id(data))
+        if value is None or value.ref() is not data:
+            self.is_constant(data)
+            value = self.values[id(data)] = Value(data, None)
         tensor = value.tensor
         if tensor is not None and not value.writes and (self.is_detached or not value.is_detached):
             return tensor
-        tensor = tensor or self._source(held, value)
+        tensor = tensor or self._source(data, value)
         if value.writes:
             node = self.add(Rearrange("write", (tensor.type,)), (tensor, *value.writes))
             self.mark_in_place(node)
@@ -178,53 +178,53 @@ class Tape:
         del self.node_visits[kept:]
         return all(node.op.kind in ("view", "copy") for node in self.graph.nodes[start:])
 
-    def _source(self, held: torch.Tensor, value: Value) -> Tensor:
-        if id(held) not in self.stored:
-            self.graph.has_loose_parameters |= isinstance(held, nn.Parameter) and held.requires_grad
-            self.constants.add(constant := self._constant(held, value))
+    def _source(self, data: torch.Tensor, value: Value) -> Tensor:
+        if id(data) not in self.stored:
+            self.graph.has_loose_parameters |= isinstance(data, nn.Parameter) and data.requires_grad
+            self.constants.add(constant := self._constant(data, value))
             return constant
-        if parts := self.parts.get(id(held)):
-            pieces = [self._parameter(held, part, False) for part in parts]
-            return self.emit(Concat(-held.dim()), *pieces)
-        return self._parameter(held, self.weight(held), False)
+        if parts := self.parts.get(id(data)):
+            pieces = [self._parameter(data, part, False) for part in parts]
+            return self.emit(Concat(-data.dim()), *pieces)
+        return self._parameter(data, self.weight(data), False)
 
-    def _constant(self, held: torch.Tensor, value: Value) -> Tensor:
+    def _constant(self, data: torch.Tensor, value: Value) -> Tensor:
         """What takes memory is its storage, which may be smaller or larger than it is, and shared with others."""
-        whole = held
+        whole = data
         while source := value.source:
             value, whole = source, whole if (alive := source.ref()) is None else alive
-        type = type_of(held)
+        type = type_of(data)
         if not torch._C._has_storage(whole):  # it is sparse, or under vmap
             self.doubt_what_is_saved()
             return self.emit(ConstantTensor(type))
         storage = whole.untyped_storage()
         if storage not in self.storages:
-            size = storage.nbytes() // held.element_size()
+            size = storage.nbytes() // data.element_size()
             flat = TensorType((size,), UNKNOWN, type.dtype)
             self.storages[storage] = self.emit(ConstantTensor(type if size == type.elements else flat))
         base = self.storages[storage]
         return base if base.type == type else self.emit(Alias("view", (type,)), base)
 
-    def _parameter(self, held: torch.Tensor, weight: Weight, is_unused: bool) -> Tensor:
-        type = type_of(held)._replace(shape=weight.shape) if id(held) in self.parts else type_of(held)
+    def _parameter(self, data: torch.Tensor, weight: Weight, is_unused: bool) -> Tensor:
+        type = type_of(data)._replace(shape=weight.shape) if id(data) in self.parts else type_of(data)
         node = self.add(Parameter(type, weight.is_buffer, is_unused), (), (weight,))
         self.sources[node] = self.graph.holders[weight]
         return node.output
 
-    def weight(self, held: torch.Tensor) -> Weight:
-        if weight := self.weights.get(id(held)):
-            self.used_whole.add(id(held))
+    def weight(self, data: torch.Tensor) -> Weight:
+        if weight := self.weights.get(id(data)):
+            self.used_whole.add(id(data))
             return weight
-        return Weight(tuple(held.shape), computed_from=self.read(held))
+        return Weight(tuple(data.shape), computed_from=self.read(data))
 
-    def packed_weights(self, held: torch.Tensor, count: int) -> list[Weight]:
+    def packed_weights(self, data: torch.Tensor, count: int) -> list[Weight]:
         """The equal parts of a parameter along its first axis."""
-        if id(held) not in self.parts:
-            whole = self.weights.pop(id(held))
+        if id(data) not in self.parts:
+            whole = self.weights.pop(id(data))
             shape = (whole.shape[0] // count, *whole.shape[1:])
-            self.parts[id(held)] = [Weight(shape, frozen=whole.frozen) for _ in range(count)]
-            self.graph.holders |= dict.fromkeys(self.parts[id(held)], self.graph.holders.pop(whole))
-        return self.parts[id(held)]
+            self.parts[id(data)] = [Weight(shape, frozen=whole.frozen) for _ in range(count)]
+            self.graph.holders |= dict.fromkeys(self.parts[id(data)], self.graph.holders.pop(whole))
+        return self.parts[id(data)]
 
     def add(self, op: Op, inputs: Sequence[Tensor], weights: Sequence[Weight] | None = None) -> Node:
         node = self.graph.add("", op, inputs, weights)
@@ -234,9 +234,9 @@ class Tape:
     def emit(self, op: Op, *inputs: Tensor) -> Tensor:
         return self.add(op, inputs).outputs[0]
 
-    def layer(self, op: Op, inputs: Sequence[Tensor], *held: torch.Tensor | None) -> Node:
+    def layer(self, op: Op, inputs: Sequence[Tensor], *weights: torch.Tensor | None) -> Node:
         """A node with weights, given in the op's order, with None for those that it lacks."""
-        node = self.add(op, inputs, [self.weight(tensor) for tensor in held if tensor is not None])
+        node = self.add(op, inputs, [self.weight(tensor) for tensor in weights if tensor is not None])
         for wanted, weight in zip(node.facts.weights, node.weights):
             if wanted.shape != weight.shape:
                 raise Error(
@@ -259,19 +259,19 @@ class Tape:
     def mark_in_place(self, node: Node) -> None:
         self.graph.in_place.add(node)
 
-    def bind(self, held: torch.Tensor, tensor: Tensor | None, view_of: torch.Tensor | None = None) -> None:
-        value = self.values[id(held)] = Value(held, tensor, self.is_detached and tensor is not None)
+    def bind(self, data: torch.Tensor, tensor: Tensor | None, view_of: torch.Tensor | None = None) -> None:
+        value = self.values[id(data)] = Value(data, tensor, self.is_detached and tensor is not None)
         if view_of is not None:
             if (source := self.find(view_of)) is None:
                 source = self.values[id(view_of)] = Value(view_of, None)
             value.source = source
             source.views += (value,)
 
-    def overwrite(self, held: torch.Tensor, tensor: Tensor) -> None:
+    def overwrite(self, data: torch.Tensor, tensor: Tensor) -> None:
         """After a call in place, which also changes the tensors that this one is a view of, and its own views."""
-        value = self.find(held)
+        value = self.find(data)
         if value is None:
-            return self.bind(held, tensor)
+            return self.bind(data, tensor)
         is_unrecorded = self.is_detached and not value.is_detached
         value.tensor, value.writes = self.overwritten(value.tensor, tensor) if is_unrecorded else tensor, ()
         if value.source or value.views:
@@ -306,13 +306,13 @@ class Tape:
             self._count_indices_once()
         self._prune()
         graph = self.graph
-        held = {weight for node in graph.nodes for weight in node.weights}
+        used = {weight for node in graph.nodes for weight in node.weights}
         for node, visit in zip(graph.nodes, self.node_visits):
             graph.owners[node] = visit.paths[0]
             if node not in self.sources:
                 visit.nodes.append(node)
         for key, weight in self.weights.items():
-            if weight not in held:
+            if weight not in used:
                 self._parameter(self.stored[key], weight, True)
         name_nodes(graph, self.visits, self.sources, chain.from_iterable(self.modules.values()))
 

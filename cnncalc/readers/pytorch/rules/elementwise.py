@@ -141,7 +141,9 @@ def _dropping(call: "Recorder", op: Op, input: torch.Tensor, is_on: bool) -> Any
     tensor = call.emit(op, call.read(input))
     if is_on or call.target is not None:
         return call.give(tensor, input)
-    call.result = call.shadow(input).view(input.shape)  # another object, so that other readers of the input bypass it
+    call.result = call.substitute(input).view(
+        input.shape
+    )  # another object, so that other readers of the input bypass it
     return call.keep([tensor], input)
 
 
@@ -162,14 +164,18 @@ def arithmetic(call: "Recorder", input: Any, other: Any, **options: Any) -> Any:
         return _unary(call, with_number(name, other), input)
     if not isinstance(other, torch.Tensor) or other.dtype != input.dtype:
         return pointwise(call)
-    for source, held in (input, other), (other, input):
-        is_learned = id(held) in call.stored and isinstance(held, torch.nn.Parameter) and id(held) not in call.parts
+    for source, parameter in (input, other), (other, input):
+        is_learned = (
+            id(parameter) in call.stored
+            and isinstance(parameter, torch.nn.Parameter)
+            and id(parameter) not in call.parts
+        )
         if (
             is_learned
-            and call.target is not held
-            and (op := with_parameter(name, call.read(source).type, tuple(held.shape)))
+            and call.target is not parameter
+            and (op := with_parameter(name, call.read(source).type, tuple(parameter.shape)))
         ):
-            return call.give(call.add(op, [call.read(source)], [call.weight(held)]).output, source)
+            return call.give(call.add(op, [call.read(source)], [call.weight(parameter)]).output, source)
     tensor = call.emit(_MERGES[name], call.read(input), call.read(other))
     return call.give(tensor, input if input.shape == tensor.type.shape else other)
 

@@ -31,13 +31,13 @@ def constant(call: "Recorder") -> Any:
     result = call.run()
     if call.escaped and call.args and (call.name == "lift_fresh" or type(call.args[0]).__name__ == "ndarray"):
         return call.keep([call.emit(Opaque("numpy", (type_of(result),)), *call.escaped)])
-    for held in tensors_in(result):
-        if not call.find(held):
+    for data in tensors_in(result):
+        if not call.find(data):
             first = next(tensors_in(call.args), None)
-            is_view = first is not None and _viewed(call, held, [first]) is not None
+            is_view = first is not None and _viewed(call, data, [first]) is not None
             if first is not None and call.name in ("to", "type_as") and not call.kwargs.get("copy"):
-                is_view = held.dtype == first.dtype  # in a real pass, it is on the input's device already
-            call.bind(held, None, first if is_view else None)
+                is_view = data.dtype == first.dtype  # in a real pass, it is on the input's device already
+            call.bind(data, None, first if is_view else None)
     return result
 
 
@@ -112,11 +112,11 @@ def hook(call: "Recorder", input: torch.Tensor, function: Any) -> Any:
     return torch.zeros((), requires_grad=True).register_hook(function)  # type: ignore[no-untyped-call]
 
 
-def require_indices(call: "Recorder", held: torch.Tensor) -> None:
-    if held.is_floating_point():
-        tensor = call.read(held)
+def require_indices(call: "Recorder", data: torch.Tensor) -> None:
+    if data.is_floating_point():
+        tensor = call.read(data)
         read = {tensor, *(source for node in call.graph.upstream([tensor]) for source in node.inputs)}
-        if names := {found.name for found in call.graph.inputs if found in read and "float" in found.type.dtype}:
+        if names := {given.name for given in call.graph.inputs if given in read and "float" in given.type.dtype}:
             raise NeedsIndices(names)
 
 
@@ -152,7 +152,7 @@ def unknown(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
     if not operands or (call.handling.is_free and all(map(call.is_constant, operands))):
         return constant(call)
     inputs = call.operands()
-    types = tuple(like(held, inputs[0].type) for held in results)
+    types = tuple(like(data, inputs[0].type) for data in results)
     name = call.name.strip("_")
     if not call.handling.is_free:
         return call.keep(call.add(Opaque(name, types), inputs).outputs)
@@ -160,8 +160,8 @@ def unknown(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
         return call.keep(with_indices(call, call.emit(Rearrange(name, types[:1], with_indices=True), *inputs)))
     # A node for each result, since they are freed one by one.
     tensors = []
-    for held, type in zip(results, types):
-        if call.target is None and (viewed := _viewed(call, held, operands)) is not None:
+    for data, type in zip(results, types):
+        if call.target is None and (viewed := _viewed(call, data, operands)) is not None:
             tensors.append(call.emit(Alias(name, (type,)), call.read(viewed)))
             continue
         tensors.append(call.emit(Rearrange(name, (type,)), *inputs))
@@ -170,7 +170,7 @@ def unknown(call: "Recorder", *args: Any, **kwargs: Any) -> Any:
 
 def _viewed(call: "Recorder", result: torch.Tensor, operands: list[torch.Tensor]) -> torch.Tensor | None:
     """The operand whose memory the result uses."""
-    return next((held for held in operands if torch._C._is_alias_of(result, call.shadow(held))), None)  # type: ignore[attr-defined]
+    return next((data for data in operands if torch._C._is_alias_of(result, call.substitute(data))), None)  # type: ignore[attr-defined]
 
 
 def with_indices(call: "Recorder", values: Tensor) -> list[Tensor]:

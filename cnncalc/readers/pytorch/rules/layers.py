@@ -107,9 +107,9 @@ def convolution(call: "Recorder", *args: Any) -> Any:
 @rule("deform_conv2d", costly=True)
 def deform_conv(call: "Recorder", input: Any, weight: Any, offset: Any, mask: Any, bias: Any, *settings: Any) -> Any:
     has_bias = not call.is_constant(bias)  # torchvision passes zeros for none
-    held = [WeightShape("weight", tuple(weight.shape)), WeightShape("bias", tuple(bias.shape))][: 1 + has_bias]
+    shapes = [WeightShape("weight", tuple(weight.shape)), WeightShape("bias", tuple(bias.shape))][: 1 + has_bias]
     inputs = [call.read(tensor) for tensor in (input, offset, mask)[: 3 if settings[-1] else 2]]
-    op = DeformConv("deform_conv", (like(call.run(), inputs[0].type),), weight_shapes=tuple(held))
+    op = DeformConv("deform_conv", (like(call.run(), inputs[0].type),), weight_shapes=tuple(shapes))
     return call.keep(call.layer(op, inputs, weight, bias if has_bias else None).outputs)
 
 
@@ -166,13 +166,15 @@ def adaptive_pool(call: "Recorder", input: torch.Tensor, output_size: Any, retur
     )
 
 
-def _named_norm(call: "Recorder", name: str, axes: Iterable[int], source: Tensor, eps: Any, **held: Optional) -> Tensor:
+def _named_norm(
+    call: "Recorder", name: str, axes: Iterable[int], source: Tensor, eps: Any, **weights: Optional
+) -> Tensor:
     """A norm with a set of weights that the spec language has no word for."""
     shapes = tuple(
-        WeightShape(key, tuple(t.shape), key.startswith("running")) for key, t in held.items() if t is not None
+        WeightShape(key, tuple(t.shape), key.startswith("running")) for key, t in weights.items() if t is not None
     )
     call.run(is_pure=True)
-    return call.layer(NamedNorm(name, tuple(axes), eps, weight_shapes=shapes), [source], *held.values()).output
+    return call.layer(NamedNorm(name, tuple(axes), eps, weight_shapes=shapes), [source], *weights.values()).output
 
 
 def _learned(weight: Optional, bias: Optional) -> dict[str, bool]:
@@ -191,17 +193,17 @@ def _norm_arguments(call: "Recorder", switch: str) -> tuple[dict[str, Optional],
 
 @rule("batch_norm native_batch_norm")
 def batch_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    held, given = _norm_arguments(call, "training")
+    weights, given = _norm_arguments(call, "training")
     source, eps = _channels_first(call, input), given.get("eps", 1e-5)
-    if held["running_mean"] is None:
-        tensor = _named_norm(call, "batch_norm", (0, *range(2, input.dim())), source, eps, **held)
+    if weights["running_mean"] is None:
+        tensor = _named_norm(call, "batch_norm", (0, *range(2, input.dim())), source, eps, **weights)
     else:
         op = made(
-            norm.BatchNorm, eps=eps, momentum=given.get("momentum", 0.1), **_learned(held["weight"], held["bias"])
+            norm.BatchNorm, eps=eps, momentum=given.get("momentum", 0.1), **_learned(weights["weight"], weights["bias"])
         )
         if given.get("training") and not call.is_training:
             op = omitting(op, "the batch's own statistics in inference")
-        tensor = call.layer(op, [source], *held.values()).output
+        tensor = call.layer(op, [source], *weights.values()).output
     return _normalized(call, tensor, input)
 
 
@@ -258,13 +260,13 @@ def native_group_norm(call: "Recorder", input: torch.Tensor, weight: Optional, b
 
 @rule("instance_norm")
 def instance_norm(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> Any:
-    held, given = _norm_arguments(call, "use_input_stats")
-    source, affine = _channels_first(call, input), held["weight"] is not None
-    if held["running_mean"] is not None or affine != (held["bias"] is not None):
+    weights, given = _norm_arguments(call, "use_input_stats")
+    source, affine = _channels_first(call, input), weights["weight"] is not None
+    if weights["running_mean"] is not None or affine != (weights["bias"] is not None):
         axes = range(2, input.dim()) if given.get("use_input_stats", True) else ()
-        return call.give(_named_norm(call, "instance_norm", axes, source, None, **held), input)
+        return call.give(_named_norm(call, "instance_norm", axes, source, None, **weights), input)
     op = made(norm.InstanceNorm, affine, given.get("eps", 1e-5))
-    return call.give(call.layer(op, [source], held["weight"], held["bias"]).output, input, keeps_layout=False)
+    return call.give(call.layer(op, [source], weights["weight"], weights["bias"]).output, input, keeps_layout=False)
 
 
 @rule("local_response_norm")

@@ -41,12 +41,12 @@ def reshaped(call: "Recorder", tensor: Tensor, shape: Sequence[int]) -> Tensor:
 def reshape(call: "Recorder", input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     source = call.read(input)
     result = call.run_view(input)
-    shadow = call.shadow(input)
-    if result is shadow and call.target is None:
+    substitute = call.substitute(input)
+    if result is substitute and call.target is None:
         return input
     if result.dtype != input.dtype:
         raise Unfit
-    is_view = torch._C._is_alias_of(result, shadow) or call.target is not None  # type: ignore[attr-defined]
+    is_view = torch._C._is_alias_of(result, substitute) or call.target is not None  # type: ignore[attr-defined]
     op = _reshaping(source.type, tuple(result.shape), call.graph.batch, not is_view)
     return call.keep([call.emit(op, source)], input if is_view else None)
 
@@ -169,10 +169,10 @@ def split(call: "Recorder", input: torch.Tensor, *args: Any, **options: Any) -> 
 @rule("cat concat concatenate stack")
 def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0, axis: int | None = None) -> Any:
     dim = dim if axis is None else axis
-    pieces = [held for held in tensors if held.numel()]
-    if len({held.dtype for held in tensors}) != 1 or not pieces:
+    pieces = [piece for piece in tensors if piece.numel()]
+    if len({piece.dtype for piece in tensors}) != 1 or not pieces:
         raise Unfit
-    inputs = [call.read(held) for held in pieces]
+    inputs = [call.read(piece) for piece in pieces]
     if call.name == "stack":
         at = dim % (pieces[0].dim() + 1)
         inputs = [_without(call, t, [*range(at), None, *range(at, len(t.type.shape))]) for t in inputs]
@@ -184,7 +184,7 @@ def concatenate(call: "Recorder", tensors: Sequence[torch.Tensor], dim: int = 0,
         types = layout.concat_inputs([tensor.type for tensor in inputs])
         inputs = [t if t.type == type else call.seen_as(t, type.roles) for t, type in zip(inputs, types)]
     tensor = call.emit(made(Concat, axis_of(inputs[0].type, dim)), *inputs)
-    is_channels_last = all(not held.is_contiguous() and held.dim() == 4 and held.stride(1) == 1 for held in pieces)
+    is_channels_last = all(not piece.is_contiguous() and piece.dim() == 4 and piece.stride(1) == 1 for piece in pieces)
     return call.give(tensor, pieces[0], keeps_layout=is_channels_last)
 
 

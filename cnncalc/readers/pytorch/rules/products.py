@@ -67,17 +67,17 @@ def _copied(*layouts: tuple[torch.Size, tuple[int, ...]]) -> tuple[int, ...]:
     """
     left, right = (torch.empty_strided(*layout, device="meta") for layout in layouts)
     stack = broadcast_shapes([left.shape[:-2], right.shape[:-2]]) or ()
-    found = []
-    for index, (own, other) in enumerate([(left, right), (right, left)]):
-        if own.dim() < 3:
+    copied = []
+    for index, (operand, other) in enumerate([(left, right), (right, left)]):
+        if operand.dim() < 3:
             continue
-        if other.dim() < 3 or (own.dim() == other.dim() == 3 and len(other) == 1):
-            seen = (own.mT if index else own).flatten(0, -2)
+        if other.dim() < 3 or (operand.dim() == other.dim() == 3 and len(other) == 1):
+            seen = (operand.mT if index else operand).flatten(0, -2)
         else:
-            seen = own.expand(*stack, *own.shape[-2:]).flatten(0, -3)
-        if not torch._C._is_alias_of(seen, own):  # type: ignore[attr-defined]
-            found.append(index)
-    return tuple(found)
+            seen = operand.expand(*stack, *operand.shape[-2:]).flatten(0, -3)
+        if not torch._C._is_alias_of(seen, operand):  # type: ignore[attr-defined]
+            copied.append(index)
+    return tuple(copied)
 
 
 @rule("matmul rmatmul linalg_matmul mm bmm mv dot vdot", costly=True)
@@ -130,9 +130,9 @@ def einsum(call: "Recorder", equation: Any, *operands: Any, path: Any = None) ->
 def tensordot(call: "Recorder", a: torch.Tensor, b: torch.Tensor, dims: Any = 2, out: None = None) -> Any:
     if call.name == "inner":
         dims = ([-1], [-1]) if a.dim() and b.dim() else 0
-    own, other = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    left_axes, right_axes = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
     left, right = ascii_letters[: a.dim()], list(ascii_letters[a.dim() : a.dim() + b.dim()])
-    for axis, partner in zip(own, other):
+    for axis, partner in zip(left_axes, right_axes):
         right[partner] = left[axis]
     kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
     return _contract(call, f"{left},{''.join(right)}->{''.join(kept)}", (a, b))
@@ -156,7 +156,7 @@ def scaled_dot_product(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Any:
-    inputs = [call.read(held) for held in (query, key, value, attn_mask) if held is not None]
+    inputs = [call.read(data) for data in (query, key, value, attn_mask) if data is not None]
     layout = value.shape, value.stride()
     views_values = query.shape[:-2] == value.shape[:-2] and not _copied(layout, layout)
     op = made(ScaledDotProduct, scale and float(scale), bool(is_causal), dropout_p, views_values=views_values)
@@ -165,7 +165,7 @@ def scaled_dot_product(
 
 @rule("_scaled_dot_product_flash_attention_for_cpu", costly=True)
 def flash_attention(call: "Recorder", *args: Any, attn_mask: Any = None, scale: float | None = None) -> Any:
-    inputs = [call.read(held) for held in (*args[:3], attn_mask) if held is not None]
+    inputs = [call.read(data) for data in (*args[:3], attn_mask) if data is not None]
     return call.keep([call.emit(ScaledDotProduct(scale, any(args[4:])), *inputs)])
 
 
@@ -180,7 +180,7 @@ def is_plain_attention(
         module.batch_first
         and not (given.get("need_weights", True) or given.get("is_causal") or module.add_zero_attn or module.dropout)
         and all(part is None for part in (given.get("key_padding_mask"), given.get("attn_mask"), module.bias_k))
-        and all(id(held) in call.stored for held in (packed, module.out_proj._parameters.get("weight")))
+        and all(id(data) in call.stored for data in (packed, module.out_proj._parameters.get("weight")))
         and id(packed) not in call.used_whole
         and key is given.get("value")
         and all(torch.is_tensor(x) and x.dim() == 3 and x.shape[2] == module.embed_dim for x in (query, key))
@@ -189,10 +189,10 @@ def is_plain_attention(
 
 
 def attention(call: "Recorder", module: Any, query: torch.Tensor, key: torch.Tensor, *rest: Any, **options: Any) -> Any:
-    inputs = [call.read(held) for held in ((query,) if key is query else (query, key))]
+    inputs = [call.read(data) for data in ((query,) if key is query else (query, key))]
     inputs = [tensor if tensor.type.channel_axis == 2 else call.seen_as(tensor, TOKENS) for tensor in inputs]
-    held = [(module.in_proj_weight, module.out_proj.weight), (module.in_proj_bias, module.out_proj.bias)]
-    columns = [[*call.packed_weights(packed, 3), call.weight(out)] for packed, out in held if packed is not None]
+    pairs = [(module.in_proj_weight, module.out_proj.weight), (module.in_proj_bias, module.out_proj.bias)]
+    columns = [[*call.packed_weights(packed, 3), call.weight(out)] for packed, out in pairs if packed is not None]
     weights = [weight for row in zip(*columns) for weight in row]
     node = call.add(made(Attention, module.num_heads, len(columns) == 2), inputs, weights)
     return call.give_all([node.output, None], query)
