@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.ops.merge import Elementwise
-from cnncalc.writers.outline import Names, OutlineStep, is_chain, is_numbered, is_stage, wiring
+from cnncalc.writers.outline import OutlineStep, is_chain, is_numbered, is_stage, wiring
 
 _MOST_OPTIONAL = 4  # a block that lacks more of another's steps is clearer by itself
 _MOST_COMPARED = 50  # earlier blocks or arguments that a new one is tried against, so that the work stays linear
@@ -118,7 +119,7 @@ def _covers(whole: OutlineStep, part: OutlineStep) -> bool:
 def _define(uses: list[OutlineStep], dialect: Dialect) -> Block:
     model = uses[0]
     parameters, flags, halves = _differences(uses, dialect)
-    names = Names(dialect.reserved)
+    names = UniqueNames(dialect.reserved)
     columns: dict[str, Column] = {}
     defaults: dict[str, str | None] = {}
     for parameter, wanted in zip(parameters, _wanted_names(parameters, uses)):

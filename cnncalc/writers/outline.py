@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 
@@ -235,23 +235,6 @@ def identifier(text: str, otherwise: str = "layer") -> str:
     name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:60]
     name = re.sub(r"^(\d+)_([A-Za-z]\w*)$", r"\2_\1", name)
     return name if name[:1].isalpha() else otherwise + name
-
-
-class Names:
-    """Hands out each name once."""
-
-    def __init__(self, taken: Iterable[str] = (), key: Callable[[str], str] = str, joint: str = "_") -> None:
-        self.key, self.joint = key, joint
-        self.taken = set(map(key, taken))
-        self.counts: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while self.key(name) in self.taken:
-            self.counts[wanted] = self.counts.get(wanted, 1) + 1
-            name = f"{wanted}{'_' if wanted[-1].isdigit() else self.joint}{self.counts[wanted]}"
-        self.taken.add(self.key(name))
-        return name
 
 
 def number_text(value: float) -> str:

@@ -9,6 +9,7 @@ from fractions import Fraction
 from typing import Any
 
 from cnncalc.common.text import either
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.network import Graph, Node, Tensor
 from cnncalc.graph.op import Indices, Op
 from cnncalc.graph.ops import SPEC_OPS
@@ -30,7 +31,7 @@ from cnncalc.spec.values import required_type
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
-from cnncalc.writers.outline import Names, OutlineStep, identifier
+from cnncalc.writers.outline import OutlineStep, identifier
 from cnncalc.writers.sizing import Sizing
 
 _WIDTH = 120
@@ -47,10 +48,10 @@ def write_spec(graph: Graph) -> str:
     outline.unwrap(body)
     body = outline.find_blocks(_simplify(body, outputs), outputs)
     arguments = _hoist_norms(body)
-    names = Names(["prev"])
+    names = UniqueNames(["prev"])
     inputs = {t: names.claim(identifier(t.name, "input") if len(graph.inputs) > 1 else "input") for t in graph.inputs}
     _name_steps(body, list(inputs.values()))
-    block_names = Names(_NOT_BLOCK_NAMES, fold)
+    block_names = UniqueNames(_NOT_BLOCK_NAMES, key=fold)
     dialect = Dialect(
         lambda step: block_names.claim(_block_name(step)),
         "$",
@@ -221,7 +222,7 @@ def _hoist_norms(body: list[OutlineStep]) -> dict[str, str]:
             yield from layers(step.body) if step.body else [step]
 
     hosts = [step for step in layers(body) if step.args.get("norm", "").startswith("{")]
-    counts, names = Counter(step.args["norm"] for step in hosts), Names(joint="")
+    counts, names = Counter(step.args["norm"] for step in hosts), UniqueNames(joint="")
     common = {text: names.claim("norm") for text, count in counts.most_common() if count > 2}
     for step in hosts:
         if name := common.get(step.args["norm"]):
@@ -230,7 +231,7 @@ def _hoist_norms(body: list[OutlineStep]) -> dict[str, str]:
 
 
 def _name_steps(body: list[OutlineStep], inputs: Sequence[str]) -> None:
-    names = Names(["prev", "input", *inputs])
+    names = UniqueNames(["prev", "input", *inputs])
     for step in body:
         step.name = names.claim(identifier(step.name))
         if step.body:
@@ -290,7 +291,7 @@ class _Scope:
         self.lengths = Counter(step.series for step in body)
         self.runs = list(self._runs(body))
         self.names = dict(inputs)
-        taken = Names(["prev", "input", *inputs.values(), *(run[0].name for run in self.runs if len(run) == 1)])
+        taken = UniqueNames(["prev", "input", *inputs.values(), *(run[0].name for run in self.runs if len(run) == 1)])
         for run in self.runs:
             self.names[run[-1].output] = run[0].name if len(run) == 1 else taken.claim(_run_name(run, self.lengths))
         above = [self.first, *(run[-1].output for run in self.runs)]

@@ -4,13 +4,14 @@ import keyword
 import re
 from collections.abc import Iterator, Sequence
 
+from cnncalc.graph.builder.names import UniqueNames
 from cnncalc.graph.network import Graph, Node, Tensor, Weight
 from cnncalc.graph.storage import safe_in_place_nodes
 from cnncalc.graph.tensor import Shape
 from cnncalc.writers import outline
 from cnncalc.writers.blocks import Block, Dialect, define_blocks
 from cnncalc.writers.lowering import refusal
-from cnncalc.writers.outline import Names, OutlineStep, identifier
+from cnncalc.writers.outline import OutlineStep, identifier
 from cnncalc.writers.python.helpers import helper_sources, helpers
 from cnncalc.writers.python.layers import ATTENTION, BUFFER, PARAMETER, attribute_of, is_expression, layer_steps
 from cnncalc.writers.python.layout import INDENT, WIDTH, is_compound, statement, wrap
@@ -44,12 +45,12 @@ def write_python(graph: Graph, is_flat: bool, sizing: Sizing | None = None) -> s
         body = outline.find_blocks(outline.find_units(body, outputs), outputs)
     _name_steps(body)
     adjustments = list(dict.fromkeys(_adjustments(body)))
-    class_names = Names((*_GLOBALS, *keyword.kwlist, *helpers()), joint="")
+    class_names = UniqueNames((*_GLOBALS, *keyword.kwlist, *helpers()), joint="")
     name = class_names.claim(_class_name(graph.name))
     dialect = Dialect(lambda step: class_names.claim(_block_name(step)), _MARK, ("False", "True"), _GLOBALS + _RESERVED)
     classes = list(map(_block_class, define_blocks(body, dialect)))
 
-    names = Names((*_GLOBALS, *keyword.kwlist))
+    names = UniqueNames((*_GLOBALS, *keyword.kwlist))
     inputs = {t: names.claim(identifier(t.name, "input") if len(graph.inputs) > 1 else "x") for t in graph.inputs}
     model = _Class(body, {})
     lines = [f"class {name}(nn.Module):", *_stated_inputs(inputs), "", *model.constructor(), *adjustments]
@@ -75,7 +76,7 @@ def _is_sequence(body: Sequence[OutlineStep]) -> bool:
 
 
 def _name_steps(body: list[OutlineStep], is_indexed: bool = False) -> None:
-    names = Names(_RESERVED)
+    names = UniqueNames(_RESERVED)
     for index, step in enumerate(body):
         step.name = str(index) if is_indexed else names.claim(identifier(step.name))
         if is_expression(step):
@@ -206,7 +207,7 @@ def _progression(texts: list[str], start: int) -> tuple[str, int] | None:
 class _Class:
     def __init__(self, body: list[OutlineStep], parameters: dict[str, str | None]) -> None:
         self.body, self.parameters = body, parameters
-        names = Names((*_RESERVED, *(step.name for step in body)))
+        names = UniqueNames((*_RESERVED, *(step.name for step in body)))
         values = (text for step in body if is_expression(step) for text in (*step.args.values(), step.condition or ""))
         flags = (step.condition or "" for step in body if step.kind == ATTENTION)
         wanted = dict.fromkeys([*values, *flags])  # by forward
@@ -249,7 +250,7 @@ class _Class:
         body = [step for step in self.body if step.inputs]
         last, readers = outline.last_readers(body, outputs), outline.reader_counts(body, outputs)
         texts = inputs | {step.output: self._call(step, []) for step in self.body if not step.inputs}
-        names = Names((*_GLOBALS, *keyword.kwlist, "x", "y", *inputs.values()))
+        names = UniqueNames((*_GLOBALS, *keyword.kwlist, "x", "y", *inputs.values()))
         holders = {name: tensor for tensor, name in inputs.items()}
         for index, step in enumerate(body):
             text = self._call(step, [texts[tensor] for tensor in step.inputs])
