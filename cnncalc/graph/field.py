@@ -161,9 +161,9 @@ def _merge_two(a: Field, b: Field) -> Field:
         return unknown
     tracks = {(track.input, track.input_axis): track for track in a.tracks}
     for track in b.tracks:
-        if twin := tracks.get((track.input, track.input_axis)):
-            reach = unite(twin.reach, track.reach)
-            if reach is None or (twin.axis, twin.packing) != (track.axis, track.packing):
+        if other := tracks.get((track.input, track.input_axis)):
+            reach = unite(other.reach, track.reach)
+            if reach is None or (other.axis, other.packing) != (track.axis, track.packing):
                 return unknown
             track = track._replace(reach=reach)
         tracks[track.input, track.input_axis] = track

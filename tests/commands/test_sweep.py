@@ -305,3 +305,11 @@ def test_no_worker_outlives_a_sweep_that_is_killed():
         sweep.kill()
         sweep.communicate(timeout=20)  # the workers hold stderr open for as long as they live
     assert sweep.returncode == -signal.SIGKILL
+
+
+def test_a_configured_budget_holds_at_the_configured_batch(folder):
+    """At 8x8, one sample takes 27 * 64 MACs for each unit of width."""
+    spec = {"input": "3x8x8", "args": {"width": 1}, "layers": [{"conv": {"out": "$width", "kernel": 3, "padding": 1}}]}
+    (folder / "pyproject.toml").write_text(f"[tool.cnncalc]\nbatch = 4\nmax-macs = {4 * 27 * 64 * 2}")
+    assert [row["fits"] for row in cnncalc.sweep(spec, {"width": [2, 3]}).rows] == [True, False]
+    assert [row["fits"] for row in cnncalc.sweep(spec, {"width": [2, 3]}, batch=1).rows] == [True, True]

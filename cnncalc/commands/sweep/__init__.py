@@ -12,7 +12,6 @@ from cnncalc.commands.budgets import BUDGETS, read_limits
 from cnncalc.commands.config import load_config
 from cnncalc.commands.options import (
     Args,
-    Batch,
     Flag,
     Input,
     MaxMacs,
@@ -22,6 +21,7 @@ from cnncalc.commands.options import (
     MemoryOptimizer,
     MinField,
     OneModel,
+    TargetBatch,
 )
 from cnncalc.commands.sweep.columns import FIGURES, SYNONYMS, SweepContext, column_of
 from cnncalc.commands.sweep.grid import Grid, read_varied
@@ -75,7 +75,7 @@ def prepare(
     vary: Vary,
     *,
     input: Input = None,
-    batch: Batch = 1,
+    batch: TargetBatch = None,
     args: Args = None,
     device: MemoryDevice = "cuda",
     precision: Annotated[
@@ -112,7 +112,10 @@ def prepare(
     given["min_receptive_field"] = min_receptive_field
     if gpu or max_latency is not None:  # without a card, a configured latency is for `profile` alone
         given["max_latency"] = max_latency
-    limits = read_limits(given, load_config())
+    config = load_config()
+    limits = read_limits(given, config)
+    # A configured budget holds at the configured batch and precision, as it does in `check`.
+    batch, precision = config.get("batch", 1) if batch is None else batch, precision or config.get("precision")
 
     varied = [column_of(axis.name) for axis in grid.varied]
     default_front = ["latency_ms:min" if gpu else "macs:min", "params:max"]

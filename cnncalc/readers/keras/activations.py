@@ -11,7 +11,7 @@ from cnncalc.graph.ops.functions import FUNCTIONS
 from cnncalc.graph.ops.merge import Pointwise
 from cnncalc.graph.ops.norm import NamedNorm
 from cnncalc.graph.ops.unknown import Opaque
-from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import Layer, decode, listed, signed
 from cnncalc.readers.keras.layout import laid_out, spec_axis, with_channels
 
@@ -56,12 +56,12 @@ def _one_axis(value: Value, stated: Any) -> int:
     return axes[0]
 
 
-def softmax(call: LayerCall, value: Value, stated: Any, part: str = "", function: str = "softmax") -> Value:
+def softmax(call: KerasCall, value: Value, stated: Any, part: str = "", function: str = "softmax") -> Value:
     axis = value.axes[_one_axis(value, stated)]
     return call.add(arithmetic.softmax(function, value.type, (axis,)), value, part=part)
 
 
-def activate(call: LayerCall, value: Value) -> Value:
+def activate(call: KerasCall, value: Value) -> Value:
     """Applies the layer's `activation`. One that is the user's own code is kept as an op that is not counted."""
     name = call.layer.get("activation", "linear")
     if isinstance(name, dict):
@@ -89,11 +89,11 @@ def rectifier(kind: str, settings: dict[str, Any]) -> Op:
     return activation.LeakyReLU(slope) if slope else activation.ReLU6() if ceiling else activation.ReLU()
 
 
-def _rectify(call: LayerCall) -> Value:
+def _rectify(call: KerasCall) -> Value:
     return call.add(rectifier(call.layer.kind, decode(call.layer.settings)), call.input)
 
 
-def _prelu(call: LayerCall) -> Value:
+def _prelu(call: KerasCall) -> Value:
     value = call.input
     # Keras indexes the shape without the batch by axis - 1, so -1 is not the last axis.
     shared = [range(1, value.rank)[axis - 1] for axis in listed(call.layer.get("shared_axes", []))]
@@ -104,16 +104,16 @@ def _prelu(call: LayerCall) -> Value:
     return call.add(activation.PReLU(shape=shape[1:]), value)
 
 
-def _affine(call: LayerCall, op: type[Op]) -> Any:
+def _affine(call: KerasCall, op: type[Op]) -> Any:
     """The op's class, with the settings that say what it learns."""
     return partial(op, scale=call.layer.flag("scale", True), center=call.layer.flag("center", True))  # type: ignore[call-arg]
 
 
-def _channels(call: LayerCall) -> Value:
+def _channels(call: KerasCall) -> Value:
     return with_channels(call, call.input, _one_axis(call.input, call.layer.get("axis", -1)))
 
 
-def _batch_norm(call: LayerCall) -> Value:
+def _batch_norm(call: KerasCall) -> Value:
     layer = call.layer
     if layer.flag("renorm") or layer.get("virtual_batch_size"):
         raise Uncountable
@@ -122,7 +122,7 @@ def _batch_norm(call: LayerCall) -> Value:
     return call.add(make(eps=layer.number("epsilon", 1e-3), momentum=momentum), _channels(call))
 
 
-def _layer_norm(call: LayerCall) -> Value:
+def _layer_norm(call: KerasCall) -> Value:
     value, layer = call.input, call.layer
     axes = tuple(sorted(value.axes[axis] for axis in value.several_axes(layer.get("axis", -1))))
     eps = layer.number("epsilon", 1e-3)
@@ -134,7 +134,7 @@ def _layer_norm(call: LayerCall) -> Value:
     return call.add(_affine(call, norm.LayerNorm)(eps=eps, axes=stated), value)
 
 
-def _group_norm(call: LayerCall) -> Value:
+def _group_norm(call: KerasCall) -> Value:
     value = _channels(call)
     is_per_channel = signed(call.layer.get("groups"), "groups") == -1
     groups = value.type.channels if is_per_channel else call.layer.count("groups")
@@ -142,12 +142,12 @@ def _group_norm(call: LayerCall) -> Value:
     return call.add(make(groups=groups, eps=call.layer.number("epsilon", 1e-3)), value)
 
 
-def _unit_norm(call: LayerCall) -> Value:
+def _unit_norm(call: KerasCall) -> Value:
     value = call.input
     return call.add(activation.Normalize(spec_axis(value, _one_axis(value, call.layer.get("axis", -1)))), value)
 
 
-def _standardize(call: LayerCall) -> Value:
+def _standardize(call: KerasCall) -> Value:
     value = call.input
     kept = value.several_axes(call.layer.get("axis", []))
     shape = laid_out([size if axis in kept else 1 for axis, size in enumerate(value.shape)], value.axes)
@@ -155,7 +155,7 @@ def _standardize(call: LayerCall) -> Value:
     return call.add(omitting(op, "invert" if call.layer.flag("invert") else None), value)
 
 
-def _rescale(call: LayerCall) -> Value:
+def _rescale(call: KerasCall) -> Value:
     layer = call.layer
     if isinstance(layer.get("scale"), list) or isinstance(layer.get("offset"), list):
         return call.add(norm.Standardize(None), call.input)
@@ -163,12 +163,12 @@ def _rescale(call: LayerCall) -> Value:
     return call.add(activation.Scale(by, offset=offset), call.input)
 
 
-def _layer_scale(call: LayerCall) -> Value:
+def _layer_scale(call: KerasCall) -> Value:
     value = with_channels(call, call.input, call.input.rank - 1)
     return call.add(activation.Scale(init=call.layer.number("init_values", 1.0)), value)
 
 
-def _dropout(call: LayerCall) -> Value:
+def _dropout(call: KerasCall) -> Value:
     layer, value = call.layer, call.input
     rate, mask = layer.number("rate", 0.5), listed(layer.get("noise_shape", []))
     op = Dropout(rate)
@@ -187,7 +187,7 @@ def _dropout(call: LayerCall) -> Value:
     return call.add(op, value)
 
 
-def _softmax(call: LayerCall) -> Value:
+def _softmax(call: KerasCall) -> Value:
     call.arguments.keywords.setdefault("mask", call.inputs[1:])  # it may be given by position
     return softmax(call, call.input, call.layer.get("axis", -1))
 

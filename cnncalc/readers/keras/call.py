@@ -71,7 +71,7 @@ class Context(NamedTuple):
 
 
 @dataclass
-class LayerCall:
+class KerasCall:
     graph: Graph
     context: Context
     layer: Layer
@@ -81,13 +81,13 @@ class LayerCall:
     frozen: bool
     parts: UniqueNames = field(default_factory=lambda: UniqueNames(joint=""))
 
-    def enter(self, layer: Layer, arguments: Arguments, path: str) -> "LayerCall":
+    def enter(self, layer: Layer, arguments: Arguments, path: str) -> "KerasCall":
         """A call of a layer that this one holds."""
         frozen = (self.frozen and self.context.inherits_frozen) or not layer.flag("trainable", True)
         if layer.live_weights:
             frozen = not any(weight.is_trained for weight in layer.live_weights)
         identity = layer.shared_id or (self.identity, layer.name)
-        return LayerCall(self.graph, self.context, layer, arguments, path, identity, frozen)
+        return KerasCall(self.graph, self.context, layer, arguments, path, identity, frozen)
 
     @property
     def inputs(self) -> list[Value]:
@@ -156,4 +156,4 @@ class LayerCall:
         return Value(self.add_node(op, [value.tensor for value in inputs], part).output, inputs[0].axes)
 
 
-Handler: TypeAlias = Callable[[LayerCall], Value | list[Value]]
+Handler: TypeAlias = Callable[[KerasCall], Value | list[Value]]

@@ -20,7 +20,7 @@ from cnncalc.graph.ops.sources import Parameter
 from cnncalc.graph.tensor import CHANNEL, SPATIAL, UNKNOWN, VECTOR, TensorType
 from cnncalc.readers.keras import layout
 from cnncalc.readers.keras.activations import activate
-from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, listed, whole
 
 _PASSIVE = ("Identity", "Layer", "ActivityRegularization", "AddLoss", "AddMetric")
@@ -34,7 +34,7 @@ _RANDOM = (
 )
 
 
-def dense(call: LayerCall, value: Value, units: int, bias: bool, part: str = "") -> Value:
+def dense(call: KerasCall, value: Value, units: int, bias: bool, part: str = "") -> Value:
     """Along Keras's last axis; on the channels of a map, that is a conv of kernel 1."""
     if value.rank < 2:
         raise Error(f"{call.layer.kind} needs a vector, but gets a {value.type}")
@@ -54,11 +54,11 @@ def dense(call: LayerCall, value: Value, units: int, bias: bool, part: str = "")
     return call.add(Linear(units, bias, any_axis=value.type.roles.startswith(VECTOR + SPATIAL)), value, part=part)
 
 
-def _dense(call: LayerCall) -> Value:
+def _dense(call: KerasCall) -> Value:
     return activate(call, dense(call, call.input, call.layer.count("units"), call.layer.flag("use_bias", True)))
 
 
-def einsum(call: LayerCall, equation: str, values: Sequence[Value], is_matmul: bool = False) -> Value:
+def einsum(call: KerasCall, equation: str, values: Sequence[Value], is_matmul: bool = False) -> Value:
     """The equation is rewritten for the axes as they are stored, so nothing is moved."""
     terms, result = read_equation(equation, tuple(value.rank for value in values))
     letters = dict(zip(dict.fromkeys("".join(terms)), ascii_letters))
@@ -72,12 +72,12 @@ def einsum(call: LayerCall, equation: str, values: Sequence[Value], is_matmul: b
     return layout.as_map(call, product, product.rank - 1)
 
 
-def _parameter(call: LayerCall, shape: Sequence[int], part: str) -> Value:
+def _parameter(call: KerasCall, shape: Sequence[int], part: str) -> Value:
     op = Parameter(TensorType(tuple(shape), UNKNOWN * len(shape)))
     return Value.plain(call.add_node(op, [], part).output)
 
 
-def _einsum_dense(call: LayerCall) -> Value:
+def _einsum_dense(call: KerasCall) -> Value:
     value, layer = call.input, call.layer
     equation = str(layer.get("equation")).replace(" ", "")
     kernel_term = equation.partition("->")[0].partition(",")[2]
@@ -94,7 +94,7 @@ def _einsum_dense(call: LayerCall) -> Value:
     return activate(call, value)
 
 
-def _embedding(call: LayerCall) -> Value:
+def _embedding(call: KerasCall) -> Value:
     value = layout.arrange(call, call.input)
     if value.type.dtype.startswith("float"):  # the default of an Input, which Keras casts
         value = call.add(Copy("cast", "int64"), value)
@@ -103,12 +103,12 @@ def _embedding(call: LayerCall) -> Value:
     return Value.plain(call.add_node(op, [value.tensor]).output)
 
 
-def _randomize(call: LayerCall) -> list[Value]:
+def _randomize(call: KerasCall) -> list[Value]:
     first, *rest = operand_values(call)
     return [call.add(Noise(), first), *rest]
 
 
-def combine(call: LayerCall, op: Op, values: Sequence[Value]) -> Value:
+def combine(call: KerasCall, op: Op, values: Sequence[Value]) -> Value:
     """As Keras's merging layers do: an input of lower rank gains axes behind the batch."""
     widest = max(values, key=lambda value: value.rank)
     if len(values) == 1:
@@ -121,27 +121,27 @@ def combine(call: LayerCall, op: Op, values: Sequence[Value]) -> Value:
     return call.add(op, *layout.align(call, list(map(partial(layout.reshape, call), values, shapes))))
 
 
-def operand_values(call: LayerCall) -> list[Value]:
+def operand_values(call: KerasCall) -> list[Value]:
     values: list[Any] = call.operands
     if not values or not all(isinstance(value, Value) for value in values):
         raise Uncountable
     return values
 
 
-def _merge(call: LayerCall, op: Op) -> Value:
+def _merge(call: KerasCall, op: Op) -> Value:
     return combine(call, op, operand_values(call))
 
 
-def average(call: LayerCall, values: Sequence[Value]) -> Value:
+def average(call: KerasCall, values: Sequence[Value]) -> Value:
     return call.add(Scale(1 / len(values)), combine(call, merge.Add(), values))
 
 
-def concatenate(call: LayerCall, values: Sequence[Value], axis: Any) -> Value:
+def concatenate(call: KerasCall, values: Sequence[Value], axis: Any) -> Value:
     values = layout.align(call, values)
     return call.add(merge.Concat(layout.spec_axis(values[0], values[0].axis(axis))), *values)
 
 
-def _dot(call: LayerCall) -> Value:
+def _dot(call: KerasCall) -> Value:
     values = operand_values(call)
     stated = listed(call.layer.get("axes"))
     if len(values) != 2:
@@ -156,12 +156,12 @@ def _dot(call: LayerCall) -> Value:
     return layout.reshape(call, product, (*product.shape, 1)) if product.rank == 1 else product
 
 
-def _scaled_residual(call: LayerCall) -> Value:
+def _scaled_residual(call: KerasCall) -> Value:
     shortcut, body = operand_values(call)
     return combine(call, merge.Add(), [shortcut, call.add(Scale(call.layer.number("scale", 1.0)), body)])
 
 
-def _flatten(call: LayerCall) -> Value:
+def _flatten(call: KerasCall) -> Value:
     value = call.input
     if value.rank == 1 or (call.context.keeps_order and value.rank > 2):
         if call.layer.get("data_format") == "channels_first":  # Keras then moves the channels last
@@ -170,13 +170,13 @@ def _flatten(call: LayerCall) -> Value:
     return Value.plain(call.add(Flatten(), value).tensor)
 
 
-def _reshape(call: LayerCall) -> Value:
+def _reshape(call: KerasCall) -> Value:
     value = call.input
     shape = layout.fill_shape(listed(call.layer.get("target_shape")), prod(value.shape[1:]), value)
     return layout.reshape(call, value, (value.shape[0], *shape))
 
 
-def _repeat_vector(call: LayerCall) -> Value:
+def _repeat_vector(call: KerasCall) -> Value:
     batch, channels = call.input.shape
     return call.add(Upsample(size=(call.layer.count("n"),)), layout.reshape(call, call.input, (batch, 1, channels)))
 

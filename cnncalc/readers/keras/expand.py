@@ -11,7 +11,7 @@ from cnncalc.graph.network import Graph
 from cnncalc.graph.ops.activation import Identity
 from cnncalc.graph.tensor import TensorType
 from cnncalc.readers.keras import activations, core, layout, maps, raw, sequences
-from cnncalc.readers.keras.call import Context, Handler, LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import Context, Handler, KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, Arguments, Layer, Reference, SavedShape, leaves, listed, plain_name
 from cnncalc.readers.keras.inputs import saved_inputs
 from cnncalc.readers.keras.live import match_live_weights
@@ -59,7 +59,7 @@ class Expansion:
         # Keras 3 asks only the layer itself and the outermost model; Keras 2 asks every model in between.
         inherits_frozen = self.is_keras2 or frozen
         context = Context({}, _keeps_order(self.model), inherits_frozen, _saved_batch(self.model), self.is_keras2)
-        outputs = self._model(LayerCall(self.graph, context, self.model, Arguments([inputs], {}), "", (), frozen), 0)
+        outputs = self._model(KerasCall(self.graph, context, self.model, Arguments([inputs], {}), "", (), frozen), 0)
         for value, reference in zip(outputs, cycle(self.wirings[self.model].outputs)):
             name = plain_name(reference.layer) or value.tensor.name
             while name in self.graph.outputs:
@@ -73,7 +73,7 @@ class Expansion:
         if needless := sorted(self.stated.keys() - self.unread):
             raise Error(f"the output of {needless[0]} follows from its config", "--set is for Lambda and custom layers")
 
-    def _model(self, call: LayerCall, depth: int) -> list[Value]:
+    def _model(self, call: KerasCall, depth: int) -> list[Value]:
         model = call.layer
         if depth > MAX_DEPTH:
             raise LimitError(f"models are nested more than {MAX_DEPTH} deep, which is the limit")
@@ -100,7 +100,7 @@ class Expansion:
             values[layer.name, index] = self._step(inner, saved, depth + 1)
         return list(leaves([look_up(reference) for reference in wiring.outputs]))
 
-    def _step(self, call: LayerCall, saved: SavedShapes, depth: int) -> list[Value]:
+    def _step(self, call: KerasCall, saved: SavedShapes, depth: int) -> list[Value]:
         nodes = self.graph.nodes
         start = len(nodes)
         try:
@@ -121,7 +121,7 @@ class Expansion:
             self.graph.groups[call.path] = label(call.layer)
         return outputs
 
-    def _outputs(self, call: LayerCall, saved: SavedShapes, depth: int) -> list[Value]:
+    def _outputs(self, call: KerasCall, saved: SavedShapes, depth: int) -> list[Value]:
         if call.layer.is_model:
             return self._model(call, depth)
         start, is_blind = self.graph.checkpoint(), any(map(is_unknown, call.inputs))
@@ -149,7 +149,7 @@ class Expansion:
             )
         return outputs
 
-    def _time_distributed(self, call: LayerCall, depth: int) -> list[Value]:
+    def _time_distributed(self, call: KerasCall, depth: int) -> list[Value]:
         """The steps join the batch, and leave it again."""
         layer, value = call.layer.layers[0], call.input
         if len(call.operands) > 1 or value.rank < 3:
@@ -173,7 +173,7 @@ def _saved_batch(model: Layer) -> int | None:
     return next((shape[0] for shape, _ in saved_inputs(model).values()), None)
 
 
-def _bind(call: LayerCall, wiring: Wiring) -> dict[tuple[str, int], list[Value]]:
+def _bind(call: KerasCall, wiring: Wiring) -> dict[tuple[str, int], list[Value]]:
     """The values of a model's input layers."""
     wanted, given = list(leaves(wiring.inputs)), call.operands
     if isinstance(by_name := call.argument(0), dict):
@@ -185,7 +185,7 @@ def _bind(call: LayerCall, wiring: Wiring) -> dict[tuple[str, int], list[Value]]
     return {(end.layer, 0): [_fit_rank(call, value, end.shape)] for end, value in zip(wanted, given)}
 
 
-def _fit_rank(call: LayerCall, value: Value, declared: SavedShape | None) -> Value:
+def _fit_rank(call: KerasCall, value: Value, declared: SavedShape | None) -> Value:
     """A model adds a last axis of size 1 to what it is given, or drops one, to suit its input layer."""
     if declared and not is_unknown(value):
         if value.rank == len(declared) - 1 and declared[-1] == 1:
@@ -195,7 +195,7 @@ def _fit_rank(call: LayerCall, value: Value, declared: SavedShape | None) -> Val
     return value
 
 
-def _find_handler(call: LayerCall) -> Handler | None:
+def _find_handler(call: KerasCall) -> Handler | None:
     if call.layer.is_raw_op:
         return raw.find_handler(call)
     return _LAYERS[call.layer.kind] if _is_plain_layer(call.layer) else None

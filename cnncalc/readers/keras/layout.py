@@ -14,7 +14,7 @@ from cnncalc.graph.ops.dropout import Dropout
 from cnncalc.graph.ops.norm import BatchNorm
 from cnncalc.graph.ops.tokens import Tokens, Untokens
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, TOKENS, VECTOR, Shape, TensorType, format_sizes
-from cnncalc.readers.keras.call import LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import DAMAGED, check_rank, signed
 
 Axes = tuple[int, ...]
@@ -39,7 +39,7 @@ def spec_axis(value: Value, axis: int) -> Axis:
     return layout.spec_axis(value.type, value.axes[axis])
 
 
-def arrange(call: LayerCall, value: Value, axes: Axes | None = None) -> Value:
+def arrange(call: KerasCall, value: Value, axes: Axes | None = None) -> Value:
     """The same Keras tensor, stored by `axes`, or else in Keras's own order."""
     axes = axes or tuple(range(value.rank))
     if value.axes == axes:
@@ -51,18 +51,18 @@ def arrange(call: LayerCall, value: Value, axes: Axes | None = None) -> Value:
     return Value(call.add_node(layout.transpose(order), [value.tensor]).output, axes)
 
 
-def view(call: LayerCall, tensor: Tensor, shape: Shape, roles: str) -> Tensor:
+def view(call: KerasCall, tensor: Tensor, shape: Shape, roles: str) -> Tensor:
     """The same values in the same order."""
     wanted = TensorType(shape, roles, tensor.type.dtype)
     return tensor if tensor.type == wanted else call.add_node(layout.view(tensor.type, wanted), [tensor]).output
 
 
-def as_map(call: LayerCall, value: Value, channel_axis: int) -> Value:
+def as_map(call: KerasCall, value: Value, channel_axis: int) -> Value:
     value = arrange(call, value, channels_first(value.rank, channel_axis))
     return Value(view(call, value.tensor, value.type.shape, map_roles(value.rank)), value.axes)
 
 
-def layer_map(call: LayerCall, rank: int) -> Value:
+def layer_map(call: KerasCall, rank: int) -> Value:
     """The input of a layer with `rank` spatial axes and a `data_format`."""
     value = call.input
     if value.rank != rank + 2:
@@ -70,14 +70,14 @@ def layer_map(call: LayerCall, rank: int) -> Value:
     return as_map(call, value, 1 if call.layer.get("data_format") == "channels_first" else rank + 1)
 
 
-def with_channels(call: LayerCall, value: Value, axis: int) -> Value:
+def with_channels(call: KerasCall, value: Value, axis: int) -> Value:
     """For an op that finds the channels by their role."""
     if axis == 0:
         raise Uncountable
     return value if value.channel_axis == axis else as_map(call, value, axis)
 
 
-def as_tokens(call: LayerCall, value: Value) -> Value:
+def as_tokens(call: KerasCall, value: Value) -> Value:
     if value.rank != 3:
         raise Error(f"{call.layer.kind} needs a sequence, but gets {value.type}")
     value = arrange(call, value)
@@ -105,7 +105,7 @@ def _long_axes(shape: Shape, axes: Axes) -> list[int]:
     return [sorted(stored).index(axis) for axis in stored]
 
 
-def _has_no_order(call: LayerCall, value: Value) -> bool:
+def _has_no_order(call: KerasCall, value: Value) -> bool:
     """Whether it comes from a dense layer, whose outputs may be dealt out in any order."""
     tensor = value.tensor
     while value.rank == 2 and (node := call.graph.producer(tensor)):
@@ -115,7 +115,7 @@ def _has_no_order(call: LayerCall, value: Value) -> bool:
     return False
 
 
-def reshape(call: LayerCall, value: Value, shape: Shape, channel_axis: int | None = None) -> Value:
+def reshape(call: KerasCall, value: Value, shape: Shape, channel_axis: int | None = None) -> Value:
     """To a shape of Keras's: a map by `channel_axis`, or else a map by its last axis or tokens."""
     check_rank(shape)
     rank, old = len(shape), value.shape
@@ -139,7 +139,7 @@ def reshape(call: LayerCall, value: Value, shape: Shape, channel_axis: int | Non
     return arrange(call, Value.plain(view(call, source, shape, TOKENS if roles == "NSC" else roles)), axes)
 
 
-def fold_steps(call: LayerCall, value: Value) -> Value:
+def fold_steps(call: KerasCall, value: Value) -> Value:
     """Makes each step along Keras's axis 1 a sample of its own."""
     batch, steps, *sizes = value.shape
     axes = channels_first(value.rank - 1, value.channel_axis - 1 if value.channel_axis > 1 else value.rank - 2)
@@ -147,14 +147,14 @@ def fold_steps(call: LayerCall, value: Value) -> Value:
     return Value(view(call, value.tensor, laid_out((batch * steps, *sizes), axes), map_roles(len(axes))), axes)
 
 
-def unfold_steps(call: LayerCall, value: Value, steps: int) -> Value:
+def unfold_steps(call: KerasCall, value: Value, steps: int) -> Value:
     """The steps stay in front of the channels, as tokens do."""
     samples, *sizes = value.type.shape
     tensor = view(call, value.tensor, (samples // steps, steps, *sizes), BATCH + TOKEN + value.type.roles[1:])
     return Value(tensor, (0, *(axis + 1 for axis in value.axes)))
 
 
-def transpose(call: LayerCall, value: Value, order: Sequence[Any]) -> Value:
+def transpose(call: KerasCall, value: Value, order: Sequence[Any]) -> Value:
     """The result is shown channels first, whether Keras has them first or last."""
     order = [value.axis(axis) for axis in order]
     if sorted(order) != list(range(value.rank)):
@@ -163,14 +163,14 @@ def transpose(call: LayerCall, value: Value, order: Sequence[Any]) -> Value:
     return arrange(call, moved, channels_first(value.rank, 1 if moved.channel_axis == 1 else value.rank - 1))
 
 
-def cut(call: LayerCall, value: Value, axis: int, units: range) -> Value:
+def cut(call: KerasCall, value: Value, axis: int, units: range) -> Value:
     if not units:
         raise SizeError(f"{call.layer.kind} leaves nothing of {value.type}", "use a larger input")
     op = layout.select(value.type, value.axes[axis], units.start, units.stop, units.step)
     return call.add(op, value) if op else value
 
 
-def without_axes(call: LayerCall, tensor: Tensor, value: Value, gone: Sequence[int]) -> Value:
+def without_axes(call: KerasCall, tensor: Tensor, value: Value, gone: Sequence[int]) -> Value:
     """`tensor` is `value` less some of Keras's axes."""
     kept = [stored for axis, stored in enumerate(value.axes) if axis not in gone]
     result = Value(tensor, tuple(sorted(kept).index(stored) for stored in kept))
@@ -179,7 +179,7 @@ def without_axes(call: LayerCall, tensor: Tensor, value: Value, gone: Sequence[i
     return as_map(call, result, result.rank - 1)
 
 
-def align(call: LayerCall, values: Sequence[Value]) -> list[Value]:
+def align(call: KerasCall, values: Sequence[Value]) -> list[Value]:
     """Values of one rank, all stored alike."""
     model = max(reversed(values), key=lambda value: value.type.elements)
     if any(value.rank != model.rank for value in values):

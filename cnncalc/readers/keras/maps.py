@@ -15,7 +15,7 @@ from cnncalc.graph.ops.resize import Crop, Pad, Upsample
 from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.graph.window import Window
 from cnncalc.readers.keras.activations import activate
-from cnncalc.readers.keras.call import Handler, LayerCall, Value
+from cnncalc.readers.keras.call import Handler, KerasCall, Value
 from cnncalc.readers.keras.config import DAMAGED, Layer, listed, whole
 from cnncalc.readers.keras.layout import cut, layer_map
 
@@ -37,18 +37,18 @@ def conv_settings(layer: Layer, rank: int) -> dict[str, Any]:
     }
 
 
-def _conv(call: LayerCall, rank: int) -> Value:
+def _conv(call: KerasCall, rank: int) -> Value:
     layer = call.layer
     op = Conv(out=layer.count("filters"), groups=layer.count("groups", 1), **conv_settings(layer, rank))
     return activate(call, call.add(op, layer_map(call, rank)))
 
 
-def _depthwise(call: LayerCall, rank: int) -> Value:
+def _depthwise(call: KerasCall, rank: int) -> Value:
     op = DepthwiseConv(multiplier=call.layer.count("depth_multiplier", 1), **conv_settings(call.layer, rank))
     return activate(call, call.add(op, layer_map(call, rank)))
 
 
-def _separable(call: LayerCall, rank: int) -> Value:
+def _separable(call: KerasCall, rank: int) -> Value:
     settings = conv_settings(call.layer, rank)
     pointwise = Conv(call.layer.count("filters"), (1,) * rank, bias=settings.pop("bias"))
     depthwise = DepthwiseConv(multiplier=call.layer.count("depth_multiplier", 1), bias=False, **settings)
@@ -63,7 +63,7 @@ def _same_trim(window: Window, output_padding: int) -> tuple[int, int]:
     return before, trim - before
 
 
-def _conv_transpose(call: LayerCall, rank: int) -> Value:
+def _conv_transpose(call: KerasCall, rank: int) -> Value:
     layer = call.layer
     settings = conv_settings(layer, rank)
     windows = list(map(Window, settings["kernel"], settings["stride"], settings["dilation"]))
@@ -76,19 +76,19 @@ def _conv_transpose(call: LayerCall, rank: int) -> Value:
     return activate(call, call.add(ConvTranspose(out=layer.count("filters"), **settings), layer_map(call, rank)))
 
 
-def _pool(call: LayerCall, rank: int, op: type[pool.WindowPool]) -> Value:
+def _pool(call: KerasCall, rank: int, op: type[pool.WindowPool]) -> Value:
     kernel, padding = call.layer.sizes("pool_size", rank, 2), _padding(call.layer)
     window = kernel, call.layer.sizes("strides", rank, [*kernel]), padding
     chosen = pool.AvgPool(*window, count_include_pad=padding == "valid") if op is pool.AvgPool else op(*window)
     return call.add(chosen, layer_map(call, rank))
 
 
-def _adaptive_pool(call: LayerCall, rank: int, statistic: str) -> Value:
+def _adaptive_pool(call: KerasCall, rank: int, statistic: str) -> Value:
     value = layer_map(call, rank)
     return call.add(adaptive_pool(statistic, value.type, rank, call.layer.sizes("output_size", rank)), value)
 
 
-def _global_pool(call: LayerCall, rank: int, op: type[GlobalPool]) -> Value:
+def _global_pool(call: KerasCall, rank: int, op: type[GlobalPool]) -> Value:
     keep, value = call.layer.flag("keepdims"), call.input
     is_last = call.layer.get("data_format") != "channels_first"
     if not (rank == 1 and is_last and value.rank == 3 and value.channel_axis == 2):  # tokens are pooled as they lie
@@ -106,11 +106,11 @@ def _margins(layer: Layer, key: str, rank: int) -> tuple[tuple[int, int], ...]:
     return tuple((whole(pair[0], key, 0), whole(pair[-1], key, 0)) for pair in map(listed, by_axis))
 
 
-def _zero_pad(call: LayerCall, rank: int) -> Value:
+def _zero_pad(call: KerasCall, rank: int) -> Value:
     return call.add(Pad(_margins(call.layer, "padding", rank)), layer_map(call, rank))
 
 
-def _crop(call: LayerCall, rank: int) -> Value:
+def _crop(call: KerasCall, rank: int) -> Value:
     value, margins = layer_map(call, rank), _margins(call.layer, "cropping", rank)
     kept = [range(before, size - after) for size, (before, after) in zip(value.type.shape[2:], margins)]
     if not all(kept):
@@ -122,20 +122,20 @@ def _crop(call: LayerCall, rank: int) -> Value:
     return value
 
 
-def _interpolate(call: LayerCall, op: Upsample, value: Value) -> Value:
+def _interpolate(call: KerasCall, op: Upsample, value: Value) -> Value:
     if ".v1." in str(call.layer.get("function")):
         op = omitting(op, "the coordinates of TensorFlow 1")
     return call.add(omitting(op, "a kernel that differs by backend" if op.mode == "bicubic" else None), value)
 
 
-def resize(call: LayerCall, value: Value, sizes: tuple[int, ...], method: Any) -> Value:
+def resize(call: KerasCall, value: Value, sizes: tuple[int, ...], method: Any) -> Value:
     """An interpolation whose taps are not known here still has no MACs."""
     if method in ("nearest", "bilinear", "bicubic"):
         return _interpolate(call, Upsample(size=sizes, mode="nearest-exact" if method == "nearest" else method), value)
     return call.add(Rearrange("resize", (value.type.as_map(value.type.shape[1], sizes),)), value)
 
 
-def _upsample(call: LayerCall, rank: int) -> Value:
+def _upsample(call: KerasCall, rank: int) -> Value:
     value, scales = layer_map(call, rank), call.layer.sizes("size", rank, 2)
     method = call.layer.get("interpolation", "nearest")
     if method in ("nearest", "bilinear", "bicubic"):
@@ -143,18 +143,18 @@ def _upsample(call: LayerCall, rank: int) -> Value:
     return resize(call, value, tuple(size * scale for size, scale in zip(value.type.shape[2:], scales)), method)
 
 
-def resize_method(call: LayerCall) -> Any:
+def resize_method(call: KerasCall) -> Any:
     is_plain = not any(call.argument(None, key) for key in ("antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio"))
     return call.argument(None, "interpolation", "method", default="bilinear") if is_plain else None
 
 
-def _resizing(call: LayerCall) -> Value:
+def _resizing(call: KerasCall) -> Value:
     return resize(
         call, layer_map(call, 2), (call.layer.count("height"), call.layer.count("width")), resize_method(call)
     )
 
 
-def _center_crop(call: LayerCall) -> Value:
+def _center_crop(call: KerasCall) -> Value:
     value, sizes = layer_map(call, 2), (call.layer.count("height"), call.layer.count("width"))
     fits = all(size <= old for size, old in zip(sizes, value.type.shape[2:]))
     op = omitting(Crop(sizes), "a random place" if call.layer.kind == "RandomCrop" else None)

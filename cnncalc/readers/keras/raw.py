@@ -20,7 +20,7 @@ from cnncalc.graph.ops.sources import ConstantTensor
 from cnncalc.graph.ops.unknown import Rearrange
 from cnncalc.readers.keras import core, layout, maps
 from cnncalc.readers.keras.activations import SPELLINGS, pointwise, rectifier, softmax
-from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, check_rank, leaves, listed, signed, whole
 
 # Keras's and TensorFlow's names for the reductions in the table of functions.
@@ -44,7 +44,7 @@ def function_name(layer: Layer) -> str:
     return str(layer.get("function", layer.kind)).rpartition(".")[2]
 
 
-def find_handler(call: LayerCall) -> Handler | None:
+def find_handler(call: KerasCall) -> Handler | None:
     if any(name in str(call.layer.get("function")) for name in _NAMESAKES):
         return None
     if call.layer.kind == "TensorFlowOpLayer":  # its constants are kept apart, by position
@@ -61,7 +61,7 @@ def find_handler(call: LayerCall) -> Handler | None:
     return _OPS.get(function_name(call.layer).replace("_", "").lower().removesuffix("v2"))
 
 
-def _fixed(call: LayerCall, position: int | None, *names: str, default: Any = None) -> Any:
+def _fixed(call: KerasCall, position: int | None, *names: str, default: Any = None) -> Any:
     """An argument that must be known without running the model."""
     argument = call.argument(position, *names, default=default)
     if any(isinstance(leaf, Value) for leaf in leaves(argument)):
@@ -69,7 +69,7 @@ def _fixed(call: LayerCall, position: int | None, *names: str, default: Any = No
     return argument
 
 
-def _operands(call: LayerCall) -> list[Any]:
+def _operands(call: KerasCall) -> list[Any]:
     positional, keywords = call.arguments
     return [*positional, *(keywords[name] for name in _OPERAND_NAMES if keywords.get(name) is not None)]
 
@@ -82,7 +82,7 @@ def _constant_shape(constant: Any) -> tuple[int, ...]:
     return ()
 
 
-def _broadcast(call: LayerCall, op: Op) -> Value:
+def _broadcast(call: KerasCall, op: Op) -> Value:
     """As in NumPy, from Keras's last axis."""
     operands = _operands(call)
     if len(operands) == 2 and (numbers := [operand for operand in operands if isinstance(operand, int | float)]):
@@ -104,40 +104,40 @@ def _broadcast(call: LayerCall, op: Op) -> Value:
     return call.add(op, *values)
 
 
-def _apply(call: LayerCall, op: Op) -> Value:
+def _apply(call: KerasCall, op: Op) -> Value:
     if len(call.inputs) > 1:  # a bound or a shift that is itself a tensor
         raise Uncountable
     return call.add(op, call.input)
 
 
-def _rectify(call: LayerCall, kind: str) -> Value:
+def _rectify(call: KerasCall, kind: str) -> Value:
     positional, keywords = call.arguments
     settings = call.layer.settings | dict(zip(("alpha", "max_value", "threshold"), positional[1:])) | keywords
     return _apply(call, rectifier(kind, {name: value for name, value in settings.items() if value is not None}))
 
 
-def _leaky_relu(call: LayerCall) -> Value:
+def _leaky_relu(call: KerasCall) -> Value:
     return _apply(call, activation.LeakyReLU(float(_fixed(call, 1, "negative_slope", "alpha", default=0.2))))
 
 
-def _gelu(call: LayerCall) -> Value:
+def _gelu(call: KerasCall) -> Value:
     return _apply(call, activation.GELU("tanh" if _fixed(call, 1, "approximate") else "none"))
 
 
-def _softmax(call: LayerCall, function: str) -> Value:
+def _softmax(call: KerasCall, function: str) -> Value:
     if call.layer.settings.get("axis", -1) is None:
         return call.add(NamedNorm(function, tuple(range(call.input.rank))), call.input)
     return softmax(call, call.input, _fixed(call, 1, "axis", default=-1), function=function)
 
 
-def _cast(call: LayerCall) -> Value:
+def _cast(call: KerasCall) -> Value:
     dtype = str(_fixed(call, 1, "dtype"))
     if not dtype.startswith(("float", "bfloat", "int", "uint", "bool")):
         raise Uncountable
     return _apply(call, Copy("cast", dtype))
 
 
-def _reduce(call: LayerCall, function: str) -> Value:
+def _reduce(call: KerasCall, function: str) -> Value:
     value, keep = call.input, bool(_fixed(call, 2, "keepdims"))
     axes = value.several_axes(_fixed(call, 1, "axis", default=list(range(value.rank))))
     if not axes:
@@ -152,25 +152,25 @@ def _reduce(call: LayerCall, function: str) -> Value:
     return result if keep else layout.without_axes(call, result.tensor, value, axes)
 
 
-def _tensors(call: LayerCall) -> list[Value]:
+def _tensors(call: KerasCall) -> list[Value]:
     values = list(leaves(call.argument(0, "xs", "x", "values", "inputs")))
     if not all(isinstance(value, Value) for value in values):
         raise Uncountable
     return values
 
 
-def _with_new_axis(call: LayerCall, value: Value, stated: Any) -> Value:
+def _with_new_axis(call: KerasCall, value: Value, stated: Any) -> Value:
     rank = value.rank + len(listed(stated))
     new, sizes = {signed(axis, "an axis") % rank for axis in listed(stated)}, list(value.shape)
     return layout.reshape(call, value, tuple(1 if axis in new else sizes.pop(0) for axis in range(rank)))
 
 
-def _stack(call: LayerCall) -> Value:
+def _stack(call: KerasCall) -> Value:
     axis = _fixed(call, 1, "axis", default=0)
     return core.concatenate(call, [_with_new_axis(call, value, axis) for value in _tensors(call)], axis)
 
 
-def _squeeze(call: LayerCall) -> Value:
+def _squeeze(call: KerasCall) -> Value:
     value = call.input
     ones = [axis for axis in range(1, value.rank) if value.shape[axis] == 1]
     gone = value.several_axes(_fixed(call, 1, "axis", default=ones))
@@ -178,7 +178,7 @@ def _squeeze(call: LayerCall) -> Value:
     return layout.reshape(call, value, layout.fill_shape(shape, value.type.elements, value))
 
 
-def _reshape(call: LayerCall) -> Value:
+def _reshape(call: KerasCall) -> Value:
     value, saved_batch = call.input, call.context.saved_batch
     stated = listed(_fixed(call, 1, "newshape", "new_shape", "shape")) or [1]
     check_rank(stated)
@@ -195,18 +195,18 @@ def _reshape(call: LayerCall) -> Value:
     return layout.reshape(call, value, layout.fill_shape([first, *rest], value.type.elements, value))
 
 
-def _transpose(call: LayerCall) -> Value:
+def _transpose(call: KerasCall) -> Value:
     value = call.input
     return layout.transpose(call, value, _fixed(call, 1, "axes", "perm", default=list(range(value.rank))[::-1]))
 
 
-def _swap_axes(call: LayerCall) -> Value:
+def _swap_axes(call: KerasCall) -> Value:
     value = call.input
     first, second = value.axis(_fixed(call, 1, "axis1")), value.axis(_fixed(call, 2, "axis2"))
     return layout.transpose(call, value, [{first: second, second: first}.get(a, a) for a in range(value.rank)])
 
 
-def _get_item(call: LayerCall) -> Value:
+def _get_item(call: KerasCall) -> Value:
     value, keys = call.input, listed(_fixed(call, 1, "key", "slice_spec"))
     if any(isinstance(key, list | dict) for key in keys):
         raise Uncountable
@@ -232,7 +232,7 @@ def _get_item(call: LayerCall) -> Value:
     return layout.reshape(call, value, tuple(shape) or (1,))
 
 
-def _split(call: LayerCall) -> list[Value]:
+def _split(call: KerasCall) -> list[Value]:
     value = call.input
     axis = value.axis(_fixed(call, 2, "axis", default=0))
     size, stated = value.shape[axis], _fixed(call, 1, "indices_or_sections", "num_or_size_splits")
@@ -246,7 +246,7 @@ def _split(call: LayerCall) -> list[Value]:
     ]
 
 
-def _pad(call: LayerCall) -> Value:
+def _pad(call: KerasCall) -> Value:
     value = call.input
     stated = _fixed(call, 1, "pad_width", "paddings")
     pairs = stated if isinstance(listed(stated)[0], list) else [stated]
@@ -260,28 +260,28 @@ def _pad(call: LayerCall) -> Value:
     return call.add(Rearrange("pad", (value.type._replace(shape=shape),)), value)
 
 
-def _image(call: LayerCall) -> Value:
+def _image(call: KerasCall) -> Value:
     is_first = _fixed(call, None, "data_format") in ("channels_first", "NCHW")
     if call.input.rank != 4:
         raise Uncountable
     return layout.as_map(call, call.input, 1 if is_first else 3)
 
 
-def _resize(call: LayerCall) -> Value:
+def _resize(call: KerasCall) -> Value:
     sizes = tuple(whole(size, "size") for size in _fixed(call, 1, "size"))
     if len(sizes) != 2 or _fixed(call, None, "preserve_aspect_ratio"):
         raise Uncountable
     return maps.resize(call, _image(call), sizes, maps.resize_method(call))
 
 
-def _shuffle_pixels(call: LayerCall, ops: Callable[[int, int], Sequence[Op]]) -> Value:
+def _shuffle_pixels(call: KerasCall, ops: Callable[[int, int], Sequence[Op]]) -> Value:
     value = _image(call)
     for op in ops(value.type.channels, whole(_fixed(call, 1, "block_size"), "block_size")):
         value = call.add(op, value)
     return value
 
 
-def _matmul(call: LayerCall) -> Value:
+def _matmul(call: KerasCall) -> Value:
     values = _operands(call)
     if len(values) != 2 or not all(isinstance(value, Value) and value.rank > 2 for value in values):
         raise Uncountable
@@ -290,14 +290,14 @@ def _matmul(call: LayerCall) -> Value:
     return core.einsum(call, f"...{left},...{right}->...ik", values, is_matmul=True)
 
 
-def _einsum(call: LayerCall) -> Value:
+def _einsum(call: KerasCall) -> Value:
     equation = _fixed(call, 0, "subscripts", "equation")
     if not isinstance(equation, str) or equation.count(",") + 1 != len(call.inputs):
         raise Uncountable
     return core.einsum(call, equation, call.inputs)
 
 
-def _reorder(call: LayerCall, function: str) -> Value:
+def _reorder(call: KerasCall, function: str) -> Value:
     return _apply(call, Rearrange(function, (call.input.type,)))
 
 

@@ -13,7 +13,7 @@ from cnncalc.graph.ops.recurrent import GRU, LSTM, RNN, ConvLSTM, Recurrent
 from cnncalc.graph.ops.sources import ConstantTensor
 from cnncalc.graph.tensor import TOKENS, VECTOR, TensorType
 from cnncalc.readers.keras import core, layout
-from cnncalc.readers.keras.call import Handler, LayerCall, Uncountable, Value
+from cnncalc.readers.keras.call import Handler, KerasCall, Uncountable, Value
 from cnncalc.readers.keras.config import Arguments, Layer, leaves, listed, whole
 from cnncalc.readers.keras.maps import conv_settings
 
@@ -21,19 +21,19 @@ _CELLS: dict[str, type[Recurrent]] = {"SimpleRNN": RNN, "LSTM": LSTM, "GRU": GRU
 _BY_HEAD = (0, 2, 1, 3)
 
 
-def _all_tokens(call: LayerCall, value: Value) -> Value:
+def _all_tokens(call: KerasCall, value: Value) -> Value:
     """Every position of a map is a token."""
     batch, *positions, channels = value.shape
     return layout.as_tokens(call, layout.reshape(call, value, (batch, prod(positions), channels)))
 
 
-def _heads(call: LayerCall, tokens: Value, heads: int, width: int, part: str) -> Value:
+def _heads(call: KerasCall, tokens: Value, heads: int, width: int, part: str) -> Value:
     projected = core.dense(call, tokens, heads * width, call.layer.flag("use_bias", True), part)
     split = layout.view(call, projected.tensor, (*projected.shape[:2], heads, width), "NT??")
     return layout.arrange(call, Value.plain(split), _BY_HEAD)
 
 
-def _mask(call: LayerCall, mask: object, scores: tuple[int, int]) -> Value:
+def _mask(call: KerasCall, mask: object, scores: tuple[int, int]) -> Value:
     if not isinstance(mask, Value):
         return Value.plain(call.add_node(ConstantTensor(TensorType(scores, "??", "bool")), []).output)
     if mask.rank == 3:  # one for all the heads
@@ -41,7 +41,7 @@ def _mask(call: LayerCall, mask: object, scores: tuple[int, int]) -> Value:
     return call.add(Copy("cast", "bool"), layout.arrange(call, mask))
 
 
-def _multi_head_attention(call: LayerCall) -> Value:
+def _multi_head_attention(call: KerasCall) -> Value:
     layer = call.layer
     query, value = call.argument(0, "query"), call.argument(1, "value")
     sources = [query, call.argument(2, "key", default=value), value]
@@ -81,7 +81,7 @@ def _multi_head_attention(call: LayerCall) -> Value:
     return layout.reshape(call, result, (*query.shape[:-1], *out))
 
 
-def _dot_attention(call: LayerCall) -> Value:
+def _dot_attention(call: KerasCall) -> Value:
     if call.layer.flag("use_scale") or call.layer.get("score_mode", "dot") != "dot":
         raise Uncountable
     query, value, *key = core.operand_values(call)
@@ -93,13 +93,13 @@ def _dot_attention(call: LayerCall) -> Value:
     return call.add(op, *(layout.as_tokens(call, source) for source in (query, *(key or [value]), value)))
 
 
-def _initial_states(call: LayerCall) -> list[Value]:
+def _initial_states(call: KerasCall) -> list[Value]:
     """Keras 2 lists them after the input."""
     stated = [*call.operands[1:], *leaves(call.argument(1, "initial_state"))]
     return [state for state in stated if isinstance(state, Value)]
 
 
-def _recurrent(call: LayerCall) -> list[Value]:
+def _recurrent(call: KerasCall) -> list[Value]:
     layer = call.layer
     if layer.is_wrapper:
         call = call.enter(layer.layers[0], call.arguments, call.path)
@@ -132,7 +132,7 @@ def _recurrent(call: LayerCall) -> list[Value]:
     return [Value.plain(steps), *(Value.plain(layout.view(call, s, s.type.shape[1:], VECTOR)) for s in kept)]
 
 
-def _conv_lstm(call: LayerCall, rank: int) -> list[Value]:
+def _conv_lstm(call: KerasCall, rank: int) -> list[Value]:
     layer = call.layer
     if call.input.rank != rank + 3:
         raise Error(f"{layer.kind} needs channels, time and {rank} spatial axes, but gets {call.input.type}")
@@ -146,7 +146,7 @@ def _conv_lstm(call: LayerCall, rank: int) -> list[Value]:
     return values if layer.flag("return_state") else values[:1]
 
 
-def _bidirectional(call: LayerCall) -> list[Value]:
+def _bidirectional(call: KerasCall) -> list[Value]:
     forward = Layer(call.layer.settings.get("layer"))
     backward = Layer(call.layer.settings.get("backward_layer") or forward.entry)
     backward.settings = backward.settings | {"go_backwards": True}

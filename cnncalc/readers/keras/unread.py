@@ -8,7 +8,7 @@ from cnncalc.graph.op import WeightShape
 from cnncalc.graph.ops.unknown import Opaque
 from cnncalc.graph.tensor import TensorType, unknown_type
 from cnncalc.readers.keras import layout, raw
-from cnncalc.readers.keras.call import LayerCall, Value
+from cnncalc.readers.keras.call import KerasCall, Value
 from cnncalc.readers.keras.config import Layer, SavedShape, saved_shape
 
 SAME = "same"  # what the user states of a layer that keeps its input's shape
@@ -30,7 +30,7 @@ def label(layer: Layer) -> str:
 
 
 def add_unread(
-    call: LayerCall, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool, is_known: bool
+    call: KerasCall, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool, is_known: bool
 ) -> list[Value]:
     """`stated` is the output as the user gives it. A layer that `is_known` lacks only the shape of its input."""
     layouts = [_output(call, shape, saved, stated, is_resized) for shape in _saved_outputs(call.layer, saved)]
@@ -57,7 +57,7 @@ def _saved_outputs(layer: Layer, saved: SavedShapes) -> list[SavedShape | None]:
 
 
 def _output(
-    call: LayerCall, shape: SavedShape | None, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool
+    call: KerasCall, shape: SavedShape | None, saved: SavedShapes, stated: str | TensorType | None, is_resized: bool
 ) -> tuple[TensorType, layout.Axes]:
     batch, inputs = call.graph.batch, call.inputs
     first = inputs[0] if inputs and not is_unknown(inputs[0]) else None

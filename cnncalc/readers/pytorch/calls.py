@@ -125,9 +125,9 @@ def opened(func: FunctionType) -> Callable[..., Any] | None:
     if not checks or func.__module__ not in ("torch.nn.functional", "torch.functional"):
         return None
     scope = func.__globals__ | dict.fromkeys(checks, lambda *tensors: False)
-    twin = FunctionType(func.__code__, scope, func.__name__, func.__defaults__, func.__closure__)
-    twin.__kwdefaults__ = func.__kwdefaults__
-    return twin
+    patched = FunctionType(func.__code__, scope, func.__name__, func.__defaults__, func.__closure__)
+    patched.__kwdefaults__ = func.__kwdefaults__
+    return patched
 
 
 class Follower(TorchFunctionMode):

@@ -19,7 +19,7 @@ from cnncalc.readers.pytorch.instances import aside
 from cnncalc.readers.pytorch.recorder import needs_values
 from cnncalc.readers.pytorch.recording import record
 from cnncalc.readers.pytorch.rules.table import NeedsIndices
-from cnncalc.readers.pytorch.sources import Arguments, Source, as_python
+from cnncalc.readers.pytorch.sources import Arguments, ModuleSource, as_python
 from cnncalc.readers.pytorch.tape import RecordedGraph
 from cnncalc.spec.inputs import InputRequest, layout_doubt
 from cnncalc.spec.values import Value
@@ -33,7 +33,7 @@ _LOOSE = "it uses parameters that it does not register, so PyTorch neither count
 class TorchModel:
     is_spec = False
 
-    def __init__(self, source: Source, stated: Arguments | None = None, stated_input: Value = None) -> None:
+    def __init__(self, source: ModuleSource, stated: Arguments | None = None, stated_input: Value = None) -> None:
         """What the model's name states wins over the options that come later."""
         self.source = source
         self.name = source.name

@@ -31,7 +31,7 @@ _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _DOWNLOADS = ("pretrained", "pretrained_backbone", "weights", "weights_backbone", "checkpoint_path")
 
 
-class Source:
+class ModuleSource:
     name: str
     imports: UserImports | None = None  # for a model that was named by its file or its Python module
 
@@ -62,7 +62,7 @@ class Source:
         return {}
 
 
-class Live(Source):
+class Live(ModuleSource):
     def __init__(self, module: nn.Module, name: str | None = None) -> None:
         self.original = module
         self.module = unwrap(module)
@@ -83,7 +83,7 @@ class Live(Source):
         return self.original
 
 
-class Factory(Source):
+class Factory(ModuleSource):
     def __init__(self, name: str, factory: Callable[..., Any], positional: tuple[Any, ...] = ()) -> None:
         self.name = name
         self.factory = partial(factory, *positional)
@@ -179,12 +179,12 @@ class Timm(Library):
         return found if len(shape) == 3 else {}
 
 
-def open_source(text: str) -> tuple[Source, Arguments, Value]:
+def open_source(text: str) -> tuple[ModuleSource, Arguments, Value]:
     """The source that a name stands for, the arguments that it states, and its input if it states one."""
     head, positional, arguments = _read_call(text)
     input = read_value(arguments.pop("input")) if "input" in arguments else None
     library, _, model = head.partition(":")
-    source: Source
+    source: ModuleSource
     if library in ("torchvision", "timm"):
         require(library)
         if positional:
