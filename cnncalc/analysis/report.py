@@ -107,8 +107,9 @@ class Report:
         training = self.training_graph
         if not training.knows_what_it_saves:
             return "the model's code saves tensors that cannot be followed"
-        ops = (node.op for index, node in enumerate(training.nodes) if index in training.gradients.reached)
-        reasons = (op.why_saved_is_unknown(conditions.device == "cuda", conditions.is_mixed) for op in ops)
+        reached, on_cuda, is_mixed = training.gradients.reached, conditions.device == "cuda", conditions.is_mixed
+        distinct = {node.facts: None for index, node in enumerate(training.nodes) if index in reached}
+        reasons = [facts.op.why_saved_is_unknown(on_cuda, is_mixed) for facts in distinct]
         return next(filter(None, reasons), "")
 
     @property

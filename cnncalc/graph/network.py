@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
 from math import prod
+from typing import NamedTuple, Self
 
 from cnncalc.errors import LimitError
 from cnncalc.graph.gradients import GradientFlow, trace_gradients
@@ -30,19 +31,27 @@ class Tensor:
         return self.base or self
 
 
-class Weight:
-    """A parameter or buffer. Layers that hold the same object are tied."""
+class _WeightFields(NamedTuple):
+    shape: Shape
+    elements: int
+    is_buffer: bool
+    frozen: bool
+    computed_from: Tensor | None  # as under weight norm: the parameters are then counted upstream
 
-    __slots__ = ("computed_from", "elements", "frozen", "is_buffer", "shape")
 
-    def __init__(
-        self, shape: Shape, is_buffer: bool = False, frozen: bool = False, computed_from: Tensor | None = None
-    ) -> None:
-        self.shape = shape
-        self.elements = prod(shape)
-        self.is_buffer = is_buffer
-        self.frozen = frozen
-        self.computed_from = computed_from  # as under weight norm: the parameters are then counted upstream
+class Weight(_WeightFields):
+    """A parameter or buffer. Layers that hold the same object are tied. It is immutable, so graphs can share it."""
+
+    __slots__ = ()
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(
+        cls, shape: Shape, is_buffer: bool = False, frozen: bool = False, computed_from: Tensor | None = None
+    ) -> Self:
+        return tuple.__new__(cls, (shape, prod(shape), is_buffer, frozen, computed_from))
+
+    def __getnewargs__(self) -> tuple[object, ...]:
+        return self.shape, *self[2:]
 
     @property
     def is_trainable(self) -> bool:

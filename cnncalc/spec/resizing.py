@@ -18,8 +18,7 @@ class _NodeTemplate(NamedTuple):
     name: str
     op: Op  # as the spec wrote it, before `specialize` has seen any size
     sources: tuple[int, ...]  # positions among the graph's inputs followed by its nodes
-    frozen: bool
-    tied: tuple[tuple[int, int], ...]  # for each shared weight, the index of the node that has it, and its index there
+    weights: tuple[Weight, ...]
     bound: BoundOp  # at the size that the spec was run at
 
 
@@ -29,13 +28,10 @@ class GraphTemplate:
     def __init__(self, graph: Graph, ops: list[Op]) -> None:
         """The spec must not have read the size of a map, as `like` and `$x.height` do."""
         positions = {tensor: n for n, tensor in enumerate([*graph.inputs, *(node.output for node in graph.nodes)])}
-        owners: dict[Weight, tuple[int, int]] = {}
-        self.nodes = []
-        for index, (node, op) in enumerate(zip(graph.nodes, ops)):
-            tied = tuple([owners[weight] for weight in node.weights if weight in owners])
-            owners |= {weight: (index, n) for n, weight in enumerate(node.weights)}
-            sources, frozen = tuple(map(positions.__getitem__, node.inputs)), any(w.frozen for w in node.weights)
-            self.nodes.append(_NodeTemplate(node.name, op, sources, frozen, tied, node.facts))
+        self.nodes = [
+            _NodeTemplate(node.name, op, tuple(map(positions.__getitem__, node.inputs)), (*node.weights,), node.facts)
+            for node, op in zip(graph.nodes, ops)
+        ]
         self.outputs = {name: positions[tensor] for name, tensor in graph.outputs.items()}
         self.groups, self.gradients = dict(graph.groups), _copy_of(graph.gradients)
 
@@ -44,10 +40,9 @@ class GraphTemplate:
         graph = Graph(name, next(iter(inputs.values())).shape[0])
         tensors = [graph.add_input(*named_type) for named_type in inputs.items()]
         compared: dict[BoundOp, BoundOp] = {}
-        for path, op, sources, frozen, tied, bound in self.nodes:
-            weights = [graph.nodes[index].weights[n] for index, n in tied] if tied else None
+        for path, op, sources, weights, bound in self.nodes:
             try:
-                node = graph.add(path, op, [*map(tensors.__getitem__, sources)], weights, frozen)
+                node = graph.add(path, op, [*map(tensors.__getitem__, sources)], weights)
             except Error:
                 return None
             if compared.get(node.facts) is not bound:

@@ -76,7 +76,8 @@ def test_changing_a_graph_spoils_no_later_one(runs):
             node.name = node.output.name = "spoilt"
             node.inputs.clear()
             for weight in node.weights:
-                weight.frozen, weight.elements = not weight.frozen, 0
+                with suppress(AttributeError):
+                    weight.frozen, weight.elements = not weight.frozen, 0
             with suppress(AttributeError):
                 node.facts.macs = 0
         for part in graph.nodes, graph.inputs, graph.outputs, graph.groups, *graph.gradients:

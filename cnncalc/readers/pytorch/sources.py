@@ -17,6 +17,7 @@ from cnncalc.common.libraries import require
 from cnncalc.common.text import shorten
 from cnncalc.errors import Error, suggest, unknown
 from cnncalc.graph.tensor import Shape
+from cnncalc.readers.pytorch.calls import walk
 from cnncalc.readers.pytorch.failures import blaming_the_code
 from cnncalc.readers.pytorch.importing import find_model
 from cnncalc.readers.pytorch.instances import aside, construct, private_copy, unwrap
@@ -70,7 +71,7 @@ class Live(ModuleSource):
 
     def files(self) -> list[Path]:
         """For the caller's own object, the files that define its classes."""
-        defining = dict.fromkeys(inspect.getmodule(type(part)) for part in self.module.modules())
+        defining = dict.fromkeys(map(inspect.getmodule, dict.fromkeys(map(type, walk(self.module)))))
         return super().files() or [Path(file) for module in defining if (file := getattr(module, "__file__", None))]
 
     def make(self, arguments: Arguments, weightless: bool) -> nn.Module:
