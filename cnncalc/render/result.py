@@ -5,7 +5,7 @@ for CSV, and the optional `plot` and `page` each have a function of their own na
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from importlib import import_module
 from importlib.util import find_spec
@@ -65,17 +65,23 @@ class Result:
         document: Document = self._call("view", "document", **options)
         return document
 
-    def check_options(self, options: Iterable[str]) -> None:
-        for name in options:
-            if name not in (known := view_options(self._package)):
-                raise unknown("render option", name, ["width", *known])
+    def check_options(self, options: Mapping[str, Any]) -> None:
+        for name, value in options.items():
+            if name not in (known := ["width", *view_options(self._package)]):
+                raise unknown("render option", name, known)
+            if (
+                name in ("width", "depth")
+                and not (type(value) is int and value > 0)
+                and (name, value) != ("depth", None)
+            ):
+                raise Error(f"{name} must be a whole number, 1 or more, not {value!r}")
 
     @reporting_broken_libraries()
     def render(self, format: str = "table", *, width: int = 80, **options: Any) -> str:
         """The text of `--format`. `options` are the command's own, such as `depth`."""
         if format not in FORMATS:
             raise unknown("format", str(format), FORMATS)
-        self.check_options(options)
+        self.check_options(options | {"width": width})
         if format == "table":
             from cnncalc.render.terminal import to_text
 

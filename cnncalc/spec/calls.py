@@ -161,6 +161,8 @@ def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> st
     help = suggest(typed, [*accepted, *COMMON_KEYS], f"it takes {', '.join(accepted) or 'no arguments'}")
     if folded == "dim" and "axis" in accepted:
         help = "PyTorch's dim=1 is axis: channels, the default; an index here leaves out the batch"
+    elif folded == fold("batch_first"):
+        help = "leave it out: the batch always comes first"
     raise Error(f"{target.name} has no argument '{shorten(typed)}'", help)
 
 

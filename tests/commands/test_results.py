@@ -65,6 +65,12 @@ def test_a_mistyped_render_option_gets_a_suggestion(result, format):
         result.render(format, widht=1)
 
 
+@pytest.mark.parametrize("options", [{"width": "80"}, {"width": None}, {"depth": "x"}, {"depth": 0}], ids=str)
+def test_a_bad_value_of_a_render_option_is_an_error(options):
+    with pytest.raises(cnncalc.Error, match="must be a whole number"):
+        cnncalc.analyze("lenet5").render(**options)
+
+
 def test_an_export_renders_as_its_text():
     export = MAKERS["export"]()
     assert str(export) == export.render("yaml") == export.to_dict()["text"] == export.text

@@ -176,3 +176,13 @@ def test_keras_layers(make, outcome):
     else:
         with pytest.raises(cnncalc.Error, match=outcome):
             cnncalc.export(model, format="yaml")
+
+
+def test_pytorch_s_batch_first_gets_its_own_help():
+    with pytest.raises(cnncalc.Error, match="the batch always comes first"):
+        cnncalc.analyze("gru(out=4, batch_first=true)", input="8x20")
+
+
+def test_explain_takes_the_name_of_a_layer_s_output():
+    explained = (cnncalc.explain("gru(4)", name, input="8x20").to_dict()["sections"] for name in ("gru1", "gru1:0"))
+    assert next(explained) == next(explained)

@@ -1,5 +1,6 @@
 """The result of `cnncalc explain`: formulas with the layer's numbers in them."""
 
+import re
 from typing import TYPE_CHECKING, Any
 
 from cnncalc.analysis.report import Report
@@ -52,7 +53,7 @@ class Explanation(Result):
 
 def _find(graph: Graph, name: str) -> list[int]:
     """The layer of that name, or the layers of that group."""
-    inside = name + "."
+    inside = re.sub(r":\d+$", "", name) + "."  # `lstm:0` is an output of the layer `lstm`
     if indices := [index for index, node in enumerate(graph.nodes) if (node.name + ".").startswith(inside)]:
         return indices
     paths = [node.name.split(".") for node in graph.nodes]

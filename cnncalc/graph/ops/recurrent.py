@@ -77,7 +77,10 @@ class Recurrent(SequenceOp):
             help = "put tokens before it; for a line of text, first pool the height down to 1"
             raise Error(f"{self.name} needs tokens or a 1D map, but gets a {source} map", help)
         if not self.any_axis and rank < 3:
-            help = "move it before the flatten or global pooling, or state an input such as {tokens: 50, channels: 8}"
+            help = (
+                "move it before the flatten or global pooling, take sequence: false off an earlier layer, "
+                "or state an input such as {tokens: 50, channels: 8}"
+            )
             raise Error(f"{self.name} needs tokens or a 1D map, but gets a vector of {source}", help)
 
     def infer_all(self, inputs: Types) -> Types:
