@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from cnncalc.common.text import shorten
@@ -157,13 +157,17 @@ def parameter_name(target: Target, typed: str, also: tuple[str, ...] = ()) -> st
     folded, spellings = fold(typed), target.spellings
     if name := spellings.get(typed) or spellings.get(folded) or spellings.get(fold(ARGUMENT_ALIASES.get(folded, ""))):
         return name
-    accepted = [*target.parameters, *also]
-    help = suggest(typed, [*accepted, *COMMON_KEYS], f"it takes {', '.join(accepted) or 'no arguments'}")
-    if folded == "dim" and "axis" in accepted:
-        help = "PyTorch's dim=1 is axis: channels, the default; an index here leaves out the batch"
-    elif folded == fold("batch_first"):
-        help = "leave it out: the batch always comes first"
+    help = _argument_help(typed, (*target.parameters, *also))
     raise Error(f"{target.name} has no argument '{shorten(typed)}'", help)
+
+
+@lru_cache(maxsize=64)  # a sweep that varies the input offers it as an argument to every design first
+def _argument_help(typed: str, accepted: tuple[str, ...]) -> str | None:
+    if fold(typed) == "dim" and "axis" in accepted:
+        return "PyTorch's dim=1 is axis: channels, the default; an index here leaves out the batch"
+    if fold(typed) == fold("batch_first"):
+        return "leave it out: the batch always comes first"
+    return suggest(typed, [*accepted, *COMMON_KEYS], f"it takes {', '.join(accepted) or 'no arguments'}")
 
 
 def _split(item: Item) -> tuple[str, Item | None, dict[str, Item]]:

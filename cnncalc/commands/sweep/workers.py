@@ -4,6 +4,7 @@ The pool is loky's. That of `multiprocessing` imports the caller's script again 
 script that lacks a `__main__` guard.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -120,4 +121,7 @@ def _end_with(parent: int) -> None:
 
 
 def _evaluate_chunk(numbers: list[int]) -> list[Outcome]:
-    return list(map(_worker_evaluator().evaluate, numbers))
+    outcomes = list(map(_worker_evaluator().evaluate, numbers))
+    if not gc.get_freeze_count():  # loky runs a full collection every second, which need not visit all that is imported
+        gc.freeze()
+    return outcomes
