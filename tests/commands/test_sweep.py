@@ -240,9 +240,20 @@ def test_workers_give_the_same_rows_from_a_script_with_no_main_guard(process, fo
     assert process("script.py") == (0, "True 501 True\n", "")
 
 
+def heed_ctrl_c():
+    """A shell starts background jobs with SIGINT ignored, and their children inherit that."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def endless(format):
     command = [sys.executable, "-m", "cnncalc", "sweep", "net.yaml", "--vary", "width=1..1000000", "--jobs", "2"]
-    return subprocess.Popen([*command, "--format", format], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        [*command, "--format", format],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=heed_ctrl_c,
+        text=True,
+    )
 
 
 @posix_only
