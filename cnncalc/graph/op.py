@@ -34,7 +34,7 @@ Kind = Literal["conv", "linear", "attention", "matmul", "norm", "activation", "p
 Operand = int | str
 
 # The field of each channel of a tensor, in order.
-ChannelFields = list[Field]
+FieldsByChannel = list[Field]
 
 T = TypeVar("T")
 
@@ -178,7 +178,7 @@ class Op:
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].slide(samplings) if (samplings := self.samplings(inputs)) else fields[0]
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         """What each output channel reads, merged over the input channels, or None where that cannot be told.
 
         Only networks that pick channels out of a concat need this; see `analysis.channel_fields`.
@@ -213,7 +213,7 @@ def omitting(op: AnyOp, setting: str | None) -> AnyOp:
 class Channelwise(Op):
     """An op whose channels do not mix."""
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return channels[0]
 
 

@@ -18,7 +18,7 @@ from cnncalc.readers.model import Model
 from cnncalc.readers.pytorch.state import flag, fp32_precision, seeded
 from cnncalc.resolve import resolve
 from cnncalc.runtime.conditioning import condition
-from cnncalc.runtime.device import Cuda, Device, is_out_of_memory, open_device
+from cnncalc.runtime.device import Cuda, Device, open_device, reason_for
 from cnncalc.runtime.passes import Workload
 from cnncalc.runtime.sampling import sample
 from cnncalc.runtime.step import StepOptions
@@ -54,8 +54,7 @@ def time_networks(
                 for task, timing in time_model(device, model, batch, conditions, layout).items():
                     run.measurements.append(Measurement(case.family, case.network, batch, task, timing.median_ms))
             except (RuntimeError, MemoryError) as problem:
-                reason = "out of memory" if is_out_of_memory(problem) else str(problem).partition("\n")[0]
-                run.skipped.append(f"{case.family} at batch {batch}: {reason}")
+                run.skipped.append(f"{case.family} at batch {batch}: {reason_for(problem)}")
     except KeyboardInterrupt:
         run.skipped.append("all after Ctrl-C")
     gc.collect()

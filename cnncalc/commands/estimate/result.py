@@ -3,24 +3,15 @@
 from functools import cached_property
 from typing import Any
 
-from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
+from cnncalc.analysis.batch_statistics import values_per_channel, why_untrainable
 from cnncalc.analysis.report import Report
 from cnncalc.common.units import format_bytes
 from cnncalc.estimation.capacity import LargestBatches, largest_batches, reserve_bytes
 from cnncalc.estimation.card import TASKS, Card, Task
 from cnncalc.estimation.kernels import KernelContext
 from cnncalc.estimation.latency import predict
-from cnncalc.graph.network import Graph
 from cnncalc.readers.model import Model
 from cnncalc.render.result import SCHEMA, Result
-
-
-def _why_no_training(graph: Graph) -> str | None:
-    if not graph.gradients.reached:
-        return "no output depends on a trainable weight"
-    if values_per_channel(graph) == 1:
-        return NEEDS_LARGER_BATCH
-    return None
 
 
 class Prediction:
@@ -32,7 +23,7 @@ class Prediction:
         self.batch = batch = report.graph.batch  # a file may fix its own
         self.warnings = report.warnings
         self._graphs = {"inference": report.graph, "training": report.training_graph}
-        self.why_no_training = _why_no_training(report.training_graph)
+        self.why_no_training = why_untrainable(report.training_graph)
         tasks = TASKS[:1] if self.why_no_training else TASKS
         self.times = {task: predict(self._graphs[task], card, task, context, by_layer=True) for task in tasks}
         self.peaks = {"inference": report.memory.inference_peak, "training": report.memory.training_peak}

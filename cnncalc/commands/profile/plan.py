@@ -4,9 +4,9 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.footprint import Precision
 from cnncalc.analysis.report import Report
 from cnncalc.commands.budgets import Limits, memory_batch, read_limits
 from cnncalc.commands.config import load_config
@@ -39,21 +39,17 @@ class Plan(NamedTuple):
         A memory budget means what it does to `check`. So where no batch or precision is stated, it holds at the ones
         that `check` takes, which get a row of their own if the defaults for timing lack them.
         """
-        model = target.model
-        batches: tuple[int, ...] | None = settings.batch or (target.batch and (target.batch,)) or None
-        precisions: tuple[Precision, ...] | None = self.options.get("precision") or (
-            target.precision and (target.precision,)
-        )
-        if not batches and default_batch == 1:
-            default_batch = memory_batch(model)
-        timed = [(b, p) for b in batches or (default_batch,) for p in precisions or DEFAULT_PRECISIONS]
-        limits = target.limits | self.limits
-        held_to = {"max_latency": timed, "max_memory": []}
-        if "max_memory" in limits:
-            held_to["max_memory"] = [(b, p) for b in batches or (memory_batch(model),) for p in precisions or ("fp32",)]
-        cases = dict.fromkeys(timed + held_to["max_memory"])
+        model, limits = target.model, target.limits | self.limits
+        batches = settings.batch or ([target.batch] if target.batch else [])
+        precisions = self.options.get("precision") or ([target.precision] if target.precision else [])
+        needs_smallest = not batches and (default_batch == 1 or "max_memory" in limits)
+        smallest = memory_batch(model) if needs_smallest else 1  # that it can train on; this reads the model again
+        timed = list(product(batches or [max(default_batch, smallest)], precisions or DEFAULT_PRECISIONS))
+        for_memory = list(product(batches or [smallest], precisions or ["fp32"])) if "max_memory" in limits else []
+        held_to = {"max_latency": timed, "max_memory": for_memory}
+        cases = dict.fromkeys(timed + for_memory)
         settings._replace(precision=tuple(precision for _, precision in cases)).checked()
-        reports = {batch: Report(model.graph(batch), model=model) for batch in dict(list(cases))}
+        reports = {batch: Report(model.graph(batch), model=model) for batch in {batch for batch, _ in cases}}
         return [
             Row(
                 reports[batch],

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from cnncalc.analysis.batch_statistics import NEEDS_LARGER_BATCH, values_per_channel
+from cnncalc.analysis.batch_statistics import NO_TRAINABLE_WEIGHT, why_untrainable
 from cnncalc.analysis.diff import summarise
 from cnncalc.analysis.footprint import FULL, Conditions
 from cnncalc.analysis.memory import optimizer_bytes
@@ -89,12 +89,8 @@ class Row:
 
     @cached_property
     def why_untrainable(self) -> str | None:
-        graph = self.eval_report.training_graph
-        if not graph.gradients.reached:
-            return "no output depends on a trainable weight, so only inference is timed"
-        if values_per_channel(graph) == 1:
-            return NEEDS_LARGER_BATCH
-        return None
+        reason = why_untrainable(self.eval_report.training_graph)
+        return f"{reason}, so only inference is timed" if reason == NO_TRAINABLE_WEIGHT else reason
 
     @cached_property
     def report(self) -> Report:

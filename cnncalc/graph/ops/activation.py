@@ -5,7 +5,7 @@ from typing import Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Axis, ChannelFields, Channelwise, Count, Probability, WeightShape, internal
+from cnncalc.graph.op import Axis, Channelwise, Count, FieldsByChannel, Probability, WeightShape, internal
 from cnncalc.graph.ops.functions import FunctionOp
 from cnncalc.graph.recipe import Module, Option, build_layer, call, channels_first
 from cnncalc.graph.saving import INPUT, NOTHING, SavedTensors, TrainingContext
@@ -115,7 +115,7 @@ class AxisActivation(FunctionOp):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix((output.axis(self.axis),), output, keep_local=True)
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return [merge(set(channels[0]))] * len(channels[0]) if output.axis(self.axis) == output.channel_axis else None
 
 

@@ -6,8 +6,8 @@ from math import prod
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import merge
 from cnncalc.graph.op import (
-    ChannelFields,
     Count,
+    FieldsByChannel,
     Margins,
     Op,
     Padding,
@@ -64,7 +64,7 @@ class Convolution(Sliding):
     def output_is_disposable(self, inputs: Types) -> bool:
         return True
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         width = len(channels[0]) // self.groups
         by_group = [merge(set(channels[0][start : start + width])) for start in range(0, len(channels[0]), width)]
         return [field for field in by_group for _ in range(self.out // self.groups)]

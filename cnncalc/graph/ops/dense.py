@@ -6,7 +6,7 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import ChannelFields, Count, Op, Product, WeightShape, internal
+from cnncalc.graph.op import Count, FieldsByChannel, Op, Product, WeightShape, internal
 from cnncalc.graph.ops.merge import broadcast_shapes
 from cnncalc.graph.recipe import Module, build_layer, call
 from cnncalc.graph.saving import INPUT, SavedTensors, TrainingContext, other_factors
@@ -56,7 +56,7 @@ class Linear(Op, name="linear"):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix((len(output.shape) - 1,), inputs[0])
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return [merge(set(channels[0]))] * self.out if output.roles.endswith(CHANNEL) else None
 
     def torch_module(self, inputs: Types) -> Module:

@@ -5,7 +5,7 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field
-from cnncalc.graph.op import Axis, ChannelFields, Channelwise, Count, Indices, Op, internal
+from cnncalc.graph.op import Axis, Channelwise, Count, FieldsByChannel, Indices, Op, internal
 from cnncalc.graph.ops.functions import Named
 from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.tensor import BATCH, CHANNEL, SPATIAL, TOKEN, UNKNOWN, VECTOR, Shape, TensorType, Types, format_sizes
@@ -112,7 +112,7 @@ class Permute(Channelwise, name="permute"):
         order = self.full_order(inputs[0])
         return fields[0].move([order.index(axis) for axis in range(len(order))])
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return channels[0] if CHANNEL in output.roles else None
 
     def torch_module(self, inputs: Types) -> Module:
@@ -148,7 +148,7 @@ class Slice(Op, name="slice"):
     def picks_channels(self, inputs: Types) -> bool:
         return inputs[0].roles[inputs[0].axis(self.axis)] in (CHANNEL, UNKNOWN)
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         if output.axis(self.axis) == output.channel_axis:
             return channels[0][self.start : self.stop : self.step]
         return channels[0]
@@ -173,7 +173,7 @@ class ChannelShuffle(Op, name="channel_shuffle"):
             raise Error(f"{inputs[0].channels} channels do not split into {self.groups} groups")
         return inputs[0]
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         width = len(channels[0]) // self.groups
         return [field for start in range(width) for field in channels[0][start::width]]
 

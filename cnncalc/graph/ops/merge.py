@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import Axis, ChannelFields, Op, internal
+from cnncalc.graph.op import Axis, FieldsByChannel, Op, internal
 from cnncalc.graph.ops.functions import FunctionOp, Named
 from cnncalc.graph.recipe import Module, Option, build_layer, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
@@ -88,7 +88,7 @@ class Elementwise(FunctionOp):
             aligned.append(Field(is_global=True) if is_one_unit and field.covers(local, output.shape) else field.lost())
         return merge(aligned)
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         if any(source.shape != output.shape for source in inputs):
             return None
         return [merge(sources) for sources in zip(*channels)]
@@ -168,7 +168,7 @@ class Concat(Op, name="concat"):
         size = inputs[-1].shape[axis]
         return merge((*fields[:-1], fields[-1].prepend(axis, size, output.shape[axis] - size)))
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return list(chain(*channels)) if output.axis(self.axis) == output.channel_axis else None
 
     def torch_module(self, inputs: Types) -> Module:

@@ -6,7 +6,7 @@ from typing import Any
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import ChannelFields, Channelwise, Count, Indices, Op, Probability, WeightShape, internal
+from cnncalc.graph.op import Channelwise, Count, FieldsByChannel, Indices, Op, Probability, WeightShape, internal
 from cnncalc.graph.ops.functions import FunctionOp, Named
 from cnncalc.graph.recipe import Module, Option, build_layer, call, channels_first, on_axes
 from cnncalc.graph.saving import STATISTIC_BYTES, SavedTensors, TrainingContext
@@ -99,7 +99,7 @@ class GroupNorm(Norm, name="group_norm"):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(range(1, len(output.shape)), output, keep_local=True)
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return channels[0]  # the statistics are a global path
 
     def describe(self, inputs: Types) -> str:
@@ -159,7 +159,7 @@ class LayerNorm(Norm, name="layer_norm"):
     def field(self, fields: Sequence[Field], inputs: Types, output: TensorType) -> Field:
         return fields[0].mix(self.normalized_axes(output), output, keep_local=True)
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         mixes = self.normalized_axes(output) == (output.channel_axis,)
         return [merge(set(channels[0]))] * len(channels[0]) if mixes else None
 

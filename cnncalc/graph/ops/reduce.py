@@ -5,7 +5,7 @@ from typing import Literal
 
 from cnncalc.errors import Error
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import ChannelFields, Op
+from cnncalc.graph.op import FieldsByChannel, Op
 from cnncalc.graph.ops.functions import FunctionOp, Named, find_function
 from cnncalc.graph.recipe import Module, Option, build_layer, call, compact
 from cnncalc.graph.saving import INDEX_BYTES, NOTHING, SavedTensors, TrainingContext
@@ -37,7 +37,7 @@ class Reduction(Op):
         mixed = fields[0].mix(axes, inputs[0])
         return mixed if keep else mixed.move([a - sum(gone < a for gone in axes) for a in range(len(inputs[0].shape))])
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return [merge(set(channels[0]))] if inputs[0].channel_axis in self.reduced(inputs[0])[0] else channels[0]
 
     def torch_module(self, inputs: Types) -> Module | None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import UNKNOWN_FIELD, Field
-from cnncalc.graph.op import ChannelFields, Channelwise, Count, Op, PaddingMode, Pairs, Scales, Sizes, internal
+from cnncalc.graph.op import Channelwise, Count, FieldsByChannel, Op, PaddingMode, Pairs, Scales, Sizes, internal
 from cnncalc.graph.ops.sliding import format_setting
 from cnncalc.graph.recipe import Module, Option, call, compact, padding_module, sides_of
 from cnncalc.graph.saving import INPUT, NOTHING, SavedTensors, TrainingContext
@@ -146,7 +146,7 @@ class Pad(Border, name="pad"):
     def picks_channels(self, inputs: Types) -> bool:
         return self.every_axis and min(self.padding[inputs[0].channel_axis]) < 0
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         return None if self.every_axis else channels[0]
 
     def border_mode(self) -> str:
@@ -202,7 +202,7 @@ class PixelShuffle(Op, name="pixel_shuffle"):
     def picks_channels(self, inputs: Types) -> bool:
         return True
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         width = len(channels[0]) // output.channels
         cells = [set(channels[0][start : start + width]) for start in range(0, len(channels[0]), width)]
         return [cell.pop() if len(cell) == 1 else UNKNOWN_FIELD for cell in cells]

@@ -5,7 +5,7 @@ from math import prod
 
 from cnncalc.errors import Error, SizeError
 from cnncalc.graph.field import Field, merge
-from cnncalc.graph.op import ChannelFields, Channelwise, Op, Sizes, WeightShape
+from cnncalc.graph.op import Channelwise, FieldsByChannel, Op, Sizes, WeightShape
 from cnncalc.graph.recipe import Module, call
 from cnncalc.graph.saving import NOTHING, SavedTensors, TrainingContext
 from cnncalc.graph.tensor import TOKEN, TOKENS, TensorType, Types, format_sizes
@@ -37,7 +37,7 @@ class SequenceOp(Op):
         local = fields[0].mix((features,), source)._replace(is_global=True)
         return local.move(_SWAP_LAST_TWO) if features < steps else local
 
-    def route(self, channels: Sequence[ChannelFields], inputs: Types, output: TensorType) -> ChannelFields | None:
+    def route(self, channels: Sequence[FieldsByChannel], inputs: Types, output: TensorType) -> FieldsByChannel | None:
         reads_channels = self.sequence_axes(inputs[0])[1] == inputs[0].channel_axis
         return [merge(set(channels[0]))] * output.channels if reads_channels else None
 
